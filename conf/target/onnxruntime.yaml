@@ -1,0 +1,16 @@
+# ONNX Runtime's CPU kernels: uint8 activations, int8 weights, int32 biases.
+name: onnxruntime
+precisions: [w8a8, w4a8]
+weights: {symmetric: true, signed: true, per_channel: true}
+activations: {symmetric: false, signed: false}
+rules:
+  - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
+  # These two kernels can write float, which saves a rounding.
+  - {ops: [Gemm, MatMul], ports: [input, weight, bias]}
+  # No integer kernel, so only the storage shrinks.
+  - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}
+  - {ops: [Add], ports: [input, output], fuses: [Relu, Clip]}
+  - {ops: [AveragePool, Concat, GlobalAveragePool, LeakyRelu, Mul, Sigmoid], ports: [input, output]}
+  - ops: [Flatten, Gather, MaxPool, Reshape, Resize, Slice, Split, Squeeze, Transpose, Unsqueeze]
+    ports: [input, output]
+    constraint: same_as_input

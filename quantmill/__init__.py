@@ -1,0 +1,1 @@
+"""Quantize ONNX models, and prove the result in the runtime that will serve it."""

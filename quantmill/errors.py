@@ -1,0 +1,32 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_LISTED = 12
+
+
+class InputError(ValueError):
+    """Bad input or config. The message names the cause and the remedy; the command line exits 2."""
+
+
+def suggest(given: str, known: Iterable[str]) -> str:
+    """Return a sentence that names what the user probably meant, or else the choices."""
+    names = list(dict.fromkeys(known))
+    by_lowercase = {name.lower(): name for name in names}
+    near = [by_lowercase[match] for match in get_close_matches(given.lower(), by_lowercase)]
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    more = ", ..." if len(names) > _MOST_LISTED else ""
+    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}."
+
+
+def require_choice(key: str, given: str, known: Iterable[str]) -> None:
+    names = list(known)
+    if given not in names:
+        raise InputError(f"{key} cannot be '{given}'. {suggest(given, names)}")
+
+
+def require_positive(key: str, given: float) -> None:
+    if not 0 < given < float("inf"):
+        raise InputError(f"{key} is {given}. Give a number above 0.")

@@ -1,0 +1,1 @@
+"""Loading a model, and the frozen graph that every stage reads."""

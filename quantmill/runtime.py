@@ -1,0 +1,25 @@
+"""ONNX Runtime sessions, all made the same quiet way."""
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+_FATAL_ONLY = 4  # Errors reach us as exceptions, so the runtime's own log would only repeat them.
+
+
+def session_options(*, optimize: bool = True, threads: int = 0) -> ort.SessionOptions:
+    """Return options for a session on `threads` threads; 0 means one a core."""
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    # A spinning pool starves torch and the other session, which run in turn with this one.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+def open_session(model: Path | bytes, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
+    ort.set_default_logger_severity(_FATAL_ONLY)
+    source = str(model) if isinstance(model, Path) else model
+    return ort.InferenceSession(source, options or session_options(), providers=["CPUExecutionProvider"])

@@ -1,0 +1,31 @@
+"""The typed schema of a run, shared by the command line and the Python API. It imports nothing heavy."""
+
+from quantmill.settings.building import build, choice, choice_names
+from quantmill.settings.data import DataSettings, EvalSettings
+from quantmill.settings.precision import Precision
+from quantmill.settings.run import (
+    CalibrationSettings,
+    ModelSettings,
+    Override,
+    Settings,
+    TrainSettings,
+    VerifySettings,
+)
+from quantmill.settings.target import Rule, Target
+
+__all__ = [
+    "CalibrationSettings",
+    "DataSettings",
+    "EvalSettings",
+    "ModelSettings",
+    "Override",
+    "Precision",
+    "Rule",
+    "Settings",
+    "Target",
+    "TrainSettings",
+    "VerifySettings",
+    "build",
+    "choice",
+    "choice_names",
+]

@@ -1,0 +1,70 @@
+"""From plain maps and group files to checked settings."""
+
+import dataclasses
+import os
+import types
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from quantmill.errors import InputError, require_choice, suggest
+
+Schema = TypeVar("Schema")
+
+_PACKAGE = Path(__file__).parents[1]
+# A checkout without links keeps the groups beside the package only.
+_GROUPS = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def choice_names(group: str) -> list[str]:
+    return sorted(file.stem for file in (_GROUPS / group).glob("*.yaml"))
+
+
+def choice(group: str, name: str) -> dict[str, Any]:
+    """Return what `group=name` means on the command line."""
+    require_choice(group, name, choice_names(group))
+    return dict(yaml.safe_load((_GROUPS / group / f"{name}.yaml").read_text(encoding="utf-8")))
+
+
+def build(schema: type[Schema], values: Any, key: str = "") -> Schema:
+    """Return `values` as the dataclass `schema`, refusing unknown keys and values of the wrong type."""
+    hints = typing.get_type_hints(schema)
+    prefix = f"{key}." if key else ""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{key} is a section, and cannot be {values!r}. Set one of its keys: {', '.join(hints)}.")
+    for name in values:
+        if name not in hints:
+            raise InputError(f"There is no setting {prefix}{name}. {suggest(str(name), hints)}")
+    return schema(**{name: _convert(hints[name], value, prefix + name) for name, value in values.items()})
+
+
+def _convert(hint: Any, value: Any, key: str) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return value
+    if origin is types.UnionType:
+        return None if value is None else _convert(arguments[0], value, key)
+    if dataclasses.is_dataclass(hint):
+        return build(typing.cast(type, hint), value, key)
+    if origin is list:
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{key} cannot be {value!r}. Give a list, in square brackets.")
+        return [_convert(arguments[0], item, f"{key}[{index}]") for index, item in enumerate(value)]
+    if origin is dict:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{key} cannot be {value!r}. Give a map, as in {{name: value}}.")
+        return {str(name): _convert(arguments[1], item, f"{key}.{name}") for name, item in value.items()}
+    return _convert_scalar(hint, value, key)
+
+
+def _convert_scalar(kind: type, value: Any, key: str) -> Any:
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    accepted = (int, float) if kind is float else kind
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise InputError(f"{key} cannot be {value!r}. Give {_KIND_NAMES[kind]}.")
+    return kind(value)

@@ -1,0 +1,116 @@
+"""The settings of a whole run. The dataclasses are not frozen because Hydra overrides their fields."""
+
+import re
+from dataclasses import dataclass, field
+
+from quantmill.errors import InputError, require_choice, require_positive
+from quantmill.settings.data import DataSettings, EvalSettings
+from quantmill.settings.target import Target
+from quantmill.storage import require_readable
+
+CONFIG_FORMAT = 1
+
+
+@dataclass
+class ModelSettings:
+    path: str | None = None
+    trust: bool = False  # Allows formats whose loading can run code.
+
+
+@dataclass
+class Override:
+    """Sets the layers that match `name` (a shell-style pattern) and `op_type` to `precision`."""
+
+    name: str | None = None
+    op_type: str | None = None
+    precision: str = "float"
+
+    def __post_init__(self) -> None:
+        if self.name is None and self.op_type is None:
+            raise InputError("An entry of overrides selects nothing. Give it a name pattern, an op_type or both.")
+
+
+@dataclass
+class CalibrationSettings:
+    method: str = "auto"
+    percentile: float = 99.99
+
+    def __post_init__(self) -> None:
+        require_choice("calibration.method", self.method, ["auto", "minmax", "percentile", "mse"])
+        if not 50 < self.percentile <= 100:
+            raise InputError(f"calibration.percentile is {self.percentile}. Give a number above 50, up to 100.")
+
+
+@dataclass
+class RefineSettings:
+    method: str = "none"
+
+    def __post_init__(self) -> None:
+        require_choice("refine.method", self.method, ["none"])
+
+
+@dataclass
+class SearchSettings:
+    method: str = "none"
+
+    def __post_init__(self) -> None:
+        require_choice("search.method", self.method, ["none"])
+
+
+@dataclass
+class TrainSettings:
+    method: str = "none"
+    steps: int = 300
+    batch_size: int = 32
+    weight_rate: float = 0.01  # In quantization steps.
+    scale_rate: float = 0.003  # As a share of the scale or clip.
+    clip_penalty: float = 1e-4
+
+    def __post_init__(self) -> None:
+        require_choice("train.method", self.method, ["none", "lsq", "pact"])
+        for name in ("steps", "batch_size", "weight_rate", "scale_rate"):
+            require_positive(f"train.{name}", getattr(self, name))
+        if not 0 <= self.clip_penalty < float("inf"):
+            raise InputError(f"train.clip_penalty is {self.clip_penalty}. Give 0 or more.")
+
+
+@dataclass
+class VerifySettings:
+    method: str = "auto"
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        require_choice("verify.method", self.method, ["auto", "none"])
+        require_positive("verify.threads", self.threads)
+
+
+@dataclass
+class Settings:
+    format_version: int = CONFIG_FORMAT
+    model: ModelSettings = field(default_factory=ModelSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+    precision: str = "w8a8"
+    overrides: list[Override] = field(default_factory=list)
+    calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
+    refine: RefineSettings = field(default_factory=RefineSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    verify: VerifySettings = field(default_factory=VerifySettings)
+    seed: int = 0
+    device: str = "auto"
+    output_dir: str = "out"
+    target: Target = field(default_factory=Target)
+
+    def __post_init__(self) -> None:
+        require_readable("The config", self.format_version, CONFIG_FORMAT)
+        self.target.precision(self.precision)
+        for index, override in enumerate(self.overrides):
+            if override.precision != "float":
+                self.target.precision(override.precision, f"overrides[{index}].precision")
+        if not re.fullmatch(r"cuda:\d+", self.device):
+            require_choice("device", self.device, ["auto", "cpu", "cuda"])
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed is {self.seed}. Give a whole number from 0 to {2**32 - 1}.")
+        if not self.output_dir:
+            raise InputError("output_dir is empty. Name a folder for the results.")

@@ -1,0 +1,1 @@
+"""The stages: each is a function from one snapshot to the next."""

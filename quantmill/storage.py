@@ -1,0 +1,35 @@
+"""Versioned JSON files and content hashes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from quantmill.errors import InputError
+
+
+def write_versioned_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=1, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+    """Return the file's content without its version, refusing a format newer than `version`."""
+    content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+    require_readable(str(path), content.pop("format_version"), version)
+    return content
+
+
+def require_readable(what: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{what} has format {found}, and this quantmill reads up to {newest}. Upgrade quantmill.")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
