@@ -17,17 +17,28 @@ Compute = Callable[[Sequence[Any]], Sequence[Any]]
 # Stands between the runner and each node: it gets the inputs, and returns the outputs.
 Around = Callable[[ir.Node, list[Any], Compute], Sequence[Any]]
 
+_NEVER_MOVED = ops.Role.SHAPE, ops.Role.MEASURED
+
 
 def compute_plainly(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
     return compute(inputs)
 
 
 @dataclass(frozen=True)
+class _Operation:
+    """What running a node takes, in whichever block it runs."""
+
+    kernel: ops.Kernel
+    movable: tuple[bool, ...]
+    bodies: dict[str, ir.Graph]
+    outer_values: tuple[ir.Value, ...]
+
+
+@dataclass(frozen=True)
 class _Step:
     node: ir.Node
-    kernel: ops.Kernel
-    roles: tuple[ops.Role, ...]
-    bodies: dict[str, ir.Graph]
+    operation: _Operation
+    kept: tuple[str | None, ...]  # For each output, its name if anything will read it.
     last_uses: tuple[str, ...]
 
 
@@ -38,6 +49,7 @@ class GraphRunner:
         self._model = model
         self._device = device
         self._parameter = parameter
+        self._operations: dict[ir.Node, _Operation] = {}
         self._schedules: dict[tuple[int, frozenset[str], tuple[str, ...]], list[_Step]] = {}
 
     def run(self, feed: Mapping[str, Any], wanted: Sequence[str], around: Around = compute_plainly) -> list[Any]:
@@ -49,12 +61,11 @@ class GraphRunner:
         for step in self._schedule(graph, local.keys(), wanted):
             inputs = [None if value is None else self._read(value, values) for value in step.node.inputs]
             outputs = around(step.node, inputs, partial(self._compute, step, values, around))
-            local.update(zip((value.name for value in step.node.outputs), outputs, strict=False))
+            local.update((name, output) for name, output in zip(step.kept, outputs, strict=False) if name)
             del inputs, outputs
             for name in step.last_uses:
                 local.pop(name, None)
-        declared = {value.name: value for value in graph.outputs}
-        return [self._read(declared[name], values) if name in declared else values[name] for name in wanted]
+        return [values[name] if name in values else self._read(_unproduced(graph, name), values) for name in wanted]
 
     def _read(self, value: ir.Value, values: Values) -> Any:
         name = name_of(value)
@@ -67,20 +78,25 @@ class GraphRunner:
         raise KeyError(f"The block needs '{name}', which was not fed.")
 
     def _compute(self, step: _Step, values: ChainMap, around: Around, inputs: Sequence[Any]) -> Sequence[Any]:
-        callables = {name: partial(self._run_body, body, values, around) for name, body in step.bodies.items()}
-        return step.kernel(self._on_one_device(step, inputs), callables)
+        operation = step.operation
+        callables = {name: partial(self._run_body, body, values, around) for name, body in operation.bodies.items()}
+        outer = [self._read(value, values) for value in operation.outer_values]
+        try:
+            return operation.kernel([*self._on_one_device(operation, inputs), *outer], callables)
+        except Exception as error:
+            error.add_note(f"Raised by the {step.node.op_type} node '{name_of(step.node)}'.")
+            raise
 
     def _run_body(self, body: ir.Graph, outer: ChainMap, around: Around, *inputs: Any) -> list[Any]:
         values = outer.new_child(dict(zip(map(name_of, body.inputs), inputs, strict=True)))
         return self._run_graph(body, values, [name_of(value) for value in body.outputs], around)
 
-    def _on_one_device(self, step: _Step, inputs: Sequence[Any]) -> Sequence[Any]:
+    def _on_one_device(self, operation: _Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         """Shape arithmetic stays on the host, and moves only when it meets data on the device."""
         if self._device.type == "cpu":
             return inputs
         movable = [
-            isinstance(tensor, torch.Tensor) and role is not ops.Role.SHAPE
-            for tensor, role in zip(inputs, step.roles, strict=True)
+            moves and isinstance(tensor, torch.Tensor) for tensor, moves in zip(inputs, operation.movable, strict=True)
         ]
         if all(tensor.is_cpu for tensor, moves in zip(inputs, movable, strict=True) if moves):
             return inputs
@@ -96,11 +112,27 @@ class GraphRunner:
         needed = set(wanted)
         steps = []
         for node in reversed(graph):
-            if not any(value.name in needed and value.name not in given for value in node.outputs):
+            # A fed value stands, even if its node runs for the sake of another output.
+            kept = tuple(name if name in needed and name not in given else None for name in map(name_of, node.outputs))
+            if not any(kept):
                 continue
             read = names_read(node)
-            last_uses = tuple((read | {name_of(value) for value in node.outputs}) - needed)
+            steps.append(_Step(node, self._operation(node), kept, tuple(read - needed)))
             needed |= read
-            kernel = ops.kernel_for(node, self._model.opset_imports)
-            steps.append(_Step(node, kernel, ops.roles_of(node), bodies(node), last_uses))
         return steps[::-1]
+
+    def _operation(self, node: ir.Node) -> _Operation:
+        if node not in self._operations:
+            opsets = self._model.opset_imports
+            movable = tuple(role not in _NEVER_MOVED for role in ops.roles_of(node))
+            outer_values = () if ops.is_native(node, opsets) else tuple(ops.outer_values(node))
+            self._operations[node] = _Operation(ops.kernel_for(node, opsets), movable, bodies(node), outer_values)
+        return self._operations[node]
+
+
+def _unproduced(graph: ir.Graph, name: str) -> ir.Value:
+    """Find a wanted value that no node made: an initializer, or an input or outer value passed straight through."""
+    for value in (*graph.outputs, *graph.inputs, *graph.initializers.values()):
+        if value.name == name:
+            return value
+    raise KeyError(f"The graph has no value named '{name}'.")

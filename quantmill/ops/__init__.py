@@ -1,0 +1,35 @@
+"""ONNX's operators in torch. Importing a family's file registers its ops."""
+
+from quantmill.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    casting,
+    control_flow,
+    creation,
+    indexing,
+    layers,
+    layout,
+    logic,
+    normalization,
+    pooling,
+    reductions,
+)
+from quantmill.ops.conversion import to_numpy, to_torch
+from quantmill.ops.island import outer_values
+from quantmill.ops.kernels import Kernel, is_native, kernel_for
+from quantmill.ops.operands import is_passive, roles_of, weight_axis
+from quantmill.ops.roles import Role
+
+__all__ = [
+    "Kernel",
+    "Role",
+    "is_native",
+    "is_passive",
+    "kernel_for",
+    "outer_values",
+    "roles_of",
+    "to_numpy",
+    "to_torch",
+    "weight_axis",
+]

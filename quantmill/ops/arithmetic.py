@@ -1,0 +1,100 @@
+"""Elementwise arithmetic."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from quantmill.ops.host import is_free_to_read
+from quantmill.ops.registry import op
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": torch.abs,
+    "Acos": torch.acos,
+    "Acosh": torch.acosh,
+    "Asin": torch.asin,
+    "Asinh": torch.asinh,
+    "Atan": torch.atan,
+    "Atanh": torch.atanh,
+    "Ceil": torch.ceil,
+    "Cos": torch.cos,
+    "Cosh": torch.cosh,
+    "Erf": torch.erf,
+    "Exp": torch.exp,
+    "Expm1": torch.expm1,
+    "Floor": torch.floor,
+    "Log": torch.log,
+    "Log1p": torch.log1p,
+    "Neg": torch.neg,
+    "Reciprocal": torch.reciprocal,
+    "Round": torch.round,
+    "Sign": torch.sign,
+    "Sin": torch.sin,
+    "Sinh": torch.sinh,
+    "Sqrt": torch.sqrt,
+    "Tan": torch.tan,
+}
+_FOLDED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add": torch.add,
+    "Max": torch.maximum,
+    "Min": torch.minimum,
+    "Mul": torch.mul,
+    "Sub": torch.sub,
+    "Sum": torch.add,
+}
+
+
+def register_unary(functions: dict[str, Callable[[Tensor], Tensor]]) -> None:
+    for op_type, function in functions.items():
+        op(op_type)(_applying(function))
+
+
+def register_folded(functions: dict[str, Callable[[Tensor, Tensor], Tensor]]) -> None:
+    for op_type, function in functions.items():
+        op(op_type)(_folding(function))
+
+
+def _applying(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: function(x)  # Torch's built-ins have no signature to read.
+
+
+def _folding(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda *operands: reduce(function, operands)
+
+
+register_unary(_UNARY)
+register_folded(_FOLDED)
+
+
+@op("Div")
+def div(a: Tensor, b: Tensor) -> Tensor:
+    return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
+
+
+@op("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return torch.fmod(a, b) if fmod else torch.remainder(a, b)
+
+
+@op("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if not base.is_floating_point():
+        return torch.pow(base.double() if exponent.is_floating_point() else base, exponent).to(base.dtype)
+    if is_free_to_read(exponent) and exponent.ndim <= base.ndim:
+        return torch.pow(base, exponent.item())  # Squares and roots have kernels of their own.
+    return torch.pow(base, exponent).to(base.dtype)
+
+
+@op("Mean")
+def mean(*operands: Tensor) -> Tensor:
+    return reduce(torch.add, operands) / len(operands)
+
+
+@op("Clip", since=11)
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if low is None and high is None:
+        return x
+    if all(bound is None or is_free_to_read(bound) for bound in (low, high)):
+        return x.clamp(None if low is None else low.item(), None if high is None else high.item())
+    return x.clamp(None if low is None else low.reshape(()), None if high is None else high.reshape(()))

@@ -1,0 +1,74 @@
+"""What dispatch needs to know about a node's operands."""
+
+from functools import cache
+
+import onnx
+import onnx_ir as ir
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
+
+from quantmill.ops.registry import declaration_of, in_onnx_domain
+from quantmill.ops.roles import Role
+
+_INDEX_TYPES = frozenset({"tensor(int32)", "tensor(int64)"})
+_SHAPE_WORDS = frozenset({"shape", "size", "sizes", "scales", "axis", "axes", "pads", "count", "length", "threshold"})
+_MASK_NAMES = frozenset({"attention_bias", "relative_position_bias"})
+
+
+def roles_of(node: ir.Node) -> tuple[Role, ...]:
+    """Return a role for each entry of `node.inputs`, absent ones too."""
+    declared = declaration_of(node)
+    if declared is None:
+        return tuple(_inferred_role(node, index) for index in range(len(node.inputs)))
+    return (declared.roles + (Role.DATA,) * len(node.inputs))[: len(node.inputs)]
+
+
+def weight_axis(node: ir.Node, index: int) -> int | None:
+    """Return the non-negative output-channel axis of the constant at input `index`, if it is a weight with one."""
+    declared = declaration_of(node)
+    if declared is None or declared.roles[index : index + 1] != (Role.WEIGHT,):
+        return None
+    return declared.weight_axis(node, index) if callable(declared.weight_axis) else declared.weight_axis
+
+
+def is_passive(node: ir.Node) -> bool:
+    """Whether the node only moves or picks values of its first input, so that one scale serves both sides."""
+    declared = declaration_of(node)
+    if declared is None:
+        return False
+    return declared.passive(node) if callable(declared.passive) else declared.passive
+
+
+def _inferred_role(node: ir.Node, index: int) -> Role:
+    """Judge an undeclared op's operand by its name in the schema and by its type."""
+    name, types = _formal_input(node, index)
+    value = node.inputs[index]
+    if value is not None and value.dtype is not None:
+        types = frozenset({f"tensor({value.dtype.name.lower()})"})
+    words = name.lower().split("_")
+    if "mask" in words or name in _MASK_NAMES or types == {"tensor(bool)"}:
+        return Role.MASK
+    if words[-1] in _SHAPE_WORDS:
+        return Role.SHAPE
+    return Role.INDEX if types and types <= _INDEX_TYPES else Role.DATA
+
+
+def _formal_input(node: ir.Node, index: int) -> tuple[str, frozenset[str]]:
+    domain = "" if in_onnx_domain(node) else node.domain
+    if onnx.defs.has(node.op_type, domain):
+        formals = onnx.defs.get_schema(node.op_type, domain).inputs
+    else:
+        formals = _runtime_inputs().get((domain, node.op_type), [])
+    if not formals:
+        return "", frozenset()
+    formal = formals[min(index, len(formals) - 1)]  # The last may be variadic.
+    return formal.name, frozenset(formal.types)
+
+
+@cache
+def _runtime_inputs() -> dict[tuple[str, str], list]:
+    return {(schema.domain, schema.name): schema.inputs for schema in _runtime_schemas()}
+
+
+@cache  # Also keeps the schemas alive for the inputs that point into them.
+def _runtime_schemas() -> list:
+    return runtime_state.get_all_operator_schema()
