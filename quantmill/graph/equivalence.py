@@ -1,0 +1,104 @@
+"""Checks in ONNX Runtime that a cleaned graph computes what its source did."""
+
+import contextlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from quantmill import runtime
+from quantmill.errors import InputError
+from quantmill.graph import protos
+from quantmill.graph.editing import is_op
+from quantmill.graph.pruning import is_inference_dropout
+from quantmill.graph.skeleton import lean_options, skeleton_of
+
+_RANDOM_OPS = (
+    *("Bernoulli", "Dropout", "Multinomial"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+)
+# The relative error that rounding alone explains, by the coarsest type in the source.
+_TOLERANCES = {ir.DataType.BFLOAT16: 1e-1, ir.DataType.FLOAT16: 3e-2, ir.DataType.FLOAT: 1e-3}
+_NEGLIGIBLE = 1e-4  # Outputs with a smaller root mean square are judged as if they had this one.
+_MASKED = 1e30  # Values beyond this stand for infinity, and would hide any error in the rest.
+_TIES = 0.02  # The share of indices or flags that rounding may flip.
+
+
+def is_random(node: ir.Node) -> bool:
+    return is_op(node, *_RANDOM_OPS) and not is_inference_dropout(node)
+
+
+class Reference:
+    """What the source computes on one batch. Holds no session."""
+
+    def __init__(self, path: Path, model: ir.Model, probe: Mapping[str, Any], types: Collection[ir.DataType]) -> None:
+        self._probe = dict(probe)
+        self._tolerance = next(limit for dtype, limit in _TOLERANCES.items() if dtype in (*types, ir.DataType.FLOAT))
+        try:
+            # The file's random ops cannot be seeded, but those of the graph as it was read can.
+            seeded = any(map(is_random, model.graph.all_nodes()))
+            self._expected = _run_graph(model, self._probe) if seeded else _run_file(path, self._probe)
+        except Exception as error:
+            raise InputError(
+                f"ONNX Runtime cannot run {path} on the first batch of data: {first_line(error)}. "
+                "Check the data's shapes and types against the model's inputs."
+            ) from error
+
+    def require_same(self, model: ir.Model) -> None:
+        """Raise if the model does not run, or an output departs from the source's."""
+        results = _run_graph(model, self._probe)
+        for value, expected, found in zip(model.graph.outputs, self._expected, results, strict=True):
+            if not agrees(expected, found, self._tolerance):
+                raise ValueError(f"the output '{value.name}' changed")
+
+
+def first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")
+
+
+def _run_file(path: Path, probe: dict[str, Any]) -> list[Any]:
+    with contextlib.suppress(Exception):  # A few graphs run only once they are optimized.
+        return runtime.open_session(path, lean_options()).run(None, probe)
+    return runtime.open_session(path, lean_options(optimize=True)).run(None, probe)
+
+
+def _run_graph(model: ir.Model, probe: dict[str, Any]) -> list[Any]:
+    proto, weights = skeleton_of(model)
+    for node in protos.all_nodes(proto):
+        if node.op_type in _RANDOM_OPS and not node.domain and all(item.name != "seed" for item in node.attribute):
+            if node.op_type != "Dropout":
+                node.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+            elif len(node.input) > 2:
+                node.attribute.append(onnx.helper.make_attribute("seed", 1))
+    session = runtime.open_session(proto.SerializeToString(), lean_options())
+    return session.run(None, probe | {name: tensor.numpy() for name, tensor in weights.items()})
+
+
+def agrees(expected: Any, found: Any, tolerance: float) -> bool:
+    """Compare two outputs: tensors, or sequences and maps of them."""
+    if isinstance(expected, dict):
+        return expected.keys() == found.keys() and agrees(
+            np.array(list(expected.values())), np.array([found[key] for key in expected]), tolerance
+        )
+    if isinstance(expected, list):
+        return len(expected) == len(found) and all(
+            agrees(a, b, tolerance) for a, b in zip(expected, found, strict=True)
+        )
+    expected, found = np.asarray(expected), np.asarray(found)
+    if expected.shape != found.shape or expected.dtype != found.dtype:
+        return False
+    if expected.dtype.kind != "f":
+        return np.count_nonzero(expected != found) <= max(_TIES, tolerance) * expected.size
+    return _close(expected.astype(np.float64).reshape(-1), found.astype(np.float64).reshape(-1), tolerance)
+
+
+def _close(expected: np.ndarray, found: np.ndarray, tolerance: float) -> bool:
+    ordinary = np.abs(expected) < _MASKED
+    masked = ~ordinary & ~np.isnan(expected)
+    if not np.array_equal(np.sign(expected[masked]), np.sign(found[masked])):
+        return False
+    size = max(float(np.linalg.norm(expected[ordinary])), _NEGLIGIBLE * np.sqrt(ordinary.sum()))
+    return bool(np.linalg.norm(expected[ordinary] - found[ordinary]) <= tolerance * size)

@@ -1,0 +1,100 @@
+"""Cleans a source model, and keeps only the steps that leave its results as they were."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from quantmill.errors import InputError
+from quantmill.graph.equivalence import Reference, first_line
+from quantmill.graph.folding import fold_constants
+from quantmill.graph.inference import annotate, forget_annotations
+from quantmill.graph.layers import fold_into_layers, fold_pads, simplify_gemms
+from quantmill.graph.opsets import convert_opset
+from quantmill.graph.prepared import PreparedModel
+from quantmill.graph.pruning import prune, remove_dead_code
+from quantmill.graph.saving import clone_model
+from quantmill.graph.sharing import separate_vectors, tie_tables
+from quantmill.graph.source import SourceModel
+from quantmill.graph.structure import normalize
+from quantmill.graph.transposes import cancel_transposes
+from quantmill.graph.weights import read_model
+from quantmill.graph.widening import compute_in_float32, types_to_replace
+
+_LOWEST_OPSET = 13  # The first with per-channel QuantizeLinear.
+
+Step = Callable[[ir.Model], object]
+_STEPS: dict[str, Step] = {
+    "computing in float32": compute_in_float32,
+    "inferring types and shapes": annotate,
+    f"converting to opset {_LOWEST_OPSET}": lambda model: convert_opset(model, _LOWEST_OPSET),
+    "removing nodes that do nothing": prune,
+    "folding constants": fold_constants,
+    "tying embedding tables": tie_tables,
+    "cancelling Transposes": cancel_transposes,
+    "simplifying Gemm": simplify_gemms,
+    "folding Pad into Conv": fold_pads,
+    "folding BatchNorm, scales and biases into layers": fold_into_layers,
+    "separating shared biases": separate_vectors,
+}
+
+
+def load_model(source: SourceModel, probe: Mapping[str, np.ndarray]) -> PreparedModel:
+    """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on."""
+    model = _read(source)
+    replaced = types_to_replace(model)
+    reference = Reference(source.path, model, probe, replaced)
+    with np.errstate(all="ignore"):
+        cleaned, notes = _clean_at_once(model, reference) or _clean_stepwise(model, reference)
+    if replaced and cleaned is not model and not any("float32" in note for note in notes):
+        names = " and ".join(dtype.numpy().name for dtype in replaced)
+        notes.insert(0, f"The model's {names} parts now compute in float32. Its inputs and outputs keep their types.")
+    return PreparedModel(cleaned, tuple(notes))
+
+
+def _read(source: SourceModel) -> ir.Model:
+    try:
+        model = read_model(source.path)
+        normalize(model)
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+        raise InputError(
+            f"Cannot read the graph of {source.path}: {first_line(cause)}. Export the model again."
+        ) from error
+    return model
+
+
+def _clean_at_once(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]] | None:
+    with contextlib.suppress(Exception):  # The step at fault is found by trying each in turn.
+        cleaned = clone_model(model)
+        for step in _STEPS.values():
+            step(cleaned)
+            remove_dead_code(cleaned)
+        annotate(cleaned)
+        reference.require_same(cleaned)
+        return cleaned, []
+    return None
+
+
+def _clean_stepwise(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]]:
+    try:
+        reference.require_same(model)
+    except Exception as error:
+        return model, [
+            f"The graph is used as it is, since the source's results could not be repeated: {first_line(error)}."
+        ]
+    notes, refresh = [], forget_annotations
+    for description, step in _STEPS.items():
+        try:
+            trial = clone_model(model)
+            step(trial)
+            remove_dead_code(trial)
+            if step is not annotate:
+                refresh(trial)
+            reference.require_same(trial)
+        except Exception as error:
+            notes.append(f"Loading went without {description}: {first_line(error)}.")
+        else:
+            model, refresh = trial, annotate if step is annotate else refresh
+    return model, notes

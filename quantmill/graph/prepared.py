@@ -1,0 +1,37 @@
+"""The cleaned float model that every stage reads, and its stored form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from onnx_ir import Model
+
+from quantmill.graph.saving import save_with_safetensors
+from quantmill.graph.weights import read_model
+from quantmill.storage import read_versioned_json, write_versioned_json
+
+_FORMAT_VERSION = 1
+_MANIFEST, _GRAPH, _WEIGHTS = "prepared.json", "prepared.onnx", "prepared.safetensors"
+
+
+@dataclass(frozen=True)
+class PreparedModel:
+    """A sorted graph without functions, whose names are unique and whose constants are main-graph initializers.
+
+    Nothing may change `ir`: edit a `clone_model` of it.
+    """
+
+    ir: Model
+    notes: tuple[str, ...] = ()  # What the user should be told about loading.
+
+    def save(self, folder: Path) -> None:
+        """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""
+        folder.mkdir(parents=True, exist_ok=True)
+        save_with_safetensors(self.ir, folder / _GRAPH, folder / _WEIGHTS)
+        write_versioned_json(folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read a saved model. Its weights are mapped into memory when they are used."""
+        manifest = read_versioned_json(folder / _MANIFEST, _FORMAT_VERSION)
+        return cls(read_model(folder / _GRAPH), tuple(manifest["notes"]))
