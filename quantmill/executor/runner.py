@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.walking import bodies, name_of, names_read
+from quantmill.graph.walking import bodies, name_of
 
 Values = MutableMapping[str, Any]
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
@@ -116,7 +116,7 @@ class GraphRunner:
             kept = tuple(name if name in needed and name not in given else None for name in map(name_of, node.outputs))
             if not any(kept):
                 continue
-            read = names_read(node)
+            read = {name_of(value) for value in (*node.inputs, *ops.outer_values(node)) if value is not None}
             steps.append(_Step(node, self._operation(node), kept, tuple(read - needed)))
             needed |= read
         return steps[::-1]

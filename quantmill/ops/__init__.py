@@ -13,7 +13,12 @@ from quantmill.ops import (  # noqa: F401
     logic,
     normalization,
     pooling,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
+    sequences,
+    signal,
 )
 from quantmill.ops.conversion import to_numpy, to_torch
 from quantmill.ops.island import outer_values

@@ -1,10 +1,13 @@
 """Activation functions."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.arithmetic import register_unary
+from quantmill.ops.conversion import widened
 from quantmill.ops.registry import op
 
 register_unary(
@@ -36,12 +39,12 @@ def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05070
 
 
 @op("Gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return F.gelu(x, approximate=approximate)
 
 
 @op("GeGLU")
-def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+def geglu(gate: Tensor, x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return gelu(gate, approximate=approximate) * x
 
 
@@ -87,7 +90,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 @op("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return torch.log_softmax(x, axis)
+    return torch.log_softmax(widened(x), axis).to(x.dtype)
 
 
 @op("Hardmax", since=13)

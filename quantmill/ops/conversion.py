@@ -63,9 +63,16 @@ def to_numpy(value: Any) -> Any:
     return value.numpy(force=True)
 
 
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """Return half precision as float32, for sums that would overflow and kernels that torch lacks."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
 def _share(array: np.ndarray) -> torch.Tensor:
     if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in array.strides):
         array = array.copy()
+    if array.dtype.kind in "iu":  # C has two names for some widths, and torch knows only one.
+        array = array.view(array.dtype.name)
     if not array.flags.writeable:
         array = np.asarray(_Writable(array))
     return torch.from_numpy(array)

@@ -1,6 +1,7 @@
 """Ops that pick or replace elements."""
 
 import math
+from typing import Literal
 
 import onnx_ir as ir
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 from quantmill.ops.host import integers, is_free_to_read, is_given
 from quantmill.ops.registry import input_rank, op
 from quantmill.ops.roles import Role
+from quantmill.ops.windows import along
+
+Reduction = Literal["none", "add", "mul", "max", "min"]
 
 _INDEXED = Role.DATA, Role.INDEX
 _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -60,7 +64,9 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 @op("ScatterElements", *_INDEXED)
-def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
     indices = _from_start(indices, x.shape[axis])
     if reduction == "none":
         return x.scatter(axis, indices, updates)
@@ -68,7 +74,7 @@ def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int =
 
 
 @op("ScatterND", *_INDEXED)
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     depth = indices.shape[-1]
     rows = indices.new_zeros(indices.shape[:-1])
     for axis in range(depth):
@@ -83,11 +89,16 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 
 @op("TensorScatter", Role.DATA, Role.DATA, Role.INDEX)
 def tensor_scatter(
-    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
-    positions = _along(torch.arange(update.shape[axis], device=cache.device), axis, cache.ndim)
+    positions = along(torch.arange(update.shape[axis], device=cache.device), axis, cache.ndim)
     if starts is not None:
-        positions = positions + _along(starts, 0, cache.ndim)
+        positions = positions + along(starts, 0, cache.ndim)
     if mode == "circular":
         positions = positions % cache.shape[axis]
     return cache.scatter(axis, positions.expand_as(update), update)
@@ -107,22 +118,16 @@ def non_zero(x: Tensor) -> Tensor:
 
 @op("OneHot", Role.INDEX, Role.SHAPE)
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    classes = _along(torch.arange(int(depth), device=indices.device), axis, indices.ndim + 1)
+    classes = along(torch.arange(int(depth), device=indices.device), axis, indices.ndim + 1)
     return torch.where(_from_start(indices.long(), int(depth)).unsqueeze(axis) == classes, values[1], values[0])
 
 
 @op("ReverseSequence", *_INDEXED, passive=True)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
-    times = _along(torch.arange(x.shape[time_axis], device=x.device), time_axis, x.ndim)
-    lengths = _along(lengths, batch_axis, x.ndim)
+    times = along(torch.arange(x.shape[time_axis], device=x.device), time_axis, x.ndim)
+    lengths = along(lengths, batch_axis, x.ndim)
     return x.gather(time_axis, torch.where(times < lengths, lengths - 1 - times, times).expand_as(x))
 
 
 def _from_start(indices: Tensor, size: int) -> Tensor:
     return torch.where(indices < 0, indices + size, indices).long()
-
-
-def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
-    shape = [1] * rank
-    shape[axis] = vector.numel()
-    return vector.reshape(shape)

@@ -15,6 +15,7 @@ from quantmill.ops.conversion import to_numpy, to_torch
 from quantmill.runtime import open_session, session_options
 
 _IR_VERSION = 10  # Every supported runtime reads it, and none holds element types to it.
+_SESSIONS_KEPT = 2  # A full batch and a short one. Each session holds a pool of threads.
 _NUMPY_ELEMENTS = ("float", "float16", "double", "bool", "string")
 _NUMPY_TENSORS = frozenset(
     f"tensor({name})"
@@ -23,23 +24,32 @@ _NUMPY_TENSORS = frozenset(
 
 
 class Island:
-    """A kernel that opens a one-node session for each combination of input types and ranks that it meets."""
+    """A kernel backed by one-node sessions.
+
+    Each session is made for exact shapes, since the runtime expands some ops into others only when it knows them.
+    """
 
     def __init__(self, node: ir.Node, opset_imports: Mapping[str, int]) -> None:
         self._node = node
         self._opset_imports = opset_imports
-        self._sessions: dict[tuple[bytes | None, ...], ort.InferenceSession] = {}
+        self._sessions: dict[tuple[bytes, ...], ort.InferenceSession] = {}
 
     def __call__(self, inputs: Sequence[Any], bodies: Mapping[str, Any]) -> list[Any]:
         operands = self._operands()
         feed = {name: to_numpy(given) for (name, _), given in zip(operands, inputs, strict=True) if given is not None}
         types = {name: _type_of(feed[name], value) for name, value in operands if name in feed}
-        key = tuple(types[name].SerializeToString() if name in types else None for name, _ in operands)
-        if key not in self._sessions:
-            self._sessions[key] = open_session(self._model(types), session_options(optimize=False))
-        results = iter(_run(self._sessions[key], feed))
+        results = iter(_run(self._session(types), feed))
         device = next((x.device for x in inputs if isinstance(x, torch.Tensor) and not x.is_cpu), torch.device("cpu"))
         return [_on(device, to_torch(next(results))) if value.name else None for value in self._node.outputs]
+
+    def _session(self, types: Mapping[str, onnx.TypeProto]) -> ort.InferenceSession:
+        key = tuple(helper.make_value_info(*entry).SerializeToString() for entry in types.items())
+        session = self._sessions.get(key)
+        if session is None:
+            options = session_options(optimize=False, threads=torch.get_num_threads())
+            session = open_session(self._model(types), options)
+            self._sessions = dict([*self._sessions.items(), (key, session)][-_SESSIONS_KEPT:])
+        return session
 
     def _operands(self) -> list[tuple[str, ir.Value | None]]:
         # Named by port, not by value: one value may reach two ports, and be rounded differently at each.
@@ -71,7 +81,7 @@ def outer_values(node: ir.Node) -> list[ir.Value]:
 
 def _type_of(given: Any, value: ir.Value | None) -> onnx.TypeProto:
     if not isinstance(given, list):
-        return helper.make_tensor_type_proto(_element_type(given), [None] * given.ndim)
+        return helper.make_tensor_type_proto(_element_type(given), given.shape)
     declared = None if value is None else value.dtype
     element = _element_type(given[0]) if given else declared or ir.DataType.FLOAT
     return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element, None))

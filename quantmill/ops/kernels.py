@@ -43,7 +43,9 @@ def is_native(node: ir.Node, opset_imports: Mapping[str, int]) -> bool:
     declared = declaration_of(node)
     if declared is None or _onnx_opset(opset_imports) < declared.since:
         return False
-    if not declared.keywords.issuperset(node.attributes) or (declared.handles and not declared.handles(node)):
+    if not all(map(declared.takes, node.attributes.values())):
+        return False
+    if declared.handles is not None and not declared.handles(node):
         return False
     types = (value.dtype for value in node.inputs if value is not None and value.dtype is not None)
     return declared.any_type or all(dtype in COMPUTED_TYPES for dtype in types)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from quantmill.ops.conversion import widened
 from quantmill.ops.registry import NotNative, input_rank, op
 from quantmill.ops.roles import Role
-from quantmill.ops.windows import Ints, Window, pad_last_axes, per_channel, split_padding
+from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes, per_channel, split_padding
 
 _LAYER = Role.DATA, Role.WEIGHT, Role.BIAS
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}
@@ -22,7 +23,7 @@ def conv(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints | None = None,
     group: int = 1,
     kernel_shape: Ints | None = None,
@@ -44,7 +45,7 @@ def conv_transpose(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints | None = None,
     group: int = 1,
     kernel_shape: Ints | None = None,
@@ -91,7 +92,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if not a.is_floating_point():
+    if not a.is_floating_point() or (a.ndim, b.ndim) != (2, 2):
         raise NotNative
     a, b = a.T if transA else a, b.T if transB else b
     if c is not None:
@@ -118,7 +119,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 @op("Det")
 def det(x: Tensor) -> Tensor:
-    return torch.linalg.det(x.to(torch.promote_types(x.dtype, torch.float32))).to(x.dtype)
+    return torch.linalg.det(widened(x)).to(x.dtype)
 
 
 def _require_product_kernel(x: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import onnx_ir as ir
 import torch
@@ -89,14 +89,14 @@ def split(
 
 
 @op("DepthToSpace", passive=True)
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     if mode == "DCR":
         x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return F.pixel_shuffle(x, blocksize)
 
 
 @op("SpaceToDepth", passive=True)
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     y = F.pixel_unshuffle(x, blocksize)
     return y.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else y
 
@@ -117,7 +117,12 @@ def _adds_only_zeros(node: ir.Node) -> bool:
 
 @op("Pad", Role.DATA, Role.SHAPE, Role.DATA, Role.SHAPE, passive=_adds_only_zeros, since=11)
 def pad(
-    x: Tensor, pads: Tensor, filler: Tensor | None = None, axes: Tensor | None = None, *, mode: str = "constant"
+    x: Tensor,
+    pads: Tensor,
+    filler: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     amounts, before, after = integers(pads), [0] * x.ndim, [0] * x.ndim
     for position, axis in enumerate(range(x.ndim) if axes is None else integers(axes)):

@@ -1,5 +1,7 @@
 """Comparisons, Boolean and bitwise ops."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -26,7 +28,7 @@ register_folded(
 
 
 @op("BitShift")
-def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+def bit_shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     return x << count if direction == "LEFT" else x >> count
 
 

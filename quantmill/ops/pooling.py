@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from quantmill.ops.host import integers
 from quantmill.ops.registry import NotNative, op
 from quantmill.ops.roles import Role
-from quantmill.ops.windows import Ints, Window, pad_last_axes
+from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes
 
 _MAX_POOLS: dict[int, Callable[..., Any]] = {3: F.max_pool1d, 4: F.max_pool2d, 5: F.max_pool3d}
 _AVERAGE_POOLS: dict[int, Callable[..., Tensor]] = {3: F.avg_pool1d, 4: F.avg_pool2d}
@@ -22,7 +22,7 @@ def max_pool(
     x: Tensor,
     *,
     kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
     dilations: Ints | None = None,
     pads: Ints | None = None,
@@ -68,7 +68,7 @@ def average_pool(
     x: Tensor,
     *,
     kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: Ints | None = None,
@@ -91,7 +91,7 @@ def lp_pool(
     x: Tensor,
     *,
     kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
     dilations: Ints | None = None,
     p: int = 2,

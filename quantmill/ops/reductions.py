@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from quantmill.ops.conversion import widened
 from quantmill.ops.host import integers
 from quantmill.ops.registry import op
 from quantmill.ops.roles import Role
@@ -47,7 +48,7 @@ def _type_range(x: Tensor) -> tuple[float, float]:
 
 
 def _real(x: Tensor) -> Tensor:
-    return x if x.is_floating_point() else x.double()
+    return widened(x) if x.is_floating_point() else x.double()
 
 
 def _reduction(reducer: Reducer) -> Callable[..., Tensor]:

@@ -2,14 +2,15 @@
 
 An op is a function whose positional parameters are the node's inputs and whose keyword-only parameters are its
 attributes; a subgraph arrives as a callable. It may also ask for `node`, `opset` and `output_count`. It returns one
-value, or a tuple of several.
+value, or a tuple of several. A node with an attribute that the function lacks, or with a value outside a `Literal`
+annotation, goes to ONNX Runtime.
 """
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import onnx_ir as ir
 
@@ -35,9 +36,20 @@ class Op:
     any_type: bool
 
     @cached_property
-    def keywords(self) -> frozenset[str]:
+    def keywords(self) -> dict[str, tuple[Any, ...]]:
+        """Map each keyword to the values that its `Literal` annotation allows; empty where any will do."""
         parameters = inspect.signature(self.function).parameters.values()
-        return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+        return {p.name: _choices(p.annotation) for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def takes(self, attribute: ir.Attr) -> bool:
+        choices = self.keywords.get(attribute.name)
+        return choices is not None and (not choices or attribute.value in choices)
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return sum(map(_choices, get_args(annotation)), ()) if get_origin(annotation) is Union else ()
 
 
 OPS: dict[str, Op] = {}

@@ -1,12 +1,14 @@
-"""The geometry that convolutions and pools share."""
+"""Geometry that several families share: sliding windows, padding and broadcasting."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor
 from torch.nn import functional as F
 
 Ints = Sequence[int]
+AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,18 @@ def split_padding(totals: Ints, auto_pad: str) -> list[int]:
 def pad_last_axes(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
     """Negative amounts crop."""
     amounts = [amount for pair in zip(before[::-1], after[::-1], strict=True) for amount in pair]
-    return F.pad(x, amounts, value=value) if any(amounts) else x
+    # Torch alone would crop first, and refuse a crop that reaches into the other side's padding.
+    for step in ([max(amount, 0) for amount in amounts], [min(amount, 0) for amount in amounts]):
+        x = F.pad(x, step, value=value) if any(step) else x
+    return x
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """Shape a vector to broadcast along one axis."""
+    shape = [1] * rank
+    shape[axis] = vector.numel()
+    return vector.reshape(shape)
 
 
 def per_channel(vector: Tensor, like: Tensor) -> Tensor:
-    return vector.reshape(-1, *[1] * (like.ndim - 2))
+    return along(vector, min(1, like.ndim - 1), like.ndim)
