@@ -1,8 +1,12 @@
 """ONNX Runtime sessions, all made the same quiet way."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
+
+Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _FATAL_ONLY = 4  # Errors reach us as exceptions, so the runtime's own log would only repeat them.
 
@@ -23,3 +27,9 @@ def open_session(model: Path | bytes, options: ort.SessionOptions | None = None)
     ort.set_default_logger_severity(_FATAL_ONLY)
     source = str(model) if isinstance(model, Path) else model
     return ort.InferenceSession(source, options or session_options(), providers=["CPUExecutionProvider"])
+
+
+def runner_of(session: ort.InferenceSession) -> Runner:
+    """Return a function from inputs by name to outputs by name."""
+    names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))

@@ -1,0 +1,18 @@
+"""Number formats and the arithmetic of rounding to them."""
+
+from quantmill.numerics.fake_quantize import along, fake_quantize, quantize
+from quantmill.numerics.policy import NumberFormat, Policy
+from quantmill.numerics.rounding import Rounding
+from quantmill.numerics.scales import extremes, scale_from_range, valid_scale
+
+__all__ = [
+    "NumberFormat",
+    "Policy",
+    "Rounding",
+    "along",
+    "extremes",
+    "fake_quantize",
+    "quantize",
+    "scale_from_range",
+    "valid_scale",
+]

@@ -1,0 +1,103 @@
+"""The stages chained in memory, with no Prefect, Hydra or MLflow."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from quantmill.errors import InputError
+from quantmill.graph import load_model
+from quantmill.inputs import Inputs, open_inputs
+from quantmill.outputs import check_writable, publish
+from quantmill.quantization import Plan
+from quantmill.settings import Settings, build, choice
+from quantmill.stages.calibration import calibrate, collect_statistics, observed_tensors
+from quantmill.stages.dispatch import dispatch
+from quantmill.stages.export import MODEL_FILE, export
+from quantmill.stages.training import train
+from quantmill.stages.verification import Findings, measure_latency, measure_size, verify
+
+_DEFAULT_CHOICES = {
+    "target": "onnxruntime",
+    "calibration": "auto",
+    "refine": "none",
+    "search": "none",
+    "train": "none",
+    "verify": "auto",
+}
+
+_log = logging.getLogger("quantmill")
+
+
+@dataclass(frozen=True)
+class Result:
+    model_path: Path
+    metrics: dict[str, float]  # As in metrics.json.
+    warnings: list[str]
+    notes: list[str]
+
+
+def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Result:
+    """Quantize `model`, write the results to `output_dir` and return what was measured.
+
+    `model` is a path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`. `data` and `eval` are each a path, an
+    array, or a map from input names to arrays. The other keywords are the command line's: a choice is its name
+    (`train="lsq"`) or a map of its settings, and a dotted key is spelled with two underscores (`train__steps=100`).
+    Bad input raises `InputError`.
+    """
+    objects = {"model": model, "data": data, "eval": eval}
+    for name in ("model", "data"):
+        if objects[name] is None:
+            raise InputError(f"quantize() needs {name}, and got None.")
+    paths = {name: value for name, value in objects.items() if isinstance(value, str | os.PathLike)}
+    checked = _settings_from(settings | {f"{name}__path": path for name, path in paths.items()})
+    output_dir = Path(checked.output_dir)
+    check_writable(output_dir, checked.model.path)
+    with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as temporary:
+        workspace, exported = Path(temporary), Path(temporary, "export")
+        exported.mkdir()
+        inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
+        plan = _make_plan(inputs, checked)
+        export(plan, checked.target, exported)
+        findings = _measure(plan, inputs, checked, exported / MODEL_FILE)
+        publish(output_dir, exported, findings.metrics, checked)
+    for warning in findings.warnings:
+        _log.warning("%s", warning)
+    return Result(output_dir / MODEL_FILE, findings.metrics, findings.warnings, [*plan.model.notes, *findings.notes])
+
+
+def _settings_from(keywords: Mapping[str, Any]) -> Settings:
+    values: dict[str, Any] = {}
+    # Whole sections go first, so that single keys can amend them.
+    for keyword, value in sorted((_DEFAULT_CHOICES | dict(keywords)).items(), key=lambda item: "__" in item[0]):
+        *sections, key = keyword.replace("__", ".").split(".")
+        holder = values
+        for section in sections:
+            if not isinstance(holder.setdefault(section, {}), Mapping):
+                raise InputError(f"There is no setting {keyword}: {section} is not a section.")
+            holder[section] = holder = dict(holder[section])
+        holder[key] = choice(key, value) if keyword in _DEFAULT_CHOICES and isinstance(value, str) else value
+    return build(Settings, values)
+
+
+def _make_plan(inputs: Inputs, settings: Settings) -> Plan:
+    data, device = inputs.data, inputs.device
+    model = load_model(inputs.source, inputs.probe)
+    plan = dispatch(model, settings.target, settings.precision, settings.overrides)
+    statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device)
+    plan = calibrate(plan, statistics, settings.calibration, data.select, device)
+    if settings.train.method == "none":
+        return plan
+    return train(plan, data.fit, data.select, settings.train, settings.seed, device)
+
+
+def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> Findings:
+    source, samples = inputs.source, inputs.data.verify
+    size = measure_size(plan, source, exported)
+    if settings.verify.method == "none":
+        return size
+    accuracy = verify(plan, settings.target, source, exported, samples, settings.eval, inputs.device)
+    return Findings.merged(accuracy, size, measure_latency(source, exported, samples, settings.verify.threads))

@@ -1,0 +1,103 @@
+"""The simulation: a graph run in torch, rounded where its plan says."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from quantmill import ops
+from quantmill.executor.delegate import TorchQuantizeDelegate
+from quantmill.executor.runner import Compute, GraphRunner
+from quantmill.graph import PreparedModel
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan, TensorQuantizationConfig
+
+# Called after each node with its inputs, its outputs and a way to compute it again.
+Watcher = Callable[[ir.Node, Sequence[Any], Sequence[Any], Compute], None]
+
+
+class TorchExecutor:
+    """Differentiable and re-entrant. Given a bare model, or `quantized=False`, it computes in float."""
+
+    def __init__(self, subject: Plan | PreparedModel, device: torch.device | str = "cpu") -> None:
+        self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
+        self.device = torch.device(device)
+        self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
+        self._stored: dict[ir.Value, Any] = {}
+        self._runner = GraphRunner(self.plan.model.ir, self.device, self._stored_parameter)
+
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        quantized: bool = True,
+        watcher: Watcher | None = None,
+    ) -> dict[str, Any]:
+        """Return the named values, by default the graph's outputs. Feed inner values to run just a block."""
+        names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
+
+        def around(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+            results = self.compute_quantized(node, inputs, compute) if quantized else compute(inputs)
+            if watcher is not None:
+                watcher(node, inputs, results, compute)
+            return results
+
+        tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
+        return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
+
+    def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
+        operation = self.plan.operations.get(name_of(node))
+        if operation is None:
+            return compute(inputs)
+        ports = zip(node.inputs, inputs, operation.inputs, strict=True)
+        results = compute([self._round(self._tuned(value, tensor), config) for value, tensor, config in ports])
+        return [self._round(tensor, config) for tensor, config in zip(results, operation.outputs, strict=False)]
+
+    def register_quantize_delegate(self, config: TensorQuantizationConfig, delegate: TorchQuantizeDelegate) -> None:
+        _require_type(config, TensorQuantizationConfig)
+        _require_type(delegate, TorchQuantizeDelegate)
+        self._delegates[config] = delegate
+
+    def remove_quantize_delegate(self, config: TensorQuantizationConfig) -> TorchQuantizeDelegate | None:
+        _require_type(config, TensorQuantizationConfig)
+        return self._delegates.pop(config, None)
+
+    @contextmanager
+    def delegating(self, delegates: Mapping[TensorQuantizationConfig, TorchQuantizeDelegate]) -> Iterator[None]:
+        """Register `delegates` for a while, and put back the earlier ones however the block ends."""
+        earlier = dict(self._delegates)
+        try:
+            for config, delegate in delegates.items():
+                self.register_quantize_delegate(config, delegate)
+            yield
+        finally:
+            self._delegates = earlier
+
+    def _round(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
+        if config.state.rounds and config in self._delegates:
+            return self._delegates[config](tensor, config)
+        return config.fake_quantize(tensor)
+
+    def _tuned(self, value: ir.Value | None, tensor: Any) -> Any:
+        tuned = None if value is None else self.plan.tuned.get(name_of(value))
+        return tensor if tuned is None else tuned.to(self.device)
+
+    def _stored_parameter(self, value: ir.Value) -> Any:
+        if value not in self._stored:
+            stored = ops.to_torch(value.const_value)
+            # Integers are mostly sizes and axes, which ops read on the host.
+            is_float = isinstance(stored, torch.Tensor) and stored.is_floating_point()
+            feeds_shape = any(ops.roles_of(node)[index] is ops.Role.SHAPE for node, index in value.uses())
+            self._stored[value] = self._placed(stored) if is_float and not feeds_shape else stored
+        return self._stored[value]
+
+    def _placed(self, value: Any) -> Any:
+        return value.to(self.device) if isinstance(value, torch.Tensor) else value
+
+
+def _require_type(given: object, expected: type) -> None:
+    if not isinstance(given, expected):
+        raise TypeError(f"Expected a {expected.__name__}, not {type(given).__name__}.")

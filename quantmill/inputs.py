@@ -1,0 +1,112 @@
+"""Everything that can be checked before the work starts."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import torch
+
+from quantmill.data import Samples, Split, first_inputs, make_scorer, open_data
+from quantmill.errors import InputError
+from quantmill.graph import SourceModel, open_model
+from quantmill.runtime import open_session, runner_of, session_options
+from quantmill.settings import Settings
+from quantmill.stages.fidelity import first
+
+_SAMPLES_TO_SCORE = 32
+
+_log = logging.getLogger("quantmill")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: SourceModel
+    data: Split
+    device: torch.device
+    probe: dict[str, np.ndarray]  # One batch that ONNX Runtime is known to run.
+
+    @property
+    def probe_digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in sorted(self.probe.items()):
+            digest.update(repr((name, array.dtype.name, array.shape)).encode())
+            digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+        return digest.hexdigest()
+
+
+def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: Any = None, eval: Any = None) -> Inputs:
+    """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
+    device = choose_device(settings.device)
+    example = first_inputs(settings.data, data) if isinstance(model, torch.nn.Module) else None
+    location = settings.model.path if model is None else model
+    source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
+    split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
+    session = _open_source(source)
+    if not _runs_in_batches(session, split.calibration):
+        split = split.with_batch_size(1)
+    probe = next(first(split.calibration, 2).batches()).inputs
+    try:
+        session.run(None, probe)
+    except Exception as error:  # The runtime's exceptions share no narrower base.
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in probe.items())
+        raise InputError(
+            f"ONNX Runtime cannot run {source.path} on these samples ({shapes}): {_first_line(error)} "
+            "Check that their shapes and values are what the model expects."
+        ) from error
+    for warning in (*split.warnings, *_chance_warning(session, source, split, settings)):
+        _log.warning("%s", warning)
+    return Inputs(source, split, device, probe)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"device={name}, but torch finds {count} CUDA devices here. Use device=cpu or device=auto.")
+    return device
+
+
+def _open_source(source: SourceModel) -> ort.InferenceSession:
+    options = session_options(optimize=False)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        return open_session(source.path, options)
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime {ort.__version__} cannot load {source.path}: {_first_line(error)} "
+            "Export the model again, with ops and an opset that this runtime supports."
+        ) from error
+
+
+def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
+    """Many exports declare a free batch axis, and have a batch of one built into a Reshape."""
+    try:
+        session.run(None, next(first(samples, 2).batches()).inputs)
+    except InputError:
+        raise
+    except Exception:
+        return False
+    return True
+
+
+def _chance_warning(session: ort.InferenceSession, source: SourceModel, split: Split, settings: Settings) -> list[str]:
+    # A set sorted by class would give a skewed score from its first samples.
+    order = np.random.default_rng(settings.seed).permutation(len(split.verify))
+    samples = split.verify.take(order[:_SAMPLES_TO_SCORE].tolist())
+    scorer = make_scorer(settings.eval, samples, source.interface)
+    if scorer is None or settings.verify.method == "none":
+        return []
+    run = runner_of(session)
+    for batch in samples.batches():
+        scorer.update(run(batch.inputs), batch)
+    warning = scorer.chance_warning()
+    return [] if warning is None else [warning]
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".") + "."

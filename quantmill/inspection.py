@@ -1,0 +1,74 @@
+"""`quantmill inspect`: what a model holds, and what a target would do with it."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import onnx_ir as ir
+
+from quantmill import ops
+from quantmill.graph import Interface, load_model, open_model
+from quantmill.graph.operands import activation_indices, weight_indices
+from quantmill.graph.probes import made_up_batch
+from quantmill.graph.walking import name_of
+from quantmill.quantization import OperationQuantizationConfig, Plan, Platform, State
+from quantmill.settings import Settings
+from quantmill.stages.dispatch import dispatch
+
+
+def describe_model(path: str, settings: Settings, workspace: Path) -> str:
+    source = open_model(path, trust=settings.model.trust, workspace=workspace)
+    model = load_model(source, made_up_batch(source.interface))
+    plan = dispatch(model, settings.target, settings.precision, settings.overrides)
+    stored = sum(value.const_value.size for value in model.ir.graph.initializers.values() if value.const_value)
+    sections = {
+        f"{path}: {len(plan.platforms)} ops, {stored:,} parameters": model.notes,
+        "Inputs": [str(spec) for spec in source.interface.inputs],
+        "Outputs": [str(spec) for spec in source.interface.outputs],
+        f"Ops on target={settings.target.name} at precision={settings.precision}": _op_rows(plan),
+        "To start": _command(path, source.interface, settings),
+    }
+    return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+
+
+def _op_rows(plan: Plan) -> list[str]:
+    order = list(Platform)
+    rows = Counter(
+        (order.index(plan.platforms[name_of(node)]), node.op_type, _treatment(plan, node))
+        for node in plan.model.ir.graph.all_nodes()
+    )
+    width = max(len(op_type) for _, op_type, _ in rows)
+    return [f"{count:>5} {op_type:<{width}}  {treatment}" for (_, op_type, treatment), count in sorted(rows.items())]
+
+
+def _treatment(plan: Plan, node: ir.Node) -> str:
+    operation = plan.operations.get(name_of(node))
+    if operation is not None:
+        return f"quantized: {_widths(operation)}"
+    kind = "exact" if plan.platforms[name_of(node)] is Platform.SHAPE else "float"
+    island = "" if ops.is_native(node, plan.model.ir.opset_imports) else "; simulated by ONNX Runtime"
+    return f"{kind}: {plan.reasons[name_of(node)]}{island}"
+
+
+def _widths(operation: OperationQuantizationConfig) -> str:
+    sides = {
+        "weights": [operation.inputs[index] for index in weight_indices(operation.node)],
+        "inputs": [operation.inputs[index] for index in activation_indices(operation.node)],
+        "outputs": list(operation.outputs),
+    }
+    used = {side: configs[0] for side, configs in sides.items() if configs and configs[0].state is not State.FP32}
+    return ", ".join(f"{config.policy.bits}-bit {side}" for side, config in used.items())
+
+
+def _command(path: str, interface: Interface, settings: Settings) -> list[str]:
+    names = [spec.name for spec in interface.inputs]
+    shape = (interface.inputs[0].shape or ()) if len(names) == 1 else ()
+    if "input_ids" in names:
+        data, advice = "data.path=texts.txt data.tokenizer=OWNER/NAME", "with the model's Hugging Face tokenizer"
+    elif len(shape) == 4 and {shape[1], shape[3]} & {1, 3}:
+        data, advice = "data.path=images/", "with data.mean and data.std as in training, if not ImageNet's"
+    else:
+        data, advice = "data.path=samples.npz", f"with samples along axis 0 of arrays named {', '.join(names)}"
+    trust = " model.trust=true" if settings.model.trust else ""
+    choices = f"target={settings.target.name} precision={settings.precision}"
+    return [f"quantmill {shlex.quote(f'model.path={path}')}{trust} {data} {choices}", advice]

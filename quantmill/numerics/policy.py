@@ -1,0 +1,80 @@
+"""A number format and its granularity, as plain data."""
+
+import dataclasses
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from quantmill.numerics.rounding import Rounding
+
+_E4M3_MAX = 448
+
+
+class NumberFormat(enum.Enum):
+    INTEGER = "integer"
+    FLOAT8_E4M3 = "float8_e4m3"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """One scale for the tensor; with `axis`, one a channel; with `block_size` too, one a block along that axis."""
+
+    bits: int = 8
+    format: NumberFormat = NumberFormat.INTEGER
+    signed: bool = True
+    symmetric: bool = True  # The offset is fixed at 0. With `signed` off, the range is non-negative.
+    axis: int | None = None
+    block_size: int | None = None
+    power_of_two: bool = False
+    dynamic: bool = False
+    limits: tuple[int, int] | None = None  # Narrower than the type's own, such as (-127, 127).
+    rounding: Rounding = Rounding.HALF_EVEN
+
+    def __post_init__(self) -> None:
+        is_float = self.format is not NumberFormat.INTEGER
+        plain_float = self.bits == 8 and self.signed and self.symmetric and self.limits is None
+        faults = {
+            "bits must be from 2 to 16, or 32": not (2 <= self.bits <= 16 or self.bits == 32),
+            "a floating format is 8 bits, signed and symmetric, with its own limits": is_float and not plain_float,
+            "a floating format rounds half to even": is_float and self.rounding is not Rounding.HALF_EVEN,
+            "the axis must not be negative": self.axis is not None and self.axis < 0,
+            "blocks need an axis": self.block_size is not None and self.axis is None,
+            "a block holds at least 2 values": self.block_size is not None and self.block_size < 2,
+            "a dynamic scale covers a whole tensor": self.dynamic and self.axis is not None,
+            "the limits must hold 0, and lie within the type": not self._limits_fit(),
+        }
+        for fault, present in faults.items():
+            if present:
+                raise ValueError(f"Impossible policy: {fault}.")
+
+    @property
+    def qmin(self) -> int:
+        return (self.limits or self._type_limits)[0]
+
+    @property
+    def qmax(self) -> int:
+        return (self.limits or self._type_limits)[1]
+
+    @property
+    def _type_limits(self) -> tuple[int, int]:
+        if self.format is NumberFormat.FLOAT8_E4M3:
+            return -_E4M3_MAX, _E4M3_MAX
+        return (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1) if self.signed else (0, 2**self.bits - 1)
+
+    def _limits_fit(self) -> bool:
+        return self.limits is None or self._type_limits[0] <= self.qmin <= 0 < self.qmax <= self._type_limits[1]
+
+    def can_share_scale_with(self, other: "Policy") -> bool:
+        return dataclasses.replace(self, rounding=other.rounding) == other
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "format": self.format.value, "rounding": self.rounding.value}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "Policy":
+        decoded = {
+            "format": NumberFormat(content["format"]),
+            "rounding": Rounding(content["rounding"]),
+            "limits": content["limits"] and tuple(content["limits"]),
+        }
+        return cls(**(content | decoded))

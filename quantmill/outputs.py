@@ -1,0 +1,80 @@
+"""Writing a run's results into `output_dir`, without harm to what is there."""
+
+import dataclasses
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from quantmill.errors import InputError
+from quantmill.settings import Settings
+
+_EXPORTED = ("model.onnx.data", "model.onnx", "encodings.json")
+
+
+def check_writable(output_dir: Path, model: str | None = None) -> None:
+    """Refuse a folder that cannot take the results, or in which they would replace the float `model`."""
+    try:
+        existing = next(folder for folder in (output_dir, *output_dir.absolute().parents) if os.path.lexists(folder))
+        with tempfile.TemporaryFile(dir=existing):
+            pass
+    except OSError as error:
+        raise _unwritable(output_dir, error) from error
+    for name in (*_EXPORTED, "metrics.json", "config.yaml"):
+        if (output_dir / name).is_dir():
+            raise InputError(f"{output_dir / name} is a folder, where a file must go. Choose another output_dir.")
+    if model is not None and Path(model).resolve() == (output_dir / "model.onnx").resolve():
+        raise InputError(f"The result would overwrite the float model {model}. Choose another output_dir.")
+
+
+def publish(output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings) -> list[Path]:
+    """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""
+    try:
+        output_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=output_dir) as temporary:
+            staged = _stage(Path(temporary), export_folder, metrics, settings)
+            published = [file.replace(output_dir / file.name) for file in staged]
+        for name in _EXPORTED:
+            if output_dir / name not in published:
+                (output_dir / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(output_dir, error) from error
+    return published
+
+
+def _stage(folder: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings) -> list[Path]:
+    files = [
+        shutil.copyfile(export_folder / name, folder / name) for name in _EXPORTED if (export_folder / name).exists()
+    ]
+    texts = {
+        "config.yaml": yaml.dump(
+            dataclasses.asdict(settings), Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True
+        ),
+        "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return files + [folder / name for name in texts]
+
+
+class _ConfigDumper(yaml.SafeDumper):
+    """Writes text so that OmegaConf reads it back as the same text: not as an interpolation, nor `1e3` as a number."""
+
+    def represent_text(self, text: str) -> Any:
+        escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", escaped, None if text[:1].isalpha() else "'")
+
+
+_ConfigDumper.add_representer(str, _ConfigDumper.represent_text)
+
+
+def _unwritable(output_dir: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write to output_dir {output_dir}: {error.strerror}. Choose a folder that you can write to."
+    )

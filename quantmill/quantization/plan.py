@@ -1,0 +1,82 @@
+"""The snapshot that passes from stage to stage: a frozen model, and all that was decided about it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from safetensors.torch import load_file, save_file
+
+from quantmill.graph import PreparedModel
+from quantmill.graph.walking import name_of
+from quantmill.quantization.operation_config import OperationQuantizationConfig, Port
+from quantmill.quantization.states import Platform, State
+from quantmill.quantization.tensor_config import TensorQuantizationConfig
+from quantmill.quantization.variable import QuantableVariable
+from quantmill.storage import read_versioned_json, write_versioned_json
+
+ENCODINGS_FORMAT = 1
+ENCODINGS_FILE = "encodings.json"
+_TUNED_FILE = "tuned.safetensors"
+
+
+@dataclass
+class Plan:
+    model: PreparedModel
+    operations: dict[str, OperationQuantizationConfig]  # The quantized ones, by node name, in graph order.
+    platforms: dict[str, Platform]  # Of every node.
+    reasons: dict[str, str] = field(default_factory=dict)  # Why each other node is not quantized.
+    tuned: dict[str, torch.Tensor] = field(default_factory=dict)  # Parameters that training changed.
+
+    def variable(self, value: ir.Value) -> QuantableVariable:
+        return QuantableVariable(value, self)
+
+    def ports(self) -> list[Port]:
+        return [port for operation in self.operations.values() for port in operation.ports()]
+
+    def groups(self) -> dict[TensorQuantizationConfig, list[Port]]:
+        """Return, for each config that owns a scale, the ports that use it."""
+        groups = defaultdict(list)
+        for port in self.ports():
+            if port.config.state is not State.FP32 and not port.config.derived_from:
+                groups[port.config.dominated_by].append(port)
+        return dict(groups)
+
+    def copy(self) -> "Plan":
+        """Return a plan that can change without touching this one. Tuned tensors are replaced, never written to."""
+        operations = {name: operation.copy() for name, operation in self.operations.items()}
+        configs = {config.id: config for operation in operations.values() for config in operation}
+        for config in configs.values():
+            config.relink(configs)
+        return Plan(self.model, operations, dict(self.platforms), dict(self.reasons), dict(self.tuned))
+
+    def write_encodings(self, folder: Path) -> None:
+        others = [
+            {"name": name, "platform": self.platforms[name].value, "reason": reason}
+            for name, reason in self.reasons.items()
+        ]
+        quantized = [operation.to_dict() for operation in self.operations.values()]
+        write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, {"quantized": quantized, "others": others})
+
+    def save(self, folder: Path) -> None:
+        self.write_encodings(folder)
+        save_file({name: tensor.contiguous() for name, tensor in self.tuned.items()}, folder / _TUNED_FILE)
+
+    @classmethod
+    def load(cls, folder: Path, model: PreparedModel) -> "Plan":
+        content = read_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT)
+        quantized: list[dict[str, Any]] = content["quantized"]
+        nodes = {name_of(node): node for node in model.ir.graph.all_nodes()}
+        configs = TensorQuantizationConfig.from_dicts(
+            [port for entry in quantized for port in entry["inputs"] + entry["outputs"]]
+        )
+        operations = {
+            entry["name"]: OperationQuantizationConfig.from_dict(entry, nodes[entry["name"]], configs)
+            for entry in quantized
+        }
+        platforms = dict.fromkeys(operations, Platform.QUANTIZED)
+        platforms |= {entry["name"]: Platform(entry["platform"]) for entry in content["others"]}
+        reasons = {entry["name"]: entry["reason"] for entry in content["others"]}
+        return cls(model, operations, platforms, reasons, load_file(folder / _TUNED_FILE))

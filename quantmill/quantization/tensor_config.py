@@ -1,0 +1,157 @@
+"""How one input or output of one operation is quantized."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+
+from quantmill.numerics import Policy, extremes, fake_quantize, scale_from_range
+from quantmill.quantization.states import State
+
+
+class TensorQuantizationConfig:
+    def __init__(self, id: str, policy: Policy, fixed_range: tuple[float, float] | None = None) -> None:
+        self.id = id
+        self.policy = policy
+        self.fixed_range = fixed_range
+        self.state = State.INITIAL
+        self.reason: str | None = None  # Why it stays in float.
+        self.derived_from: tuple[TensorQuantizationConfig, ...] = ()
+        self._parent: TensorQuantizationConfig | None = None
+        self._scale: torch.Tensor | None = None
+        self._offset: torch.Tensor | None = None
+
+    def __repr__(self) -> str:
+        return f"TensorQuantizationConfig({self.id!r}, {self.state.name})"
+
+    @classmethod
+    def in_float(cls, id: str, reason: str) -> Self:
+        config = cls(id, Policy())
+        config.keep_float(reason)
+        return config
+
+    @property
+    def dominated_by(self) -> "TensorQuantizationConfig":
+        """The root config, which owns the scale."""
+        root = self
+        while root._parent is not None:
+            root = root._parent
+        return root
+
+    @property
+    def scale(self) -> torch.Tensor | None:
+        if not self.derived_from:
+            return self.dominated_by._scale
+        first, second = (source.scale for source in self.derived_from)
+        return None if first is None or second is None else first.detach() * second.detach()
+
+    @property
+    def offset(self) -> torch.Tensor | None:
+        if not self.derived_from:
+            return self.dominated_by._offset
+        scale = self.scale
+        return None if scale is None else torch.zeros_like(scale)
+
+    @property
+    def rounds(self) -> bool:
+        """Whether values change here: the state says so, and the group is no longer waiting for calibration."""
+        return self.state.rounds and (self.policy.dynamic or self.scale is not None)
+
+    def encoding(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the scale and the offset, which must exist."""
+        scale, offset = self.scale, self.offset
+        if scale is None or offset is None:
+            raise ValueError(f"{self.id} has no scale. Calibrate it first.")
+        return scale, offset
+
+    def activate(self, scale: torch.Tensor | None = None, offset: torch.Tensor | None = None) -> None:
+        """Give a root its scale and offset; a dynamic one needs neither."""
+        if self._parent is not None or self.derived_from:
+            raise ValueError(f"{self.id} does not own its scale. Set it on the config that does.")
+        if (scale is None) != self.policy.dynamic:
+            raise ValueError(f"{self.id} takes a scale if it is static, and none if it is dynamic.")
+        self._scale = scale
+        self._offset = torch.zeros_like(scale) if offset is None and scale is not None else offset
+        self.state, self.reason = State.ACTIVATED, None
+
+    def follow(self, other: "TensorQuantizationConfig", state: State) -> None:
+        """Take the scale of `other`'s root from now on, as do all the configs that follow this one."""
+        if state not in (State.PASSIVE, State.OVERLAPPED):
+            raise ValueError(f"A config that borrows its scale is PASSIVE or OVERLAPPED, not {state.name}.")
+        ancestor: TensorQuantizationConfig | None = other
+        while ancestor is not None:
+            if ancestor is self:
+                raise ValueError(f"{self.id} cannot follow {other.id}: that makes a cycle.")
+            ancestor = ancestor._parent
+        root = other.dominated_by
+        if root.state is State.FP32 or root.derived_from or not self.policy.can_share_scale_with(root.policy):
+            raise ValueError(f"{self.id} and {root.id} have incompatible policies, so cannot share a scale.")
+        self._parent, self.state, self._scale, self._offset = root, state, None, None
+
+    def derive_from(self, activation: "TensorQuantizationConfig", weight: "TensorQuantizationConfig") -> None:
+        """Use the product of two scales, as a bias does. It is computed on use, so it is never stale."""
+        self.derived_from, self.state = (activation, weight), State.PASSIVE
+
+    def keep_float(self, reason: str) -> None:
+        self.state, self.reason = State.FP32, reason
+        self.derived_from, self._parent, self._scale, self._offset = (), None, None, None
+
+    def fake_quantize(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not self.rounds or tensor.numel() == 0:
+            return tensor
+        if self.policy.dynamic:
+            scale, offset = scale_from_range(*extremes(tensor.detach(), self.policy), self.policy)
+            return fake_quantize(tensor, scale, offset, self.policy)
+        return fake_quantize(tensor, *self.encoding(), self.policy)
+
+    def copy(self) -> Self:
+        """Return a config with its own clone of the scale, and the same policy, state and links."""
+        twin = copy.copy(self)
+        if self._scale is not None and self._offset is not None:
+            twin._scale, twin._offset = self._scale.detach().clone(), self._offset.detach().clone()
+        return twin
+
+    def relink(self, configs: Mapping[str, "TensorQuantizationConfig"]) -> None:
+        """Point the links at the configs of the same id in `configs`, where there are such."""
+        if self._parent is not None:
+            self._parent = configs.get(self._parent.id, self._parent)
+        self.derived_from = tuple(configs.get(source.id, source) for source in self.derived_from)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON-ready content. Links are ids, and only a root lists its scale."""
+        content: dict[str, Any] = {"id": self.id, "state": self.state.value}
+        if self.state is State.FP32:
+            return content | {"reason": self.reason}
+        content["policy"] = self.policy.to_dict()
+        if self.fixed_range is not None:
+            content["fixed_range"] = list(self.fixed_range)
+        if self._parent is not None:
+            content["dominated_by"] = self.dominated_by.id
+        if self.derived_from:
+            content["derived_from"] = [source.id for source in self.derived_from]
+        if self._scale is not None and self._offset is not None:
+            content |= {"scale": self._scale.tolist(), "offset": self._offset.int().tolist()}
+        return content
+
+    @classmethod
+    def from_dicts(cls, contents: list[dict[str, Any]]) -> dict[str, "TensorQuantizationConfig"]:
+        """Rebuild configs by id. Their links must stay among them."""
+        configs = {content["id"]: cls._unlinked(content) for content in contents}
+        for content in contents:
+            config = configs[content["id"]]
+            config._parent = configs[content["dominated_by"]] if "dominated_by" in content else None
+            config.derived_from = tuple(configs[source] for source in content.get("derived_from", ()))
+        return configs
+
+    @classmethod
+    def _unlinked(cls, content: dict[str, Any]) -> "TensorQuantizationConfig":
+        if State(content["state"]) is State.FP32:
+            return cls.in_float(content["id"], content["reason"])
+        fixed_range = content.get("fixed_range")
+        config = cls(content["id"], Policy.from_dict(content["policy"]), fixed_range and tuple(fixed_range))
+        config.state = State(content["state"])
+        if "scale" in content:
+            config._scale = torch.tensor(content["scale"], dtype=torch.float32)
+            config._offset = torch.tensor(content["offset"], dtype=torch.float32)
+        return config

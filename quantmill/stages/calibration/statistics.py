@@ -1,0 +1,84 @@
+"""The pass over the data. It keeps histograms, never activations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from safetensors.torch import load_file, save_file
+
+from quantmill.data import Samples
+from quantmill.executor import TorchExecutor
+from quantmill.executor.runner import Compute
+from quantmill.graph import PreparedModel
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan, Port, State
+from quantmill.stages.batches import tracked_batches
+from quantmill.stages.calibration.histogram import Histogram
+from quantmill.storage import read_versioned_json, write_versioned_json
+
+_FORMAT = 1
+_SUMMARY_FILE = "statistics.json"
+_COUNTS_FILE = "histograms.safetensors"
+
+
+@dataclass
+class Statistics:
+    histograms: dict[str, Histogram]  # A tensor that no sample reached has none.
+
+    def save(self, folder: Path) -> None:
+        summaries, tables = [], {}
+        for index, (name, histogram) in enumerate(self.histograms.items()):
+            extremes = [histogram.low, histogram.high] if len(histogram.bins) else []
+            summaries.append({"name": name, "extremes": extremes, "non_finite": histogram.non_finite})
+            tables[str(index)] = torch.stack([histogram.bins, histogram.counts])
+        write_versioned_json(folder / _SUMMARY_FILE, _FORMAT, {"tensors": summaries})
+        save_file(tables, folder / _COUNTS_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Statistics":
+        summaries = read_versioned_json(folder / _SUMMARY_FILE, _FORMAT)["tensors"]
+        tables = load_file(folder / _COUNTS_FILE)
+        histograms = {}
+        for index, summary in enumerate(summaries):
+            bins, counts = tables[str(index)]
+            low, high = summary["extremes"] or (Histogram.low, Histogram.high)
+            histograms[summary["name"]] = Histogram(bins, counts, low, high, summary["non_finite"])
+        return cls(histograms)
+
+
+def rounded_activations(ports: Sequence[Port]) -> list[str]:
+    """Return the tensors that a group's scale must cover. What a fused Relu cuts off is not among them."""
+    rounded = (port.value for port in ports if port.config.state is not State.OVERLAPPED)
+    return sorted({name_of(value) for value in rounded if not value.is_initializer()})
+
+
+def observed_tensors(plan: Plan) -> list[str]:
+    return sorted({name for ports in plan.groups().values() for name in rounded_activations(ports)})
+
+
+@torch.no_grad()
+def collect_statistics(
+    model: PreparedModel, names: Sequence[str], samples: Samples, device: torch.device | str = "cpu"
+) -> Statistics:
+    wanted = set(names)
+    histograms: dict[str, Histogram] = {}
+
+    def observe(node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any], _: Compute) -> None:
+        seen = dict(zip(node.outputs, outputs, strict=False))
+        for value, tensor in zip(node.inputs, inputs, strict=True):
+            # An input of the graph or of a body has no producer, so its first reader stands in.
+            if value is not None and value.name in wanted and value.producer() is None and value.consumers()[0] is node:
+                seen[value] = tensor
+        for value, tensor in seen.items():
+            if (name := name_of(value)) in wanted:
+                histograms[name] = histograms.get(name, Histogram()) + Histogram.of(tensor)
+
+    executor = TorchExecutor(model, device)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)  # For models with random ops.
+        for batch in tracked_batches(samples, "Calibrating") if wanted else ():
+            executor.run(batch.inputs, watcher=observe)
+    return Statistics(histograms)

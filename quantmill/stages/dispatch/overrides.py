@@ -1,0 +1,32 @@
+"""The user's last word on the precision of single layers."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import onnx_ir as ir
+
+from quantmill.errors import InputError, suggest
+from quantmill.graph.walking import name_of
+from quantmill.settings import Override
+
+
+def overridden(nodes: Sequence[ir.Node], overrides: Sequence[Override]) -> dict[ir.Node, str]:
+    """Return the precision of each node that an override matches. A later override wins."""
+    precisions: dict[ir.Node, str] = {}
+    for index, override in enumerate(overrides):
+        precisions |= dict.fromkeys(_matching(nodes, override, f"overrides[{index}]"), override.precision)
+    return precisions
+
+
+def _matching(nodes: Sequence[ir.Node], override: Override, key: str) -> list[ir.Node]:
+    of_type = [node for node in nodes if override.op_type in (None, node.op_type)]
+    if not of_type:
+        near = suggest(str(override.op_type), sorted(node.op_type for node in nodes))
+        raise InputError(f"{key} matches nothing: the model has no {override.op_type} op. {near}")
+    pattern = override.name or "*"
+    # Exporters put brackets in names, which a pattern would read as a set.
+    matches = [node for node in of_type if node.name == pattern or fnmatchcase(name_of(node), pattern)]
+    if not matches:
+        near = suggest(pattern, map(name_of, of_type))
+        raise InputError(f"{key} matches nothing: no {override.op_type or 'op'} is named '{pattern}'. {near}")
+    return matches

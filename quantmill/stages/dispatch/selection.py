@@ -1,0 +1,140 @@
+"""Which operations are quantized, under which rule, and why the others are not."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from quantmill import ops
+from quantmill.graph.flow import Flow
+from quantmill.graph.operands import activation_indices, weight_indices
+from quantmill.quantization import Platform
+from quantmill.settings import Override, Precision, Rule, Target
+from quantmill.stages.dispatch.exact import exact_values
+from quantmill.stages.dispatch.overrides import overridden
+
+
+@dataclass(frozen=True)
+class Choice:
+    rule: Rule
+    precision: Precision
+    fused: ir.Node | None = None  # The activation function that runs inside this op's kernel.
+
+    def covers(self, port: str) -> bool:
+        return port in self.rule.ports and (port == "weight" or self.precision.activation_bits is not None)
+
+    @property
+    def is_anchor(self) -> bool:
+        """Anchors are quantized for their own sake; the rest only to keep the values between anchors in integers."""
+        return self.rule.always or "weight" in self.rule.ports
+
+
+class Selection:
+    def __init__(self, model: ir.Model, target: Target, precision: str, overrides: Sequence[Override]) -> None:
+        self.choices: dict[ir.Node, Choice] = {}
+        self.left_out: dict[ir.Node, tuple[Platform, str]] = {}
+        self._target = target
+        self._flow = Flow(model)
+        self._exact = exact_values(self._flow)
+        self._overridden = overridden(self._flow.nodes, overrides)
+        layers = [node for node in self._flow.nodes if weight_indices(node)]
+        self._computed = self._flow.downstream([*model.graph.inputs, *_outputs(layers)])
+        precisions = {text: target.precision(text) for text in {precision, *self._overridden.values()} - {"float"}}
+        for node in self._flow.nodes:
+            self._choose(node, precisions.get(self._overridden.get(node, precision)))
+        self._widen_edge_layers()
+        self._drop_followers_fed_floats()
+        self._drop_followers_that_lead_nowhere()
+
+    def _choose(self, node: ir.Node, precision: Precision | None) -> None:
+        if any(value in self._exact for value in node.outputs):
+            self.left_out[node] = Platform.SHAPE, "it feeds a shape, an index or a mask"
+        elif not any(value in self._computed for value in node.outputs):
+            self.left_out[node] = Platform.SHAPE, "it is computed from shapes and constants alone"
+        elif precision is None:
+            self._leave_float(node, "an override keeps it in float")
+        else:
+            rules = [rule for rule in self._target.rules if node.op_type in rule.ops and not node.domain]
+            rule = next((rule for rule in rules if self._misfit(node, rule, precision) is None), None)
+            if rule is not None:
+                self.choices[node] = self._with_fusion(node, Choice(rule, precision))
+            else:
+                misfit = self._misfit(node, rules[-1], precision) if rules else None
+                self._leave_float(node, misfit or f"the {self._target.name} target has no integer form of this op")
+
+    def _misfit(self, node: ir.Node, rule: Rule, precision: Precision) -> str | None:
+        weights = weight_indices(node)
+        if "weight" in rule.ports:
+            if not weights:
+                return "it has no constant float weight"
+            needs_right = "input" in rule.ports and self._target.integer_kernels
+            return "its weight is the left operand" if needs_right and weights != [1] else None
+        if precision.activation_bits is None:
+            return "this precision leaves activations in float"
+        if rule.constraint == "same_as_input" and not ops.is_passive(node):
+            return "it interpolates between values"
+        if any(value.is_initializer() for value in activations(node)):
+            return "one operand is a constant"
+        is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))
+        return None if is_float else "not all of its tensors are float"
+
+    def _with_fusion(self, node: ir.Node, choice: Choice) -> Choice:
+        output = node.outputs[0]
+        if not choice.covers("output") or len(output.uses()) != 1 or output.is_graph_output():
+            return choice
+        (after,) = output.consumers()
+        fuses = (
+            after.op_type in choice.rule.fuses
+            and after.graph is node.graph
+            and self._overridden.get(after) != "float"
+            and all(bound is None or bound.is_initializer() for bound in after.inputs[1:])
+        )
+        return dataclasses.replace(choice, fused=after) if fuses else choice
+
+    def _widen_edge_layers(self) -> None:
+        least = self._target.edge_bits
+        if least is None:
+            return
+        layers = [node for node in self.choices if weight_indices(node)]
+        after_a_layer = self._flow.downstream(_outputs(layers))
+        before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
+        for node in layers:
+            is_inner = not after_a_layer.isdisjoint(activations(node)) and not before_a_layer.isdisjoint(node.outputs)
+            if not is_inner and node not in self._overridden:
+                weight, activation = dataclasses.astuple(self.choices[node].precision)
+                widened = Precision(max(weight, least), activation and max(activation, least))
+                self.choices[node] = dataclasses.replace(self.choices[node], precision=widened)
+
+    def _drop_followers_fed_floats(self) -> None:
+        anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
+        rounded_anyway = {value for node in anchors for value in activations(node)}
+        rounded: set[ir.Value] = set()
+        for node, choice in list(self.choices.items()):
+            inputs = activations(node)
+            all_integers = all(value in rounded or value in rounded_anyway for value in inputs)
+            if not choice.is_anchor and not (all_integers and any(value in rounded for value in inputs)):
+                self._leave_float(node, "it is fed floats, so rounding would only add cost and error")
+            elif choice.covers("output"):
+                rounded.update((choice.fused or node).outputs)
+
+    def _drop_followers_that_lead_nowhere(self) -> None:
+        """This is what keeps the decoding tail of a detector in float."""
+        read_as_integers: set[ir.Value] = set()
+        for node, choice in reversed(list(self.choices.items())):
+            if not choice.is_anchor and read_as_integers.isdisjoint((choice.fused or node).outputs):
+                self._leave_float(node, "no quantized op reads its result")
+            elif choice.covers("input"):
+                read_as_integers.update(activations(node))
+
+    def _leave_float(self, node: ir.Node, reason: str) -> None:
+        self.choices.pop(node, None)
+        self.left_out[node] = Platform.FLOAT, reason
+
+
+def activations(node: ir.Node) -> list[ir.Value]:
+    return [value for index in activation_indices(node) if (value := node.inputs[index]) is not None]
+
+
+def _outputs(nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    return [value for node in nodes for value in node.outputs]

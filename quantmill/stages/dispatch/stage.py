@@ -1,0 +1,60 @@
+"""The dispatch stage."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from quantmill.errors import InputError
+from quantmill.graph import PreparedModel
+from quantmill.graph.operands import activation_bounds, weight_indices
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan, Platform, State
+from quantmill.settings import Override, Target
+from quantmill.stages.dispatch.selection import Selection
+from quantmill.stages.dispatch.wiring import Wiring
+
+
+def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Sequence[Override] = ()) -> Plan:
+    """Return an uncalibrated plan: exact values first, then the target's rules, then the overrides."""
+    selection = Selection(model.ir, target, precision, overrides)
+    if not selection.choices:
+        raise InputError(_nothing_to_quantize(selection, target))
+    operations = Wiring(selection.choices, target).operations
+    plan = Plan(model, {}, {})
+    for node in model.ir.graph.all_nodes():
+        name = name_of(node)
+        if node in operations:
+            plan.operations[name], plan.platforms[name] = operations[node], Platform.QUANTIZED
+        else:
+            plan.platforms[name], plan.reasons[name] = selection.left_out[node]
+    _pin_offsets_after_relu(plan)
+    return plan
+
+
+def _pin_offsets_after_relu(plan: Plan) -> None:
+    """A kernel absorbs a Relu only while the zero point is the type's minimum, so training must not move it."""
+    for root, ports in plan.groups().items():
+        rounded = [port.value for port in ports if port.config.state is not State.OVERLAPPED]
+        if not root.policy.signed and all(map(_is_non_negative, rounded)):
+            pinned = dataclasses.replace(root.policy, symmetric=True)
+            for port in ports:
+                port.config.policy = pinned
+
+
+def _is_non_negative(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and activation_bounds(producer)[0] >= 0
+
+
+def _nothing_to_quantize(selection: Selection, target: Target) -> str:
+    reasons = Counter(reason for node, (_, reason) in selection.left_out.items() if weight_indices(node))
+    if reasons:
+        listed = "; ".join(f"{count} because {reason}" for reason, count in reasons.most_common())
+        return f"Nothing would be quantized. Layers left out: {listed}. Loosen the overrides, or try another target."
+    kinds = sorted({op_type for rule in target.rules if "weight" in rule.ports for op_type in rule.ops})
+    return (
+        f"Nothing would be quantized: the model has no {', '.join(kinds)} with a constant float weight. "
+        "Export it with its weights stored in the file."
+    )

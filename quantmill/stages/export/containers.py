@@ -1,0 +1,27 @@
+"""The ONNX types that hold each policy's codes."""
+
+import onnx_ir as ir
+
+from quantmill.numerics import NumberFormat, Policy, Rounding
+
+_INTEGER_TYPES = {
+    True: (ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT16, ir.DataType.INT32),
+    False: (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16),
+}
+
+
+def container(policy: Policy, least_bits: int = 4) -> ir.DataType:
+    """Return the narrowest type that fits."""
+    return next(dtype for dtype in _INTEGER_TYPES[policy.signed] if dtype.bitwidth >= max(policy.bits, least_bits))
+
+
+def opset_for(policy: Policy) -> int:
+    return 21 if container(policy).bitwidth in (4, 16) else 13
+
+
+def why_not_exportable(policy: Policy, is_parameter: bool) -> str | None:
+    if policy.format is not NumberFormat.INTEGER or policy.dynamic or policy.block_size is not None:
+        return "export writes static integer scales, for a tensor or a channel"
+    if policy.rounding is not Rounding.HALF_EVEN and not is_parameter:
+        return "QuantizeLinear only rounds half to even"
+    return None

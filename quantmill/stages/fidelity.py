@@ -1,0 +1,98 @@
+"""How close one model's tensors are to another's."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from quantmill import ops
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.graph.judged import judged_names
+
+# Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
+SQNR_LIMIT_DB = 150.0
+# An output that masks some choices holds values like -3.4e38, which would drown every error.
+_MASK_BELOW = -1e8
+
+
+@dataclass
+class Closeness:
+    """Running sums over all the elements of one tensor."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+    power: float = 0.0
+
+    def add(self, reference: torch.Tensor, result: torch.Tensor) -> None:
+        if reference.shape != result.shape:
+            self.noise = math.inf
+            return
+        kept = counts(reference)
+        reference, result = (torch.where(kept, tensor.detach(), 0).double().flatten() for tensor in (reference, result))
+        error = reference - result
+        self.signal += float(reference @ reference)
+        self.noise += float(error @ error)
+        self.power += float(result @ result)
+
+    @property
+    def sqnr_db(self) -> float:
+        if self.noise == 0:
+            return SQNR_LIMIT_DB
+        if self.signal == 0 or not math.isfinite(self.noise):
+            return -SQNR_LIMIT_DB
+        return max(-SQNR_LIMIT_DB, min(SQNR_LIMIT_DB, 10 * math.log10(self.signal / self.noise)))
+
+    @property
+    def cosine(self) -> float:
+        if self.signal * self.power == 0 or not math.isfinite(self.noise):
+            return float(self.noise == 0)
+        return (self.signal + self.power - self.noise) / (2 * math.sqrt(self.signal * self.power))
+
+
+def counts(reference: torch.Tensor) -> torch.Tensor:
+    """Return which elements are values, and not masks."""
+    return reference.isfinite() & (reference.float() > _MASK_BELOW)
+
+
+class Fidelity:
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.tensors: dict[str, Closeness] = defaultdict(Closeness)
+
+    def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
+        for name in self.names:
+            expected, actual = (batch.trim(ops.to_torch(side[name])).cpu() for side in (reference, result))
+            self.tensors[name].add(expected, actual)
+
+    @property
+    def worst(self) -> str:
+        return min(self.names, key=lambda name: self.tensors[name].sqnr_db)
+
+    @property
+    def sqnr_db(self) -> float:
+        return self.tensors[self.worst].sqnr_db
+
+
+class Judge:
+    """Scores simulations of one model on a few samples, whose float results it computes once."""
+
+    def __init__(self, executor: TorchExecutor, samples: Samples, most: int) -> None:
+        self._names = judged_names(executor.plan.model.ir)
+        with torch.no_grad():
+            batches = first(samples, most).batches()
+            self._cases = [(batch, executor.run(batch.inputs, self._names, quantized=False)) for batch in batches]
+
+    @torch.no_grad()
+    def sqnr_db(self, executor: TorchExecutor) -> float:
+        fidelity = Fidelity(self._names)
+        for batch, reference in self._cases:
+            fidelity.add(reference, executor.run(batch.inputs, self._names), batch)
+        return fidelity.sqnr_db
+
+
+def first(samples: Samples, most: int) -> Samples:
+    return samples.take(range(min(most, len(samples))))

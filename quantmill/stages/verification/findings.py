@@ -1,0 +1,38 @@
+"""What a measurement found."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from quantmill.storage import read_versioned_json, write_versioned_json
+
+_FORMAT = 1
+_FILE = "findings.json"
+
+
+@dataclass
+class Findings:
+    metrics: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    score_name: str | None = None
+
+    @classmethod
+    def merged(cls, *parts: "Findings") -> "Findings":
+        return cls(
+            {name: value for part in parts for name, value in part.metrics.items()},
+            [warning for part in parts for warning in part.warnings],
+            [note for part in parts for note in part.notes],
+            next((part.score_name for part in parts if part.score_name), None),
+        )
+
+    def save(self, folder: Path) -> None:
+        write_versioned_json(folder / _FILE, _FORMAT, dataclasses.asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Findings":
+        return cls(**read_versioned_json(folder / _FILE, _FORMAT))
+
+
+def some_of(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

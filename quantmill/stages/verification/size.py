@@ -1,0 +1,49 @@
+"""The size of the files, and the layers that did not shrink or do not compute in integers."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import onnx_ir as ir
+
+from quantmill.graph import SourceModel
+from quantmill.graph.operands import activation_indices, weight_indices
+from quantmill.graph.vetting import external_files, read_proto
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan, State
+from quantmill.stages.verification.findings import Findings, some_of
+
+_MEGABYTE = 1e6
+_LEAST_LISTED_WEIGHT = 1024
+
+
+def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
+    float_size, size = _bytes_with_external_data(source.path), _bytes_with_external_data(exported)
+    metrics = {"float_size_mb": float_size / _MEGABYTE, "size_mb": size / _MEGABYTE, "size_ratio": float_size / size}
+    by_reason = defaultdict(list)
+    for node in plan.model.ir.graph.all_nodes():
+        if reason := _why_float(plan, node):
+            by_reason[reason].append(name_of(node))
+    return Findings(metrics, notes=[f"In float, as {reason}: {some_of(names)}." for reason, names in by_reason.items()])
+
+
+def _bytes_with_external_data(model: Path) -> int:
+    return sum(file.stat().st_size for file in (model, *external_files(read_proto(model), model)))
+
+
+def _why_float(plan: Plan, node: ir.Node) -> str | None:
+    """Only nodes that hold weights are worth a note; `encodings.json` has the reason for every other."""
+    operation = plan.operations.get(name_of(node))
+    if operation is None:
+        return plan.reasons[name_of(node)] if weight_indices(node) or _holds_a_large_matrix(node) else None
+    inputs = [operation.inputs[index] for index in activation_indices(node)[:1] if weight_indices(node)]
+    return next(
+        (f"{config.reason} (weights are still stored small)" for config in inputs if config.state is State.FP32), None
+    )
+
+
+def _holds_a_large_matrix(node: ir.Node) -> bool:
+    tensors = [value.const_value for value in node.inputs if value is not None and value.const_value is not None]
+    return any(
+        tensor.dtype.is_floating_point() and tensor.shape.rank() > 1 and tensor.size >= _LEAST_LISTED_WEIGHT
+        for tensor in tensors
+    )
