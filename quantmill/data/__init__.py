@@ -1,0 +1,10 @@
+"""Samples from files, memory or the user's loader, split once and batched to fit a model; and their scores."""
+
+from quantmill.data.batch import Batch
+from quantmill.data.opening import first_inputs, open_data
+from quantmill.data.samples import Samples
+from quantmill.data.scorer import Scorer
+from quantmill.data.scoring import make_scorer
+from quantmill.data.split import Split
+
+__all__ = ["Batch", "Samples", "Scorer", "Split", "first_inputs", "make_scorer", "open_data"]

@@ -1,15 +1,136 @@
 """Where samples come from, and how they are scored."""
 
-from dataclasses import dataclass
+import math
+import re
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from quantmill.errors import InputError, require_choice, require_positive, suggest
+
+RESIZE_MODES = ("auto", "none", "stretch", "letterbox")
+SCORES = ("auto", "none", "top1", "perplexity", "spearman")
+LONGEST_SIDE = 16384
+_DOTTED_PATH = re.compile(r"\w+(\.\w+)+")
 
 
 @dataclass
 class DataSettings:
+    """A field typed `Any` takes several forms, which neither OmegaConf nor `build` can express as a union."""
+
     path: str | None = None
     samples: int = 128
     batch_size: int = 8
+    fill: dict[str, Any] = field(default_factory=dict)  # Values for the inputs that the data does not hold.
+    loader: dict[str, Any] = field(default_factory=lambda: {"_target_": None})  # Other keys are its arguments.
+
+    # Images
+    resize: Any = "auto"  # One of RESIZE_MODES, the shorter side, or [height, width].
+    crop: Any = None  # A side or [height, width]; by default the model's.
+    interpolation: str = "bilinear"
+    pixel_max: float = 1.0  # The value of white, before mean and std.
+    mean: Any = None  # A number, or one a channel.
+    std: Any = None
+    channel_order: str = "rgb"
+    layout: str = "auto"
+
+    # Tables and text
+    columns: Any = None  # Names, or positions from 1.
+    label_column: Any = None
+    tokenizer: str | None = None
+    max_length: int | None = None
+    text_unit: str = "auto"
+
+    # Audio
+    sample_rate: int = 16000
+    seconds: float = 10.0
+    standardize: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("samples", "batch_size", "pixel_max", "sample_rate", "seconds"):
+            require_positive(f"data.{name}", getattr(self, name))
+        if self.max_length is not None:
+            require_positive("data.max_length", self.max_length)
+        require_choice("data.interpolation", self.interpolation, ["bilinear", "bicubic", "lanczos", "nearest"])
+        require_choice("data.channel_order", self.channel_order, ["rgb", "bgr"])
+        require_choice("data.layout", self.layout, ["auto", "nchw", "nhwc"])
+        require_choice("data.text_unit", self.text_unit, ["auto", "line", "window"])
+        self.resize = _resize("data.resize", self.resize)
+        self.crop = _size("data.crop", self.crop)
+        self.mean = _per_channel("data.mean", self.mean)
+        self.std = _per_channel("data.std", self.std)
+        for value in [] if self.std is None else as_list(self.std):
+            require_positive("data.std", value)
+        if self.columns is not None:
+            self.columns = [_column("data.columns", column) for column in as_list(self.columns)]
+        if self.label_column is not None:
+            self.label_column = _column("data.label_column", self.label_column)
+        _check_loader(self.loader)
 
 
 @dataclass
 class EvalSettings:
     path: str | None = None
+    resize: Any = None  # By default as in `data`.
+    crop: Any = None
+    score: str = "auto"  # One of SCORES, or the dotted path of the user's own.
+    output: str | None = None
+    higher_is_better: bool = True  # Of the user's own score.
+
+    def __post_init__(self) -> None:
+        if self.resize is not None:
+            self.resize = _resize("eval.resize", self.resize)
+        self.crop = _size("eval.crop", self.crop)
+        if self.score not in SCORES and not _DOTTED_PATH.fullmatch(self.score):
+            raise InputError(
+                f"eval.score cannot be '{self.score}'. {suggest(self.score, SCORES)} "
+                "Your own function goes by its dotted path, as in my_module.my_score."
+            )
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the items of a setting that takes one value or several."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _resize(key: str, value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        require_choice(key, "null" if value is None else value, RESIZE_MODES)
+        return value
+    return _size(key, value)
+
+
+def _size(key: str, value: Any) -> int | list[int] | None:
+    if value is None:
+        return None
+    sides = as_list(value)
+    if len(sides) not in (1, 2) or not all(_is_count(side) and side <= LONGEST_SIDE for side in sides):
+        raise InputError(f"{key} cannot be {value!r}. Give one side or [height,width], from 1 to {LONGEST_SIDE}.")
+    return int(sides[0]) if len(sides) == 1 else [int(side) for side in sides]
+
+
+def _per_channel(key: str, value: Any) -> float | list[float] | None:
+    if value is None:
+        return None
+    items = as_list(value)
+    if not items or not all(isinstance(item, Real) and math.isfinite(item) for item in items):
+        raise InputError(f"{key} cannot be {value!r}. Give a number, or one for each channel, as in [0.5,0.5,0.5].")
+    return float(items[0]) if len(items) == 1 else [float(item) for item in items]
+
+
+def _column(key: str, value: Any) -> str | int:
+    if not isinstance(value, str) and not _is_count(value):
+        raise InputError(f"{key} cannot be {value!r}. Give a column's name, or its position counted from 1.")
+    return value if isinstance(value, str) else int(value)
+
+
+def _check_loader(loader: dict[str, Any]) -> None:
+    target = loader.get("_target_")
+    if target is None and set(loader) <= {"_target_"}:
+        return
+    if not isinstance(target, str) or not _DOTTED_PATH.fullmatch(target):
+        raise InputError(f"data.loader._target_ cannot be {target!r}. Give a dotted path, as in my_module.my_loader.")

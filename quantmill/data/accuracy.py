@@ -1,0 +1,89 @@
+"""Top-1 and top-5 accuracy."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from quantmill.data.batch import Batch
+from quantmill.data.scorer import USUAL_CAUSE, Scorer
+from quantmill.errors import InputError
+
+_PROBABILITY_SLACK = 0.01  # A quantized sigmoid may overshoot by a step.
+
+
+def class_numbers(labels: np.ndarray) -> np.ndarray | None:
+    """Return one class for each row of labels, plain or one-hot, or None if they are not classes."""
+    if labels.dtype.kind not in "biuf" or (labels != np.round(labels.astype(np.float64))).any() or (labels < 0).any():
+        return None
+    flat = labels.reshape(len(labels), -1)
+    if flat.shape[1] == 1:
+        return flat[:, 0].astype(np.int64)
+    return flat.argmax(1) if labels.ndim == 2 and (flat.sum(1) == 1).all() else None
+
+
+class Accuracy(Scorer):
+    """Takes a score for each class, the class itself, or one logit or probability."""
+
+    name = "top-1"
+
+    def __init__(self, output: str, strict: bool) -> None:
+        self._output, self._strict = output, strict
+        self._truths: Counter[int] = Counter()
+        self._hits: Counter[str] = Counter()
+        self._classes = 0
+        self._probabilities = True  # Until a lone output leaves [0, 1].
+        self._mismatch: str | None = None
+
+    def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        output, labels = np.asarray(batch.trim(outputs[self._output])), np.asarray(batch.labels)
+        if output.ndim > 1 and labels.shape == (1, len(output)):  # The sample is itself a batch.
+            labels = labels[0]
+        truth = class_numbers(labels)
+        rows = output.shape[0] if output.ndim else 1
+        if truth is None or not output.size or (rows != len(truth) and (len(truth), output.ndim) != (1, 1)):
+            self._mismatch = f"output '{self._output}' of shape {list(output.shape)} has no one answer for each label"
+            if self._strict:
+                raise InputError(f"eval.score=top1 does not apply: {self._mismatch}. Check eval.output and the labels.")
+            self._truths[-1] += batch.count
+            return
+        self._truths.update(truth.tolist())
+        self._count_hits(output.reshape(len(truth), -1), truth)
+
+    def _count_hits(self, scores: np.ndarray, truth: np.ndarray) -> None:
+        if scores.shape[1] > 1:
+            self._classes = scores.shape[1]
+            # Ties go to the lower class, as with argmax; NaN sorts last.
+            best = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :5] == truth[:, None]
+            best &= ~np.isnan(scores.astype(np.float64)).all(axis=1, keepdims=True)
+            self._hits.update(top1=int(best[:, 0].sum()), top5=int(best.sum()))
+        elif scores.dtype.kind == "f":
+            value = scores[:, 0]
+            self._probabilities &= bool((np.abs(value - 0.5) <= 0.5 + _PROBABILITY_SLACK).all())
+            for reading, threshold in (("logit", 0.0), ("probability", 0.5)):
+                self._hits[reading] += int((((value > threshold) == truth) & ~np.isnan(value)).sum())
+        else:
+            self._hits["top1"] += int((scores[:, 0] == truth).sum())
+
+    def result(self) -> dict[str, float]:
+        total = max(self._truths.total(), 1)
+        hits = self._hits["top1"] + self._hits["probability" if self._probabilities else "logit"]
+        extra = {"score_top5": 100 * self._hits["top5"] / total} if self._classes > 5 else {}
+        return {"score": 100 * hits / total, **extra}
+
+    def chance_warning(self) -> str | None:
+        if self._mismatch:
+            return f"The score means nothing: {self._mismatch}. Set eval.output, or eval.score=none."
+        total, score = self._truths.total(), self.result()["score"] / 100
+        chance = 1 / (self._classes or max(len(self._truths), 2))
+        if not total:
+            return None
+        # Within luck of chance, or a small part of the way from there to perfect.
+        margin = max(2 * math.sqrt(chance * (1 - chance) / total), 0.05 * (1 - chance))
+        if score > chance + min(margin, (1 - chance) / 2):
+            return None
+        return (
+            f"The float model's top-1 is {100 * score:.1f}, near chance ({100 * chance:.1f}). {USUAL_CAUSE} "
+            "(mean, std, channel order, tokenizer); labels numbered differently from the model's classes are the next."
+        )

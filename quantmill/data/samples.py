@@ -1,0 +1,67 @@
+"""A lazy, ordered selection of a source's samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from quantmill.data.batch import Batch, can_share, collate
+from quantmill.data.fitting import fixed_batch
+from quantmill.data.source import Sample, Source, hash_arrays
+from quantmill.errors import require_positive
+from quantmill.graph.interface import Interface
+from quantmill.storage import json_digest
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    source: Source
+    interface: Interface
+    indices: np.ndarray
+    wanted_batch_size: int
+    salt: str = ""  # Whatever else a result computed from these samples depends on.
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def has_labels(self) -> bool:
+        return self.source.has_labels
+
+    @property
+    def batch_size(self) -> int:
+        """The most real samples that a batch holds."""
+        if not self.source.stackable:
+            return 1
+        return fixed_batch(self.interface.inputs) or self.wanted_batch_size
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides the batches, wherever the files lie."""
+        inputs = [str(spec) for spec in self.interface.inputs]
+        return json_digest([self.source.digest, inputs, hash_arrays([self.indices]).hex(), self.batch_size, self.salt])
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Samples":
+        return replace(self, indices=self.indices[np.asarray(positions, dtype=np.int64)])
+
+    def with_batch_size(self, size: int) -> "Samples":
+        """Ask for batches of this size. A size that is built into the model wins."""
+        require_positive("The batch size", size)
+        return replace(self, wanted_batch_size=size)
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the samples in order. A batch ends early where the shape changes."""
+        size, padding = self.batch_size, self.source.padding
+        waiting: list[Sample] = []
+        for index in self.indices:
+            sample = self.source.read(int(index))
+            if waiting and not can_share(waiting[0], sample, padding):
+                yield collate(waiting, self.interface, padding)
+                waiting = []
+            waiting.append(sample)
+            if len(waiting) == size:
+                yield collate(waiting, self.interface, padding)
+                waiting = []
+        if waiting:
+            yield collate(waiting, self.interface, padding)

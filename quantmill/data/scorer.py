@@ -1,0 +1,66 @@
+"""What every score provides, and the user's own."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+
+from quantmill.data.arrays import to_numpy
+from quantmill.data.batch import Batch
+from quantmill.data.user_code import blamed_on, resolve
+from quantmill.errors import InputError
+
+USUAL_CAUSE = "Wrong preprocessing is the usual cause"
+
+
+class Scorer(ABC):
+    """Scores one model on one pass over the samples."""
+
+    name: str
+    higher_is_better = True
+
+    @abstractmethod
+    def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        """Count one batch. The outputs are as the model gave them, padding included."""
+
+    @abstractmethod
+    def result(self) -> dict[str, float]:
+        """Return "score", and any others under names that begin with "score_"."""
+
+    def chance_warning(self) -> str | None:
+        """After a pass with the float model, say so if its score is no better than guessing."""
+        return None
+
+
+class UserScorer(Scorer):
+    """A function of one batch, whose results are averaged; or a class with `update` and `result`."""
+
+    def __init__(self, dotted_path: str, higher_is_better: bool) -> None:
+        self.name, self.higher_is_better = dotted_path.rpartition(".")[2], higher_is_better
+        self._what = f"eval.score={dotted_path}"
+        found = resolve("eval.score", dotted_path)
+        with blamed_on(self._what):
+            self._instance = found() if inspect.isclass(found) else None
+            self._call = found if self._instance is None else self._instance.update
+        self._total, self._count = 0.0, 0
+
+    def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        with blamed_on(self._what):
+            value = self._call({name: batch.trim(output) for name, output in outputs.items()}, batch.labels)
+            if self._instance is None:
+                self._total += self._number(value) * batch.count
+                self._count += batch.count
+
+    def result(self) -> dict[str, float]:
+        if self._instance is None:
+            return {"score": self._total / max(self._count, 1)}
+        with blamed_on(self._what):
+            return {"score": self._number(self._instance.result())}
+
+    def _number(self, value: object) -> float:
+        values = to_numpy(value)
+        if values.dtype.kind not in "biuf" or not values.size or not math.isfinite(values.mean()):
+            raise InputError(f"{self._what} returned {value!r}. Return a finite number, or one for each sample.")
+        return float(values.mean())

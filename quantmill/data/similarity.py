@@ -1,0 +1,70 @@
+"""Spearman's rank correlation between the labels and either embedding similarity or a model's one number."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from quantmill.data.batch import Batch
+from quantmill.data.scorer import USUAL_CAUSE, Scorer
+from quantmill.errors import InputError
+
+
+class Spearman(Scorer):
+    name = "Spearman"
+
+    def __init__(self, output: str, mask: str | None, paired: bool) -> None:
+        self._output, self._mask, self._paired = output, mask, paired
+        self._waiting: dict[float, np.ndarray] = {}  # Embeddings whose partner is in a later batch.
+        self._predicted: list[float] = []
+        self._truths: list[float] = []
+
+    def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        output, labels = batch.trim(outputs[self._output]).astype(np.float64), np.asarray(batch.labels)
+        if self._paired:
+            self._match(self._pooled(output, batch), labels)
+        elif output.size == labels.size:
+            self._predicted += output.ravel().tolist()
+            self._truths += labels.ravel().tolist()
+        else:
+            raise InputError(
+                f"Spearman needs one number for each label, and '{self._output}' has shape {list(output.shape)}. "
+                "Set eval.output, or eval.score=none."
+            )
+
+    def _pooled(self, output: np.ndarray, batch: Batch) -> np.ndarray:
+        """Return one direction for each sentence. A sum over real tokens points the same way as their mean."""
+        if output.ndim == 3:
+            if self._mask is not None:
+                output = np.where(batch.trim(batch.inputs[self._mask])[..., None] != 0, output, 0)
+            output = output.sum(axis=1)
+        output = output.reshape(batch.count, -1)
+        return output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), 1e-30)
+
+    def _match(self, embeddings: np.ndarray, labels: np.ndarray) -> None:
+        for embedding, (similarity, pair) in zip(embeddings, labels.tolist(), strict=True):
+            if pair in self._waiting:
+                self._predicted.append(float(embedding @ self._waiting.pop(pair)))
+                self._truths.append(similarity)
+            else:
+                self._waiting[pair] = embedding
+
+    def result(self) -> dict[str, float]:
+        first, second = _centred_ranks(self._predicted), _centred_ranks(self._truths)
+        spread = math.sqrt((first @ first) * (second @ second))
+        return {"score": min(max(100 * float(first @ second) / spread, 0.0), 100.0) if spread else 0.0}
+
+    def chance_warning(self) -> str | None:
+        score = self.result()["score"]
+        if not self._truths or score > min(max(200 / math.sqrt(len(self._truths)), 10), 50):
+            return None
+        return (
+            f"The float model's Spearman correlation is {score:.1f}, near chance (0). "
+            f"{USUAL_CAUSE}: check the tokenizer and the columns."
+        )
+
+
+def _centred_ranks(values: list[float]) -> np.ndarray:
+    """Return ranks less their mean. Equal values share the mean of their ranks."""
+    _, inverse, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[inverse] - len(values) / 2

@@ -1,0 +1,63 @@
+"""What every format provides: samples by position, and a few facts about them."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+LABELS = "labels"
+IGNORED_TOKEN = -100  # The customary label of a position that no loss or score counts.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Each input is one row of a batch or, where it has the model's full rank, the whole input."""
+
+    inputs: dict[str, np.ndarray]
+    label: np.ndarray | None = None
+
+    def fingerprint(self) -> bytes:
+        """Return a hash of the inputs, whatever the label."""
+        return hash_arrays(self.inputs[name] for name in sorted(self.inputs))
+
+
+class Source(ABC):
+    digest: str  # Of the content, and of the settings that shape it.
+    description: str
+    has_labels = False
+    classes: tuple[str, ...] = ()  # When labels were names: the name of each number.
+    stackable = True  # False when some input has no batch axis in front.
+    paired = False  # Samples 2k and 2k+1 belong together, and each label is (similarity, k).
+    next_token = False  # Labels are the tokens themselves, for a language model.
+    raw_values = False  # The user did the preprocessing, or forgot to.
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self.padding: dict[str, int] = {}  # What lengthens each array, where a mask makes that exact.
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, index: int) -> Sample: ...
+
+    def label(self, index: int) -> np.ndarray | None:
+        return self.read(index).label
+
+    def fingerprint(self, index: int) -> bytes:
+        """Return a value that is equal for samples of equal content."""
+        return self.read(index).fingerprint()
+
+
+def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.digest()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

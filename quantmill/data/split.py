@@ -1,0 +1,59 @@
+"""The one seeded split: samples to fit on, to select on and to verify on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from quantmill.data.samples import Samples
+from quantmill.data.source import Source
+from quantmill.storage import json_digest
+
+SMALLEST_SPLIT = 8
+MOST_TO_SELECT = 256
+MOST_TO_VERIFY = 1024
+
+
+@dataclass(frozen=True)
+class Split:
+    fit: Samples
+    calibration: Samples  # The start of `fit`.
+    select: Samples
+    verify: Samples
+    has_eval: bool  # Whether `verify` is the user's evaluation data, not a held-out part.
+    description: str
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """A hash of every part that is drawn from `data`."""
+        parts = [self.fit, self.calibration, self.select] + ([] if self.has_eval else [self.verify])
+        return json_digest([part.digest for part in parts])
+
+    @property
+    def eval_digest(self) -> str | None:
+        return self.verify.digest if self.has_eval else None
+
+    def with_batch_size(self, size: int) -> "Split":
+        return replace(
+            self,
+            fit=self.fit.with_batch_size(size),
+            calibration=self.calibration.with_batch_size(size),
+            select=self.select.with_batch_size(size),
+            verify=self.verify.with_batch_size(size),
+        )
+
+
+def draw(source: Source, seed: int, hold_out: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the indices to fit, select and verify on. They overlap only in a set too small to divide."""
+    group = 2 if source.paired else 1
+    total = len(source) // group
+    # Unlike Generator, RandomState promises the same stream in every version of numpy.
+    order = np.random.RandomState(seed).permutation(total).astype(np.int64)
+    if total < SMALLEST_SPLIT:
+        parts = order, order, order
+    else:
+        select_from = total - min(total // 8, MOST_TO_SELECT)
+        verify_from = select_from - (min(total // 8, MOST_TO_VERIFY) if hold_out else 0)
+        parts = order[:verify_from], order[select_from:], order[verify_from:select_from]
+    fit, select, verify = ((part[:, None] * group + np.arange(group)).ravel() for part in parts)
+    return fit, select, verify
