@@ -1,0 +1,125 @@
+"""From the words of a command line to Hydra overrides, refusing typos and keeping paths as text."""
+
+import dataclasses
+import re
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from quantmill.errors import InputError, require_choice, suggest
+from quantmill.settings import Settings, choice_names
+
+GROUPS = ("target", "calibration", "refine", "search", "train", "verify", "experiment")
+PATH_KEYS = ("model.path", "data.path", "data.tokenizer", "eval.path", "output_dir")
+
+
+def to_overrides(words: Sequence[str], multirun: bool) -> list[str]:
+    """Return one override a key. Where a key is given twice, the later value stands."""
+    overrides = {}
+    for word in words:
+        key, equals, value = word.lstrip("+").partition("=")
+        if not equals:
+            raise InputError(f"'{word}' is not of the form key=value. Put quotes round a value that holds a space.")
+        _require_known(key)
+        overrides[key] = _to_override(key, value, multirun)
+    return list(overrides.values())
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        key, _, value = override.lstrip("+").partition("=")
+        raise InputError(
+            f"The value of {key}, {value}, cannot be read. Put text that holds , = ( ) [ ] {{ }} * or letters beyond "
+            f"ASCII in quotes that the shell passes on, as in \"{key}='text'\" or \"{key}=[{{name: 'text'}}]\"."
+        ) from error
+
+
+def setting_names(schema: Any = Settings, prefix: str = "") -> dict[str, Any]:
+    """Return the type of every section and setting, by dotted name."""
+    names = {}
+    for name, hint in typing.get_type_hints(schema).items():
+        names[prefix + name] = hint
+        for option in typing.get_args(hint) if type(None) in typing.get_args(hint) else [hint]:
+            if dataclasses.is_dataclass(option):
+                names |= setting_names(option, f"{prefix}{name}.")
+    return names
+
+
+def _require_known(key: str) -> None:
+    names = setting_names()
+    if key in names or key in GROUPS or _lies_in_collection(key, names):
+        return
+    elsewhere = [name for name in names if name.endswith(f".{key}")]
+    section, _, leaf = key.rpartition(".")
+    siblings = [name.rpartition(".")[2] for name in names if name.rpartition(".")[0] == section]
+    if elsewhere:
+        hint = f"Did you mean {' or '.join(elsewhere)}?"
+    elif section and siblings:
+        hint = suggest(leaf, siblings)
+    else:
+        hint = suggest(key, [*names, *GROUPS] if section else [*siblings, *GROUPS])
+    raise InputError(f"There is no setting {key}. {hint}")
+
+
+def _lies_in_collection(key: str, names: dict[str, Any]) -> bool:
+    """The entries of a list or map have names that the schema does not know."""
+    owners = [name for name in names if key.startswith(f"{name}.")]
+    return bool(owners) and re.search(r"\b(list|dict|Any)\b", str(names[max(owners, key=len)])) is not None
+
+
+def _to_override(key: str, value: str, multirun: bool) -> str:
+    if key in PATH_KEYS and value != "null":
+        paths = _paths(key, value, multirun)
+        value = ",".join(QuotedString(_without_interpolation(path), Quote.single).with_quotes() for path in paths)
+    elif setting_names().get(key) in (str, str | None) and _is_plain_text(value, multirun):
+        value = QuotedString(value, Quote.single).with_quotes()
+    parsed = parse(f"{key}={value}")
+    if parsed.is_sweep_override() and not multirun:
+        raise InputError(f"{key}={value} gives several values. Add -m to run each, or write a list as [a,b].")
+    if parsed.is_sweep_override() and not parsed.is_discrete_sweep():
+        raise InputError(f"{key}={value} cannot be counted through. List the values, as in {key}=a,b.")
+    if key not in GROUPS:
+        # The key is known by now; `++` lets it enter a map, and spares users the choice between no `+` and one.
+        return f"++{key}={value}"
+    for name in parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]:
+        require_choice(key, name.strip("'\""), choice_names(key))
+    return f"+{key}={value}" if key == "experiment" else f"{key}={value}"
+
+
+def _is_plain_text(value: str, multirun: bool) -> bool:
+    """Text that Hydra would refuse or take for a number, such as a column named `2024` or `größe`."""
+    return value != "null" and not value.startswith(("'", '"')) and not re.search(r"[,(]" if multirun else ",.", value)
+
+
+def _paths(key: str, value: str, multirun: bool) -> list[str]:
+    if not value:
+        raise InputError(f"{key} is empty. Give a path.")
+    if _exists(value):
+        return [value]
+    if value[0] in "'\"" and value[-1] == value[0]:
+        parsed = parse(f"{key}={value}")
+        items = list(parsed.sweep_iterator()) if parsed.is_sweep_override() else [parsed.value()]
+        paths = [item.text if isinstance(item, QuotedString) else str(item) for item in items]
+    else:
+        paths = value.split(",") if multirun and key != "output_dir" else [value]
+    if key == "output_dir" and len(paths) > 1:
+        raise InputError("output_dir cannot be swept. Name one folder: each trial gets a subfolder of it.")
+    return paths
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _without_interpolation(text: str) -> str:
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

@@ -1,0 +1,110 @@
+"""Hydra's composition of the groups, a saved file and the overrides into checked settings."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from quantmill import conf
+from quantmill.errors import InputError
+from quantmill.flows.arguments import GROUPS
+from quantmill.settings import Settings, build
+from quantmill.settings.run import CONFIG_FORMAT
+from quantmill.storage import require_readable
+
+CONFIG_NAME = "config"
+
+
+@contextmanager
+def hydra_session(overrides: Sequence[str], saved: Path | None) -> Iterator[None]:
+    """Make Hydra ready to compose, with the file `saved` above the defaults and below `overrides`."""
+    OmegaConf.register_new_resolver("packaged", lambda name: str(Path(conf.__file__).parent / name), replace=True)
+    ConfigStore.instance().store("schema", defaults())
+    ConfigStore.instance().store("saved", _without_chosen(_read_saved(saved), overrides) if saved else {})
+    with initialize_config_module(conf.__name__, version_base="1.3", job_name="quantmill"):
+        yield
+
+
+def compose_settings(overrides: Sequence[str]) -> Settings:
+    with _as_input_error("The settings cannot be put together"):
+        return to_settings(compose(CONFIG_NAME, list(overrides)))
+
+
+def to_settings(config: DictConfig) -> Settings:
+    return _with_absolute_paths(build(Settings, OmegaConf.to_container(config, resolve=True)))
+
+
+def defaults() -> dict[str, Any]:
+    """Return the schema's defaults as a plain map, so that `build` and not OmegaConf words the errors."""
+    return {
+        field.name: _plain(field.default if field.default_factory is dataclasses.MISSING else field.default_factory())
+        for field in dataclasses.fields(Settings)
+    }
+
+
+def _plain(value: Any) -> Any:
+    return dataclasses.asdict(cast(Any, value)) if dataclasses.is_dataclass(value) else value
+
+
+def _read_saved(path: Path) -> dict[str, Any]:
+    with _as_input_error(f"--config {path} cannot be read"):
+        content = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+        if not isinstance(content, dict):
+            raise InputError(f"--config {path} holds no settings. Give the config.yaml of an earlier run.")
+        # OmegaConf reads 1e-4 as a number, which PyYAML does not.
+        saved = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path)))
+    if isinstance(version := saved.get("format_version"), int):
+        require_readable(str(path), version, CONFIG_FORMAT)
+    known = defaults()
+    for name, value in saved.items():
+        if name not in known or isinstance(value, dict) != isinstance(known[name], dict):
+            build(Settings, {name: value})  # Raises, in plainer words than Hydra's merge would.
+    return saved
+
+
+def _without_chosen(saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Drop what a `group=name` on the command line replaces: `train=pact` keeps the file's `train.steps`."""
+    chosen = {override.partition("=")[0] for override in overrides} & set(GROUPS)
+    kept = {name: value for name, value in saved.items() if not (name == "target" and name in chosen)}
+    for group in chosen & set(kept):
+        if isinstance(kept[group], dict):
+            kept[group] = {name: value for name, value in kept[group].items() if name != "method"}
+    return kept
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """A saved config must mean the same in any folder."""
+    for section in (settings.model, settings.data, settings.eval):
+        if section.path and ":/" not in section.path:
+            section.path = _absolute(section.path)
+    tokenizer = settings.data.tokenizer
+    if tokenizer and Path(_absolute(tokenizer)).exists():  # Otherwise it names a Hugging Face repository.
+        settings.data.tokenizer = _absolute(tokenizer)
+    settings.output_dir = _absolute(settings.output_dir)
+    return settings
+
+
+def _absolute(path: str) -> str:
+    try:
+        return str(Path(path).expanduser().absolute())
+    except RuntimeError:  # `~name` is no user's home, so it is a plain name.
+        return str(Path(path).absolute())
+
+
+@contextmanager
+def _as_input_error(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, UnicodeError) as error:
+        causes = [str(part).strip().splitlines()[0] for part in (error, error.__cause__) if part and str(part).strip()]
+        mark = getattr(error, "problem_mark", None)
+        place = f", at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{what}: {': '.join(causes).rstrip('.')}{place}. See quantmill --help.") from error

@@ -1,0 +1,117 @@
+"""The tasks from the float model to the exported file. Each names what its result depends on, and calls the engine."""
+
+import logging
+from pathlib import Path
+
+from quantmill.graph import PreparedModel, load_model
+from quantmill.quantization import Plan
+from quantmill.stages import calibration, training
+from quantmill.stages.dispatch import dispatch as dispatch_model
+from quantmill.stages.export import export as export_plan
+from quantmill.storage import read_versioned_json, write_versioned_json
+from quantmill.tasks.job import Job
+from quantmill.tasks.stage_task import stage_task
+from quantmill.tasks.store import STORE_FORMAT, Entry
+
+logger = logging.getLogger("quantmill")
+
+_OBSERVED = "observed.json"
+_HISTORY = "history.json"
+
+
+def read_plan(model: Entry, plan: Entry) -> Plan:
+    return Plan.load(plan.folder, PreparedModel.load(model.folder))
+
+
+@stage_task
+def check_inputs(job: Job) -> None:
+    source, data = job.inputs.source, job.inputs.data
+    job.tracker.tag({"hash.model": source.digest, "hash.data": data.digest, "hash.eval": data.eval_digest})
+    logger.info("%-10s %-20s %s", "inputs", "checked", data.description)
+
+
+@stage_task
+def load(job: Job) -> Entry:
+    def build(folder: Path) -> str:
+        model = load_model(job.inputs.source, job.inputs.probe)
+        model.save(folder)
+        return "; ".join([f"{model.ir.graph.num_nodes()} ops", *(note.rstrip(".") for note in model.notes)])
+
+    return job.fetch("load", {"source": job.inputs.source.digest, "probe": job.inputs.probe_digest}, build)
+
+
+@stage_task
+def dispatch(job: Job, model: Entry) -> Entry:
+    target, precision, overrides = job.settings.target, job.settings.precision, job.settings.overrides
+
+    def build(folder: Path) -> str:
+        plan = dispatch_model(PreparedModel.load(model.folder), target, precision, overrides)
+        plan.save(folder)
+        write_versioned_json(folder / _OBSERVED, STORE_FORMAT, {"names": calibration.observed_tensors(plan)})
+        return f"{precision} on {target.name}"
+
+    return job.fetch("dispatch", {"model": model, "target": target, "bits": precision, "overrides": overrides}, build)
+
+
+@stage_task
+def observe(job: Job, model: Entry, plan: Entry) -> Entry:
+    """Keyed by the tensors' names and not by the plan, so that other widths and observers share one pass."""
+    names = read_versioned_json(plan.folder / _OBSERVED, STORE_FORMAT)["names"]
+    samples = job.inputs.data.calibration
+
+    def build(folder: Path) -> str:
+        calibration.collect_statistics(PreparedModel.load(model.folder), names, samples, job.inputs.device).save(folder)
+        return f"{len(names)} tensors on {len(samples)} samples"
+
+    depends_on = {"model": model, "names": sorted(names), "samples": samples.digest, "on": job.device_name}
+    return job.fetch("observe", depends_on, build)
+
+
+@stage_task
+def calibrate(job: Job, model: Entry, plan: Entry, statistics: Entry) -> Entry:
+    settings, select = job.settings.calibration, job.inputs.data.select
+
+    def build(folder: Path) -> str:
+        observed = calibration.Statistics.load(statistics.folder)
+        calibration.calibrate(read_plan(model, plan), observed, settings, select, job.inputs.device).save(folder)
+        return settings.method
+
+    depends_on = {"plan": plan, "statistics": statistics, "settings": settings, "select": select.digest}
+    return job.fetch("calibrate", depends_on, build)
+
+
+@stage_task
+def train(job: Job, model: Entry, plan: Entry) -> Entry:
+    settings, seed, data = job.settings.train, job.settings.seed, job.inputs.data
+
+    def build(folder: Path) -> str:
+        history: list[tuple[int, dict[str, str]]] = []
+
+        def on_step(step: int, metrics: dict[str, float]) -> None:
+            history.append((step, {name: str(value) for name, value in metrics.items()}))  # JSON has no NaN.
+            job.tracker.log_metrics(metrics, step)
+
+        trained = training.train(
+            read_plan(model, plan), data.fit, data.select, settings, seed, job.inputs.device, on_step
+        )
+        trained.save(folder)
+        write_versioned_json(folder / _HISTORY, STORE_FORMAT, {"steps": history})
+        return f"{settings.method}, {history[-1][0]} steps"
+
+    samples = [data.fit.digest, data.select.digest]
+    depends_on = {"plan": plan, "settings": settings, "seed": seed, "samples": samples, "on": job.device_name}
+    entry = job.fetch("train", depends_on, build)
+    if entry.reused:
+        for step, metrics in read_versioned_json(entry.folder / _HISTORY, STORE_FORMAT)["steps"]:
+            job.tracker.log_metrics({name: float(value) for name, value in metrics.items()}, step)
+    job.tracker.flush()
+    return entry
+
+
+@stage_task
+def export(job: Job, model: Entry, plan: Entry) -> Entry:
+    def build(folder: Path) -> str:
+        export_plan(read_plan(model, plan), job.settings.target, folder)
+        return ", ".join(sorted(file.name for file in folder.iterdir()))
+
+    return job.fetch("export", {"plan": plan, "target": job.settings.target}, build)
