@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
+from typing import Any
 
 from quantmill.data.numerals import is_number
 from quantmill.data.textfiles import LONGEST_LINE, TextFile
@@ -50,10 +51,10 @@ class Delimited:
 
     def _parse(self, delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
         lines = (line.rstrip(" \n") + "\n" for line in self._file.lines())
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         padded = re.compile(f'" +(?={re.escape(delimiter)})')
         lines = (padded.sub('"', line) if quoted and line.count('"') == 2 else line for line in lines)
-        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)  # type: ignore[call-overload]
+        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for row in reader:

@@ -67,7 +67,7 @@ class Filled(Source):
         known.pop(None, None)
         main = sample.inputs[self._fed[0].name].shape
         rank = len(spec.shape)
-        shape = []
+        shape: list[Any] = []
         for axis, size in enumerate(spec.shape):
             beside = main[axis - rank] if _is_mask(spec) and axis and rank - axis <= len(main) else 1
             shape.append(fixed(size) or (0 if axis and _CACHE.fullmatch(spec.name) else known.get(size, beside)))

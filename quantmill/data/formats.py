@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.data.arrays import open_array_file, open_array_folder
+from quantmill.data.audio import AudioSource
+from quantmill.data.corpus import from_strings, from_table, from_text_files
 from quantmill.data.folders import LABEL_FILE, Listing, list_files
 from quantmill.data.images import IMAGE_SUFFIXES, ImageSource
+from quantmill.data.numeric import open_numeric
+from quantmill.data.roles import token_roles
 from quantmill.data.sequences import open_object
 from quantmill.data.source import Source, counted
-from quantmill.data.tables import TABLE_SUFFIXES
+from quantmill.data.tables import TABLE_SUFFIXES, joined, open_table
+from quantmill.data.text import TextSource
 from quantmill.data.user_code import blamed_on, call_loader, code_digest
 from quantmill.errors import InputError, suggest
 from quantmill.graph.interface import Interface
@@ -57,6 +62,8 @@ def existing(key: str, given: str | None) -> Path:
 
 
 def _open_object(content: Any, interface: Interface, data: DataSettings, what: str) -> Source:
+    if data.tokenizer and isinstance(content, list | tuple) and all(isinstance(item, str) for item in content):
+        return TextSource(from_strings(list(content)), interface, data, what)
     return open_object(content, interface, what)
 
 
@@ -97,4 +104,20 @@ def _open_folder(root: Path, interface: Interface, data: DataSettings) -> Source
 def _open_files(kind: str, listing: Listing, interface: Interface, data: DataSettings) -> Source:
     if kind == "image":
         return ImageSource(listing, interface, data)
-    return open_array_folder(listing, interface)
+    if kind == "WAV":
+        return AudioSource(listing, interface, data)
+    if kind == "array":
+        return open_array_folder(listing, interface)
+    warnings: list[str] = []
+    where = listing.root / listing.names[0] if len(listing.names) == 1 else listing.root
+    if kind == "text" and (data.tokenizer or "ids" in token_roles(interface)):
+        source: Source = TextSource(from_text_files(listing, warnings), interface, data, str(where))
+    else:
+        wanted = [*(data.columns or []), data.label_column, *(spec.name for spec in interface.inputs)]
+        table = joined([open_table(listing.root / name, warnings, wanted) for name in listing.names], where)
+        if data.tokenizer:
+            source = TextSource(from_table(table, data, warnings), interface, data, str(where))
+        else:
+            source = open_numeric(table, interface, data, warnings)
+    source.warnings += warnings
+    return source

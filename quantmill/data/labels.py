@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from quantmill.data.numerals import parse_number
+from quantmill.data.tables import Table
 
 
 @dataclass(frozen=True)
 class Labels:
     values: np.ndarray
     classes: tuple[str, ...] = ()
+
+
+def column_labels(
+    table: Table, column: int, rows: Iterable[tuple[int, list[Any]]], warnings: list[str]
+) -> Labels | None:
+    cells = ((table.where(number, column), row[column]) for number, row in rows)
+    return encode_labels(cells, table.decimal([column]), warnings)
 
 
 def encode_labels(cells: Iterable[tuple[str, Any]], decimal: str, warnings: list[str]) -> Labels | None:

@@ -45,6 +45,12 @@ class Samples:
     def take(self, positions: Sequence[int] | np.ndarray) -> "Samples":
         return replace(self, indices=self.indices[np.asarray(positions, dtype=np.int64)])
 
+    def some(self, count: int, seed: int) -> "Samples":
+        """Return up to `count` samples drawn from all over the selection, with sentence pairs kept together."""
+        group = 2 if self.source.paired else 1
+        drawn = np.random.RandomState(seed).permutation(len(self) // group)[: count // group]
+        return self.take((drawn[:, None] * group + np.arange(group)).ravel())
+
     def with_batch_size(self, size: int) -> "Samples":
         """Ask for batches of this size. A size that is built into the model wins."""
         require_positive("The batch size", size)

@@ -1,9 +1,9 @@
 """What every score provides, and the user's own."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -42,8 +42,9 @@ class UserScorer(Scorer):
         self._what = f"eval.score={dotted_path}"
         found = resolve("eval.score", dotted_path)
         with blamed_on(self._what):
-            self._instance = found() if inspect.isclass(found) else None
-            self._call = found if self._instance is None else self._instance.update
+            instance: Any = found() if isinstance(found, type) else None
+            self._call = getattr(instance, "update", found)
+        self._instance: Any = instance
         self._total, self._count = 0.0, 0
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:

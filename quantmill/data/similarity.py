@@ -9,6 +9,8 @@ from quantmill.data.batch import Batch
 from quantmill.data.scorer import USUAL_CAUSE, Scorer
 from quantmill.errors import InputError
 
+_FEWEST_TO_JUDGE = 10
+
 
 class Spearman(Scorer):
     name = "Spearman"
@@ -56,7 +58,7 @@ class Spearman(Scorer):
 
     def chance_warning(self) -> str | None:
         score = self.result()["score"]
-        if not self._truths or score > min(max(200 / math.sqrt(len(self._truths)), 10), 50):
+        if len(self._truths) < _FEWEST_TO_JUDGE or score > min(max(200 / math.sqrt(len(self._truths)), 10), 50):
             return None
         return (
             f"The float model's Spearman correlation is {score:.1f}, near chance (0). "

@@ -27,11 +27,10 @@ class Table:
     path: Path
     names: list[str]  # "1", "2", ... where there is no header.
     rows: Rows  # Yields each row's number and cells.
-    has_header: bool = True
+    unit: str = "line"  # What those numbers count.
 
     def where(self, number: int, column: int) -> str:
-        unit = "row" if self.path.suffix.lower() == ".parquet" else "line"
-        return f"column '{self.names[column]}' on {unit} {number} of {self.path}"
+        return f"column '{self.names[column]}' on {self.unit} {number} of {self.path}"
 
     def column(self, key: str, given: str | int) -> int:
         """Return the place of the column that a setting names."""
@@ -85,7 +84,17 @@ def open_table(path: Path, warnings: list[str], wanted: Iterable[Any] = ()) -> T
         return _json_lines(file)
     known = {*LABEL_NAMES, *FILE_NAMES, *TEXT_NAMES, *(name_key(name) for name in wanted if isinstance(name, str))}
     table = Delimited(file, known)
-    return Table(path, table.names or [str(place + 1) for place in range(table.width)], table.rows, bool(table.names))
+    return Table(path, table.names or [str(place + 1) for place in range(table.width)], table.rows)
+
+
+def joined(tables: list[Table], root: Path) -> Table:
+    """Return the shards of a table as one. Its rows are numbered straight through."""
+    if len(tables) == 1:
+        return tables[0]
+    for table in tables:
+        if list(map(name_key, table.names)) != list(map(name_key, tables[0].names)):
+            raise InputError(f"{table.path} and {tables[0].path} have different columns. Give just one of the files.")
+    return Table(root, tables[0].names, lambda: enumerate((row for t in tables for _, row in t.rows()), 1), "row")
 
 
 def _json_lines(file: TextFile) -> Table:
@@ -137,4 +146,4 @@ def _parquet(path: Path) -> Table:
     except (pyarrow.ArrowException, OSError) as error:
         raise refusal(error) from error
     require_room(sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups)), str(path))
-    return Table(path, metadata.schema.to_arrow_schema().names, rows)
+    return Table(path, metadata.schema.to_arrow_schema().names, rows, "row")

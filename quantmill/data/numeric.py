@@ -1,0 +1,121 @@
+"""Tables of numbers: the columns are one input's features, or are named after the inputs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from quantmill.data.arrays import ArraySource, to_numpy
+from quantmill.data.delimited import name_key
+from quantmill.data.fitting import fixed, is_float
+from quantmill.data.labels import column_labels
+from quantmill.data.npy import StoredArray
+from quantmill.data.numerals import parse_number
+from quantmill.data.sequences import SequenceSource
+from quantmill.data.source import LABELS, Source, counted
+from quantmill.data.spill import Spill
+from quantmill.data.tables import LABEL_NAMES, Table
+from quantmill.errors import InputError
+from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.settings.data import DataSettings
+
+Plan = dict[TensorSpec, list[int]]  # The columns of each input.
+
+
+def open_numeric(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> Source:
+    first = table.head(1)
+    if not first:
+        raise InputError(f"{table.path} holds no samples. Give a few hundred real ones.")
+    plan, label = _plan(table, interface, data)
+    used = [at for columns in plan.values() for at in columns]
+    labels = None if label is None else column_labels(table, label, table.rows(), warnings)
+    extra = {} if labels is None else {LABELS: labels.values}
+    rows = _rows(table, plan, table.decimal(used))
+    source: Source
+    if any(spec.dtype == "object" for spec in plan) or any(isinstance(first[0][at], list) for at in used):
+        samples = (row | {name: values[index] for name, values in extra.items()} for index, row in enumerate(rows))
+        source = SequenceSource(samples, interface, str(table.path))
+    else:
+        source = ArraySource(interface, str(table.path))
+        source.add(_stored(rows, str(table.path)) | extra, str(table.path))
+        source.finish()
+    source.classes = labels.classes if labels else ()
+    source.description = f"{counted(len(source), 'row')} of {counted(len(used), 'column')}"
+    if labels is not None and label is not None:
+        source.description += f" with labels from '{table.names[label]}'"
+    source.description += ", used as they are"
+    return source
+
+
+def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan, int | None]:
+    chosen = None if data.columns is None else [table.column("data.columns", column) for column in data.columns]
+    named = {spec: at for spec in interface.inputs if (at := table.find([name_key(spec.name)])) is not None}
+    label = None if data.label_column is None else table.column("data.label_column", data.label_column)
+    if label is None and (label := table.find(LABEL_NAMES)) in [*(chosen or []), *named.values()]:
+        label = None
+    spec = interface.inputs[0]
+    if len(interface.inputs) == 1:
+        whole = chosen is None and spec in named and isinstance(table.head(1)[0][named[spec]], list)
+        return {spec: [named[spec]] if whole else chosen or table.others(label)}, label
+    for spec in interface.inputs:
+        if spec not in named:
+            raise InputError(
+                f"{table.path} has no column for the model's input {spec}. Name a column after each input; "
+                "or, if the table holds text, name the model's tokenizer in data.tokenizer."
+            )
+    return {spec: [at] for spec, at in named.items()}, label
+
+
+def _rows(table: Table, plan: Plan, decimal: str) -> Iterator[dict[str, np.ndarray]]:
+    def value(cell: Any, spec: TensorSpec, number: int, column: int) -> Any:
+        if spec.dtype == "object":
+            return str(cell)
+        found = parse_number(cell, decimal)
+        if found is None or not math.isfinite(found) or not (is_float(spec) or found.is_integer()):
+            hint = "" if is_float(spec) else " For text, name the model's tokenizer in data.tokenizer."
+            shown = "nothing" if cell in (None, "") else repr(cell)[:60]
+            raise InputError(
+                f"There is {shown} in {table.where(number, column)}, where the model's {spec} needs a finite number. "
+                f"Fix the cell, or name the right columns in data.columns.{hint}"
+            )
+        return found if is_float(spec) or abs(found) >= 2**63 else int(found)
+
+    for number, cells in table.rows():
+        row = {}
+        for spec, columns in plan.items():
+            if len(columns) == 1 and isinstance(cells[columns[0]], list):
+                row[spec.name] = to_numpy(cells[columns[0]])
+            else:
+                values = np.array([value(cells[at], spec, number, at) for at in columns])
+                row[spec.name] = values.reshape(_row_shape(table, spec, columns))
+        yield row
+
+
+def _row_shape(table: Table, spec: TensorSpec, columns: list[int]) -> list[int]:
+    if spec.shape is None:
+        return [len(columns)]
+    declared = spec.shape if len(spec.shape) == 1 and len(columns) > 1 else spec.shape[1:]
+    sizes = [fixed(size) or -1 for size in declared]
+    known = abs(math.prod(sizes))
+    if columns and (known == len(columns) or (sizes.count(-1) == 1 and len(columns) % known == 0)):
+        return sizes
+    shown = ", ".join(table.names[at] for at in columns[:12]) + (", ..." if len(columns) > 12 else "")
+    raise InputError(
+        f"{table.path} has {counted(len(columns), 'column')} of features ({shown}), but the model takes {spec}. "
+        "Name the features in data.columns, or the labels in data.label_column."
+    )
+
+
+def _stored(rows: Iterator[dict[str, np.ndarray]], what: str) -> dict[str, Any]:
+    first = next(rows)
+    spills = {name: Spill(what) for name in first}
+    count = 0
+    for row in itertools.chain([first], rows):
+        count += 1
+        for name, values in row.items():
+            if (values.shape, values.dtype) != (first[name].shape, first[name].dtype):
+                raise InputError(f"Sample {count} of {what} differs from the first in the form of '{name}'. Fix it.")
+            spills[name].append(values.tobytes())
+    return {name: StoredArray((count, *v.shape), v.dtype, spills[name].read, 0) for name, v in first.items()}
