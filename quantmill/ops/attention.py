@@ -38,12 +38,17 @@ def attention(
     past = 0
     if past_key is not None and past_value is not None:
         past, key, value = past_key.shape[2], torch.cat([past_key, key], 2), torch.cat([past_value, value], 2)
-    visible = _visible(query, key, past, key_counts, left_window_size, 0 if is_causal else right_window_size)
-    bias = _bias(mask, visible, query, key)
+    fused = output_count < 4 and softcap <= 0
+    right = 0 if is_causal else right_window_size
+    # The fastest kernels take a causal flag, but no mask.
+    triangular = fused and mask is None and key_counts is None and (past, left_window_size, right) == (0, -1, 0)
+    bias = (
+        None if triangular else _bias(mask, _visible(query, key, past, key_counts, left_window_size, right), query, key)
+    )
     keys, values = _repeat_heads(key, query), _repeat_heads(value, query)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    if output_count < 4 and softcap <= 0:
-        y, shown = F.scaled_dot_product_attention(query, keys, values, bias, scale=scale), None
+    if fused:
+        y, shown = F.scaled_dot_product_attention(query, keys, values, bias, is_causal=triangular, scale=scale), None
     else:
         stages = _score_stages(query, keys, bias, scale, softcap, softmax_precision)
         y, shown = stages[-1] @ values, stages[qk_matmul_output_mode]

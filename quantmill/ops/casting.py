@@ -23,7 +23,7 @@ def _require_tensors(*values: Any) -> None:
 
 
 def _types_are_held(node: ir.Node) -> bool:
-    types = [value.dtype for value in node.inputs if value is not None]
+    types: list[int | None] = [value.dtype for value in node.inputs if value is not None]
     types += [node.attributes.get_int(name) for name in ("to", "output_dtype")]
     return all(dtype in HELD_TYPES for dtype in types if dtype)
 

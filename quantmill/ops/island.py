@@ -38,7 +38,7 @@ class Island:
         operands = self._operands()
         feed = {name: to_numpy(given) for (name, _), given in zip(operands, inputs, strict=True) if given is not None}
         types = {name: _type_of(feed[name], value) for name, value in operands if name in feed}
-        results = iter(_run(self._session(types), feed))
+        results = iter(run_session(self._session(types), feed))
         device = next((x.device for x in inputs if isinstance(x, torch.Tensor) and not x.is_cpu), torch.device("cpu"))
         return [_on(device, to_torch(next(results))) if value.name else None for value in self._node.outputs]
 
@@ -91,7 +91,7 @@ def _element_type(array: np.ndarray) -> int:
     return onnx.TensorProto.STRING if array.dtype.kind in "OSU" else helper.np_dtype_to_tensor_dtype(array.dtype)
 
 
-def _run(session: ort.InferenceSession, feed: Mapping[str, Any]) -> list[Any]:
+def run_session(session: ort.InferenceSession, feed: Mapping[str, Any]) -> list[Any]:
     """The runtime exchanges numpy arrays only of numpy's own types; the others travel as raw bytes."""
     if not any(_is_raw(output.type) for output in session.get_outputs()):
         raw = {entry.name for entry in session.get_inputs() if _is_raw(entry.type)}

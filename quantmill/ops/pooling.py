@@ -33,7 +33,7 @@ def max_pool(
     if x.ndim not in _MAX_POOLS:
         raise NotNative
     pool = _MAX_POOLS[x.ndim]
-    window = Window.over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
     real = x if x.is_floating_point() else x.float()
     if output_count == 1 and _torch_can_pad(window):
         return pool(real, window.kernel, window.strides, window.before, window.dilations, bool(ceil_mode)).to(x.dtype)
@@ -75,7 +75,7 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = Window.over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
     if x.ndim in _AVERAGE_POOLS and _torch_can_pad(window) and window.spans == window.kernel:
         pool = _AVERAGE_POOLS[x.ndim]
         return pool(x, window.kernel, window.strides, window.before, bool(ceil_mode), bool(count_include_pad))
@@ -98,7 +98,7 @@ def lp_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = Window.over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
     padded = pad_last_axes(x, window.before, _padding_after(x, window, ceil_mode))
     return torch.linalg.vector_norm(_windows(padded, window), p, tuple(range(2 - x.ndim, 0)))
 
@@ -116,6 +116,16 @@ def global_max_pool(x: Tensor) -> Tensor:
 @op("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return torch.linalg.vector_norm(x, p, tuple(range(2, x.ndim)), keepdim=True)
+
+
+def _window(
+    x: Tensor, kernel: Ints, strides: Ints | None, dilations: Ints | None, pads: Ints | None, auto_pad: str
+) -> Window:
+    window = Window.over(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    has_gaps = any(stride > width + 1 for stride, width in zip(window.strides, kernel, strict=True))
+    if auto_pad.startswith("SAME") and (has_gaps or window.spans != window.kernel):
+        raise NotNative  # The runtime places these windows differently from ONNX's text, and it has the last word.
+    return window
 
 
 def _torch_can_pad(window: Window) -> bool:

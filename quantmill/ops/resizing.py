@@ -41,10 +41,10 @@ class _Axis:
             return steps * last / max(gaps, 1)
         if transformation == "asymmetric":
             return steps / self.scale
-        centred = (steps + 0.5) / self.scale - 0.5
+        offset = np.float32(0)
         if transformation == "half_pixel_symmetric":
-            return self.size / 2 * (1 - self.resized / (self.scale * self.size)) + centred
-        return centred
+            offset = self.size / 2 * (1 - self.resized / (self.scale * self.size))
+        return offset + (steps + 0.5) / self.scale - 0.5
 
 
 def _only_picks(node: ir.Node) -> bool:

@@ -154,6 +154,6 @@ def col2im(
     if len(sizes) != 2 or not columns.is_floating_point():
         raise NotNative
     window = Window.over(sizes, integers(block_shape), strides, dilations, pads, "NOTSET")
-    padded = [sum(parts) for parts in zip(sizes, window.before, window.after, strict=True)]
-    y = F.fold(columns, padded, list(window.kernel), list(window.dilations), 0, list(window.strides))
+    padded = tuple(sum(parts) for parts in zip(sizes, window.before, window.after, strict=True))
+    y = F.fold(columns, padded, tuple(window.kernel), tuple(window.dilations), 0, tuple(window.strides))
     return pad_last_axes(y, [-amount for amount in window.before], [-amount for amount in window.after])
