@@ -59,7 +59,7 @@ def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
 
 def only_reader(value: ir.Value) -> ir.Node | None:
     """Return the node that reads `value`, if nothing else can see it."""
-    uses = value.uses()
+    uses = tuple(value.uses())
     return uses[0].node if len(uses) == 1 and not value.is_graph_output() else None
 
 
@@ -99,7 +99,7 @@ class Editor:
 
     def named_constant(self, name: str, content: np.ndarray | ir.TensorProtocol) -> ir.Value:
         tensor = ir.tensor(np.asarray(content)) if isinstance(content, np.ndarray | np.generic) else content
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.model.graph.register_initializer(value)
         return value
 

@@ -68,13 +68,18 @@ def _run_file(path: Path, probe: dict[str, Any]) -> list[Any]:
 def _run_graph(model: ir.Model, probe: dict[str, Any]) -> list[Any]:
     proto, weights = skeleton_of(model)
     for node in protos.all_nodes(proto):
-        if node.op_type in _RANDOM_OPS and not node.domain and all(item.name != "seed" for item in node.attribute):
-            if node.op_type != "Dropout":
-                node.attribute.append(onnx.helper.make_attribute("seed", 1.0))
-            elif len(node.input) > 2:
-                node.attribute.append(onnx.helper.make_attribute("seed", 1))
+        _seed(node)
     session = runtime.open_session(proto.SerializeToString(), lean_options())
     return session.run(None, probe | {name: tensor.numpy() for name, tensor in weights.items()})
+
+
+def _seed(node: onnx.NodeProto) -> None:
+    if node.op_type not in _RANDOM_OPS or node.domain or any(item.name == "seed" for item in node.attribute):
+        return
+    if node.op_type != "Dropout":
+        node.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+    elif len(node.input) > 2:
+        node.attribute.append(onnx.helper.make_attribute("seed", 1))
 
 
 def agrees(expected: Any, found: Any, tolerance: float) -> bool:
@@ -98,7 +103,7 @@ def agrees(expected: Any, found: Any, tolerance: float) -> bool:
 def _close(expected: np.ndarray, found: np.ndarray, tolerance: float) -> bool:
     ordinary = np.abs(expected) < _MASKED
     masked = ~ordinary & ~np.isnan(expected)
-    if not np.array_equal(np.sign(expected[masked]), np.sign(found[masked])):
+    if not (np.sign(expected[masked]) * found[masked] > np.finfo(np.float16).max).all():  # float16 overflows early.
         return False
     size = max(float(np.linalg.norm(expected[ordinary])), _NEGLIGIBLE * np.sqrt(ordinary.sum()))
     return bool(np.linalg.norm(expected[ordinary] - found[ordinary]) <= tolerance * size)

@@ -32,8 +32,10 @@ def _fetch(repository: str, file: str, revision: str | None) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # The hub's errors have no common base, and vary with its HTTP client.
+        if advice := _other_files(repository, file, revision):
+            raise InputError(f"{repository} on Hugging Face has no file {file}. {advice}") from error
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
-        advice = _other_files(repository, file, revision) or "Check the name, the network and, if private, HF_TOKEN."
+        advice = "Check the name, the network and, for a private model, HF_TOKEN."
         raise InputError(f"Cannot download {file} from {repository} on Hugging Face: {reason}. {advice}") from error
 
 

@@ -20,13 +20,20 @@ def forget_annotations(model: ir.Model) -> None:
     interface = {*model.graph.inputs, *model.graph.outputs}
     for value in all_values(model):
         if value.const_value is not None:
-            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape)
+            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())
         elif value not in interface:
-            value.shape = None
+            value.shape = _shape_in_any_iteration(value) if value.is_graph_input() else None
             # ONNX Runtime has checked the types of a body's inputs and outputs, and may need them.
             value.type = value.type if value.is_graph_input() or value.is_graph_output() else None
         elif value.shape is not None and any(isinstance(size, int) and size < 0 for size in value.shape):
             value.shape = ir.Shape([None if isinstance(size, int) and size < 0 else size for size in value.shape])
+
+
+def _shape_in_any_iteration(value: ir.Value) -> ir.Shape | None:
+    """A value that a Loop carries may change size. Its counter and condition, which come first, need their shape."""
+    if value.shape is None or (value.graph is not None and value in value.graph.inputs[:2] and value.shape == [1]):
+        return value.shape
+    return ir.Shape([None] * len(value.shape))
 
 
 def annotate(model: ir.Model) -> None:
@@ -46,6 +53,9 @@ def _infer_with_onnx(model: ir.Model) -> None:
     for output in proto.graph.output:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
+    for opset in proto.opset_import:
+        if not opset.domain and opset.version == 13:
+            opset.version = 14  # The same ops, but from here on Reshape's inference follows a computed shape.
     _show_constants_to_bodies(proto)
     try:
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
@@ -54,6 +64,7 @@ def _infer_with_onnx(model: ir.Model) -> None:
             proto = onnx.shape_inference.infer_shapes(proto)
         except onnx.shape_inference.InferenceError:
             return
+    protos.hide_map_types(proto)
     found = {
         info.name: info for body in protos.all_graphs(proto) for info in (*body.input, *body.value_info, *body.output)
     }
@@ -66,7 +77,7 @@ def _infer_with_onnx(model: ir.Model) -> None:
 
 
 def _type_in(info: onnx.ValueInfoProto) -> ir.TypeProtocol | None:
-    found = ir.serde.deserialize_type_proto_for_type(info.type) if not info.type.HasField("map_type") else None
+    found = ir.serde.deserialize_type_proto_for_type(info.type)
     return None if found is None or found.dtype == ir.DataType.UNDEFINED else found
 
 

@@ -16,13 +16,16 @@ from quantmill.graph.editing import (
     attribute,
     constant_of,
     input_at,
+    nodes_of,
     operand,
     rank_of,
     set_attributes,
     set_input,
     take_attribute,
 )
+from quantmill.graph.inference import annotate
 
+_SOFTMAX_CHANGE = 13
 Adapter = Callable[[Editor, ir.Node], None]
 
 
@@ -38,16 +41,16 @@ def convert_opset(model: ir.Model, version: int) -> ir.Model:
             _require_valid(node, version)
             node.version = None
         model.opset_imports[""] = version
+        if current < _SOFTMAX_CHANGE <= version:
+            _convert_softmaxes(editor)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", model.opset_imports[""])], True)
     model.ir_version = max(model.ir_version, needed)
     return model
 
 
 def _require_valid(node: ir.Node, version: int) -> None:
-    if not onnx.defs.has(node.op_type):
-        return  # One of ONNX Runtime's own, such as SimplifiedLayerNormalization.
     if not onnx.defs.has(node.op_type, version):
-        return  # ONNX Runtime ran LayerNormalization before ONNX had it.
+        return  # One of ONNX Runtime's own, such as LayerNormalization before opset 17.
     schema = onnx.defs.get_schema(node.op_type, version)
     if schema.deprecated or not set(node.attributes) <= set(schema.attributes):
         raise _cannot_convert(node, version)
@@ -131,6 +134,15 @@ def _dropout_12(editor: Editor, node: ir.Node) -> None:
     take_attribute(node, "ratio")  # Without a training_mode input, the ratio has no effect.
 
 
+def _convert_softmaxes(editor: Editor) -> None:
+    """These come last, because they need ranks, and inference finds more of those in the newer opset."""
+    nodes = list(nodes_of(editor.model, "Hardmax", "LogSoftmax", "Softmax"))
+    if any(rank_of(operand(node, 0)) is None for node in nodes):
+        annotate(editor.model)
+    for node in nodes:
+        _softmax_13(editor, node)
+
+
 def _softmax_13(editor: Editor, node: ir.Node) -> None:
     """The old ops ran over all axes from `axis` on, as one."""
     data, axis = operand(node, 0), attribute(node, "axis", 1)
@@ -190,7 +202,6 @@ _ADAPTERS: dict[tuple[int, str], Adapter] = {
     (12, "Dropout"): _dropout_12,
     (13, "Split"): partial(_to_inputs, names=("split",)),
     **{(13, name): _axes_to_input for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
-    **{(13, name): _softmax_13 for name in ("Hardmax", "LogSoftmax", "Softmax")},
     (16, "RoiAlign"): _roi_align_16,
     (18, "Split"): _split_18,
     **{(18, f"Reduce{name}"): _axes_to_input for name in _REDUCTIONS},

@@ -8,6 +8,8 @@ from onnx import numpy_helper
 
 from quantmill.graph.interface import Dimension, Interface, TensorSpec
 
+_HIDDEN_TYPE = "quantmill.type"
+
 
 def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [body for item in node.attribute for body in ([item.g] if item.HasField("g") else item.graphs)]
@@ -66,6 +68,21 @@ def _dense(tensor: onnx.SparseTensorProto) -> onnx.TensorProto:
     full = np.zeros(tuple(tensor.dims), values.dtype)
     full.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), full.shape)] = values
     return numpy_helper.from_array(full, tensor.values.name)
+
+
+def hide_map_types(model: onnx.ModelProto) -> None:
+    """Move map types, which scikit-learn's classifiers return and onnx-ir cannot hold, into the value's metadata."""
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField("map_type"):
+            value.metadata_props.add(key=_HIDDEN_TYPE, value=value.type.SerializeToString().hex())
+            value.ClearField("type")
+
+
+def restore_map_types(model: onnx.ModelProto) -> None:
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for entry in [entry for entry in value.metadata_props if entry.key == _HIDDEN_TYPE]:
+            value.type.ParseFromString(bytes.fromhex(entry.value))
+            value.metadata_props.remove(entry)
 
 
 def interface_of(model: onnx.ModelProto) -> Interface:

@@ -67,7 +67,8 @@ def _as_input(array: Any, module: torch.nn.Module) -> torch.Tensor:
 def _export_call(
     module: torch.nn.Module, names: list[str] | None, tensors: list[torch.Tensor], dynamic: bool
 ) -> ir.Model:
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
+    given_sizes = {len(tensor) for tensor in tensors if tensor.ndim}
     if dynamic:
         # torch.export takes a size of 1 for a constant.
         tensors = [torch.cat([tensor, tensor]) if tensor.shape[:1] == (1,) else tensor for tensor in tensors]
@@ -77,8 +78,9 @@ def _export_call(
     args, kwargs = ((), dict(zip(names or (), tensors, strict=True))) if by_keyword else (tuple(tensors), {})
     program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if dynamic else None, strict=False)
     model = _export(program, input_names=names)
-    if dynamic and tensors[0].ndim and len(tensors) == 1 and model.graph.inputs[0].shape.is_static():  # type: ignore[union-attr]
-        raise ValueError("the module fixes its batch size")
+    leading = [value.shape[0] for value in model.graph.inputs if value.shape]
+    if dynamic and any(isinstance(size, int) and size not in given_sizes for size in leading):
+        raise ValueError("the module fixes a batch size of 1")
     _name_interface(model)
     return model
 
@@ -86,6 +88,9 @@ def _export_call(
 def _export(program: torch.export.ExportedProgram, **options: Any) -> ir.Model:
     exported = torch.onnx.export(program, dynamo=True, verbose=False, **options)
     assert exported is not None
+    for value in all_values(exported.model):
+        if value.shape is not None:  # A size that turned out to be fixed comes as a symbol such as "3".
+            value.shape = ir.Shape([int(str(size)) if str(size).isdecimal() else size for size in value.shape])
     # Stack traces would put this machine's paths into the model and its digest.
     return ClearMetadataAndDocStringPass()(exported.model).model
 

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from quantmill.graph import protos
 from quantmill.graph.naming import all_values
 from quantmill.graph.walking import name_of
 from quantmill.graph.weights import SMALL_BYTES
@@ -91,7 +93,7 @@ def _move_out(weights: Sequence[ir.Value], path: Path, header: bytes, alignment:
                     file.tell(),
                     tensor.nbytes,
                     tensor.dtype,
-                    shape=ir.Shape(tensor.shape),
+                    shape=ir.Shape(tensor.shape.numpy()),
                     name=name_of(value),
                 )
                 file.write(_content(tensor))
@@ -107,4 +109,10 @@ def _content(tensor: ir.TensorProtocol) -> bytes | memoryview:
 
 
 def _write_graph(model: ir.Model, path: Path) -> None:
-    path.write_bytes(ir.serde.serialize_model(model).SerializeToString(deterministic=True))
+    path.write_bytes(to_proto(model).SerializeToString(deterministic=True))
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.serde.serialize_model(model)
+    protos.restore_map_types(proto)
+    return proto

@@ -27,7 +27,7 @@ def separate_vectors(model: ir.Model) -> None:
         tensor = value.const_value
         if tensor is None or not tensor.dtype.is_floating_point() or is_matrix(value):
             continue
-        for node, index in value.uses()[1:]:
+        for node, index in list(value.uses())[1:]:
             if tensor.size <= _LARGEST_COPIED or (index == 2 and is_op(node, "Conv", "ConvTranspose", "Gemm")):
                 node.replace_input_with(index, editor.constant(name_of(value), tensor))
 
@@ -43,10 +43,10 @@ def tie_tables(model: ir.Model) -> None:
         shape = tuple(weight.shape or ())
         if not is_matrix(weight) or len(shape) != 2 or weight in tables[shape]:
             continue
-        if table := next((table for table in tables[shape] if _equal(table, weight, transposed=False)), None):
-            _redirect(weight, table)
-        elif table := next((table for table in tables[shape[::-1]] if _equal(table, weight, transposed=True)), None):
-            node = editor.node("Transpose", [table], name_of(table), perm=[1, 0])
+        if twin := next((table for table in tables[shape] if _equal(table, weight, transposed=False)), None):
+            _redirect(weight, twin)
+        elif twin := next((table for table in tables[shape[::-1]] if _equal(table, weight, transposed=True)), None):
+            node = editor.node("Transpose", [twin], name_of(twin), perm=[1, 0])
             model.graph.insert_before(model.graph[0], node)
             _redirect(weight, node.outputs[0])
             node.outputs[0].name = weight.name

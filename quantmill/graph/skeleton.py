@@ -5,7 +5,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill import runtime
-from quantmill.graph.saving import is_large
+from quantmill.graph.saving import is_large, to_proto
 from quantmill.graph.walking import name_of
 
 _NUMPY_KINDS = "fiub"
@@ -22,7 +22,7 @@ def skeleton_of(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorPr
             del clone.graph.initializers[name_of(value)]
             value.const_value = None
             clone.graph.inputs.append(value)
-    return ir.serde.serialize_model(clone), weights
+    return to_proto(clone), weights
 
 
 def is_feedable(dtype: ir.DataType) -> bool:

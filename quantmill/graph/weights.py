@@ -39,17 +39,18 @@ class _WeightFile:
 def read_model(path: Path) -> ir.Model:
     proto = onnx.ModelProto.FromString(path.read_bytes())
     protos.densify(proto)
+    protos.hide_map_types(proto)
     model = ir.serde.deserialize_model(proto)
     open_file = cache(lambda location: _WeightFile(path.parent / location))
-    for graph in (model.graph, *model.functions.values()):
-        for node in graph.all_nodes():
+    roots = model.graph, *(function.graph for function in model.functions.values())
+    for graph in (graph for root in roots for graph in (root, *root.subgraphs())):
+        for value in graph.initializers.values():
+            if isinstance(tensor := value.const_value, ir.ExternalTensor):
+                value.const_value = _mapped(tensor, open_file(str(tensor.location)))
+        for node in graph:
             for name, item in node.attributes.items():
-                if isinstance(item.value, ir.ExternalTensor):
-                    node.attributes[name] = ir.AttrTensor(name, _mapped(item.value, open_file(item.value.location)))
-    for body in (*model.graphs(), *(body for function in model.functions.values() for body in function.subgraphs())):
-        for value in body.initializers.values():
-            if isinstance(value.const_value, ir.ExternalTensor):
-                value.const_value = _mapped(value.const_value, open_file(value.const_value.location))
+                if isinstance(tensor := item.value, ir.ExternalTensor):
+                    node.attributes[name] = ir.AttrTensor(name, _mapped(tensor, open_file(str(tensor.location))))
     return model
 
 
