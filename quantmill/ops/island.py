@@ -16,11 +16,8 @@ from quantmill.runtime import open_session, session_options
 
 _IR_VERSION = 10  # Every supported runtime reads it, and none holds element types to it.
 _SESSIONS_KEPT = 2  # A full batch and a short one. Each session holds a pool of threads.
-_NUMPY_ELEMENTS = ("float", "float16", "double", "bool", "string")
-_NUMPY_TENSORS = frozenset(
-    f"tensor({name})"
-    for name in (*_NUMPY_ELEMENTS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
-)
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_NUMPY_TENSORS = frozenset(f"tensor({name})" for name in ("float", "float16", "double", "bool", "string", *_INTEGERS))
 
 
 class Island:
@@ -107,8 +104,9 @@ def _is_raw(type_name: str) -> bool:
 def _plain(given: Any) -> Any:
     if isinstance(given, list):
         return [_plain(item) for item in given]
-    if given.dtype.kind == "S":  # The runtime would take the repr of each bytes object.
-        return np.char.decode(given, "utf-8")
+    if given.dtype.kind in "OSU":  # The runtime would take the repr of a bytes object.
+        texts = [item.decode() if isinstance(item, bytes) else str(item) for item in given.flat]
+        return np.array(texts, object).reshape(given.shape)
     return given
 
 

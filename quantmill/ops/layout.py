@@ -97,8 +97,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
 
 @op("SpaceToDepth", passive=True)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    y = F.pixel_unshuffle(x, blocksize)
-    return y.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else y
+    blocks = x.unflatten(3, (-1, blocksize)).unflatten(2, (-1, blocksize))
+    return blocks.permute((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)).flatten(1, 3)
 
 
 @op("Trilu", *_SHAPED, passive=True)

@@ -33,7 +33,7 @@ def max_pool(
     if x.ndim not in _MAX_POOLS:
         raise NotNative
     pool = _MAX_POOLS[x.ndim]
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     real = x if x.is_floating_point() else x.float()
     if output_count == 1 and _torch_can_pad(window):
         return pool(real, window.kernel, window.strides, window.before, window.dilations, bool(ceil_mode)).to(x.dtype)
@@ -75,7 +75,7 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if x.ndim in _AVERAGE_POOLS and _torch_can_pad(window) and window.spans == window.kernel:
         pool = _AVERAGE_POOLS[x.ndim]
         return pool(x, window.kernel, window.strides, window.before, bool(ceil_mode), bool(count_include_pad))
@@ -98,7 +98,7 @@ def lp_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     padded = pad_last_axes(x, window.before, _padding_after(x, window, ceil_mode))
     return torch.linalg.vector_norm(_windows(padded, window), p, tuple(range(2 - x.ndim, 0)))
 
@@ -119,12 +119,21 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 
 
 def _window(
-    x: Tensor, kernel: Ints, strides: Ints | None, dilations: Ints | None, pads: Ints | None, auto_pad: str
+    x: Tensor,
+    kernel: Ints,
+    strides: Ints | None,
+    dilations: Ints | None,
+    pads: Ints | None,
+    auto_pad: str,
+    ceil_mode: int,
 ) -> Window:
     window = Window.over(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     has_gaps = any(stride > width + 1 for stride, width in zip(window.strides, kernel, strict=True))
     if auto_pad.startswith("SAME") and (has_gaps or window.spans != window.kernel):
         raise NotNative  # The runtime places these windows differently from ONNX's text, and it has the last word.
+    padded = map(sum, zip(x.shape[2:], window.before, window.after, strict=True))
+    if any(size < span for size, span in zip(padded, window.spans, strict=True)) and not ceil_mode:
+        raise NotNative  # The runtime may still give one window.
     return window
 
 

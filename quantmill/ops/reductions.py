@@ -20,7 +20,7 @@ def _sum(x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _mean(x: Tensor, axes: list[int]) -> Tensor:
-    return _real(x).mean(axes, keepdim=True)
+    return _real(x).mean(axes, keepdim=True) if x.numel() else _sum(x, axes)  # The runtime's mean of nothing is 0.
 
 
 def _product(x: Tensor, axes: list[int]) -> Tensor:

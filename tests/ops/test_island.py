@@ -97,6 +97,11 @@ def test_int4_crosses_in_both_directions():
     assert y.tolist() == [-4.5, -1, 0, 1, 3]
 
 
+def test_string_constants_stay_text():
+    model = from_text('g (string[2] x) => (bool[2] y) <string[2] known = {"é", "b"}> { y = Equal(x, known) }')
+    assert run_in_torch(model, {"x": np.array(["é", "a"], object)})[0].tolist() == [True, False]
+
+
 def test_one_value_may_differ_between_two_ports():
     model = from_text("g (float[4] x) => (float[4] y) { y = com.microsoft.BiasGelu(x, x) }")
     kernel = ops.kernel_for(ir.from_proto(model).graph[0], {"": 21, "com.microsoft": 1})

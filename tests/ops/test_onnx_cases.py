@@ -23,7 +23,7 @@ REFUSALS = (
 RANDOM = "bernoulli.*|training_dropout(_default)?(_mask)?"
 # Where ONNX's reference and ONNX Runtime disagree, the executor must equal the runtime.
 DISAGREEMENTS = {
-    r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": "Out of range, the reference wraps and the runtime saturates.",
+    r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": "Out of range, the cases expect 0; the runtime wraps.",
     "averagepool_1d_dilations_same_(upper|lower)": "Only the reference counts dilation in SAME padding.",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "The reference and the runtime give different averages for the windows that ceil_mode adds."

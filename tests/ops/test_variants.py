@@ -35,3 +35,30 @@ def test_half_precision_stays_half_and_close(name, dtype):
 def test_pools_that_the_runtime_pads_its_own_way_follow_it(window):
     model, feed = one_node("AveragePool", [np.arange(9, dtype=np.float32)[None, None]], auto_pad="SAME_UPPER", **window)
     assert_same(run_in_torch(model, feed), run_in_runtime(model, feed))
+
+
+NO_BOXES, NO_IMAGES, TINY = (
+    np.ones((0, 4), np.float32),
+    np.ones((0, 4, 4, 4), np.float32),
+    np.ones((1, 1, 2, 2), np.float32),
+)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("ReduceMean", [NO_BOXES, [0]], {}),
+        ("ReduceMax", [NO_BOXES, [1]], {}),
+        ("Reshape", [NO_BOXES, [-1, 2, 2]], {}),
+        ("Slice", [NO_BOXES, [-1], [-99], [0], [-1]], {}),
+        ("GatherND", [NO_BOXES, np.zeros((0, 1), np.int64)], {}),
+        ("SpaceToDepth", [NO_IMAGES], {"blocksize": 2}),
+        ("Resize", [NO_IMAGES, None, np.float32([1, 1, 2, 2])], {"mode": "linear"}),
+        ("MaxPool", [TINY], {"kernel_shape": [3, 3], "strides": [2, 2]}),
+        ("AveragePool", [TINY], {"kernel_shape": [3, 3], "strides": [2, 2]}),
+        ("AveragePool", [TINY], {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
+    ],
+)
+def test_empty_and_tiny_inputs_equal_the_runtime(op_type, inputs, attributes):
+    model, feed = one_node(op_type, inputs, **attributes)
+    assert_same(run_in_torch(model, feed), run_in_runtime(model, feed))
