@@ -1,6 +1,6 @@
 # `make run` and `make test` do their own set-up. PYTHON chooses the interpreter (3.11 to 3.13).
 PYTHON ?= python3
-VENV ?= .venv
+VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 

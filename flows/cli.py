@@ -1,6 +1,7 @@
 """The `quantmill` command. Help and config errors come before anything slow is imported."""
 
 import argparse
+import os
 import signal
 import sys
 import traceback
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 2
         except KeyboardInterrupt:
             terminal.show_error("Interrupted. Finished stages are kept, and the same command goes on from them.")
+        except BrokenPipeError:  # As after `| head`. Python flushes the stream again at exit, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception:
             traceback.print_exc()
     return 1
@@ -41,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _obey(words: list[str]) -> int:
     if "--help" in words or "-h" in words or words == ["help"]:
-        print(help_text(), end="")
+        print(help_text(), end="", flush=True)
         return 0
     if "--version" in words:
         print(f"quantmill {version('quantmill')}")
@@ -77,7 +80,7 @@ def _inspect(words: list[str]) -> int:
         settings = compose_settings(overrides)
     if settings.model.path is None:
         raise InputError("Name the model to inspect, as in: quantmill inspect m.onnx")
-    print(inspect_model(settings.model.path, settings))
+    print(inspect_model(settings.model.path, settings), flush=True)
     return 0
 
 

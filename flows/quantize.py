@@ -20,7 +20,10 @@ from quantmill.tasks.tracking import tracked_run
 def quantize(config: dict[str, Any], name: str | None = None) -> Result:
     """Quantize a model as `config`, the content of a config.yaml, says. `name` names the MLflow run."""
     settings = build(Settings, config)
-    with tracked_run(settings, name) as tracker, tempfile.TemporaryDirectory(prefix="quantmill-") as workspace:
+    with (
+        tracked_run(settings, name) as tracker,
+        tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as workspace,
+    ):
         tracker.tag({"prefect.flow_run_id": flow_run.id})
         job = Job(settings, Store(home() / "store"), tracker, Path(workspace))
         stages.check_inputs(job)

@@ -25,9 +25,10 @@ def run_once(settings: Settings) -> int:
 def run_sweep(overrides: Sequence[str]) -> int:
     """Run every trial, also after one has failed, and return the exit code of the worst."""
     trials = plan_trials(overrides)
+    names = [trial.name for trial in trials]
 
     def attempt(trial: Trial) -> Result | Exception:
-        terminal.show_heading(f"Trial {trials.index(trial) + 1} of {len(trials)}: {trial.name}")
+        terminal.show_heading(f"Trial {names.index(trial.name) + 1} of {len(trials)}: {trial.name}")
         try:
             return _run(trial.settings, trial.name)
         except InputError as error:
@@ -37,7 +38,7 @@ def run_sweep(overrides: Sequence[str]) -> int:
             return error
 
     with _services([trial.settings for trial in trials]):
-        outcomes = dict(zip((trial.name for trial in trials), sweep(overrides, trials, attempt), strict=True))
+        outcomes = dict(zip(names, sweep(overrides, trials, attempt), strict=True))
         terminal.show_trials(outcomes, Path(trials[0].settings.output_dir).parent)
     errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
     if not errors:

@@ -1,0 +1,38 @@
+from types import SimpleNamespace
+
+import pytest
+
+from quantmill.flows.prefect_api import server_process
+from quantmill.tasks.environment import quiet_dependencies
+from tests.flows.command import Command
+
+quiet_dependencies()  # Before any test imports MLflow, which reads its telemetry switch then.
+
+
+@pytest.fixture(scope="session")
+def first(tmp_path_factory):
+    """The example, run as a new user runs it: a new home, and the embedded server."""
+    command, folder = Command(tmp_path_factory.mktemp("state") / "new home"), tmp_path_factory.mktemp("first")
+    done = command.run("train=lsq", "train.steps=20", cwd=folder)
+    return SimpleNamespace(command=command, folder=folder, done=done, run=command.runs()[0])
+
+
+@pytest.fixture(scope="session")
+def prefect_url(first):
+    """A running server, which spares each further command the start of its own."""
+    with server_process(first.command.home / "prefect") as read_line:
+        port = read_line()
+        read_line()
+        yield f"http://127.0.0.1:{port}/api"
+
+
+@pytest.fixture
+def command(first, prefect_url):
+    return Command(first.command.home, prefect_url)
+
+
+@pytest.fixture(scope="session")
+def example(first):
+    """The folder of the example's model.onnx, data.npz and eval.npz."""
+    [model] = (first.command.home / "store" / "example").glob("*/model.onnx")
+    return model.parent

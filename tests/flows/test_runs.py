@@ -1,0 +1,145 @@
+"""Runs that succeed, through the real command, Prefect and MLflow."""
+
+import hashlib
+import json
+import shutil
+import signal
+import socket
+import urllib.request
+
+import pytest
+import yaml
+
+from tests.flows.command import OUTPUTS, Command, contents, noise, stages
+
+STAGES = ["example", "load", "dispatch", "observe", "calibrate", "train", "export", "size", "verify", "latency"]
+
+
+def losses(command, run):
+    return sorted((loss.step, loss.value) for loss in command.mlflow.get_metric_history(run.info.run_id, "train_loss"))
+
+
+def test_the_example_goes_through_every_stage_without_noise_or_litter(first):
+    assert stages(first.done.stdout, "computed") == STAGES
+    assert noise(first.done.stderr) == []
+    assert [path.name for path in first.folder.iterdir()] == ["out"]
+    assert sorted(contents(first.folder / "out")) == OUTPUTS
+    assert "Traceback" not in (first.command.home / "prefect" / "server.log").read_text()
+
+
+def test_the_table_shows_what_was_measured(first):
+    metrics = json.loads((first.folder / "out" / "metrics.json").read_text())
+    rows = {line.split()[0]: line for line in first.done.stdout.partition("quantized")[2].splitlines()[1:5]}
+    assert list(rows) == ["score", "SQNR", "size", "latency"]
+    assert rows["score"].split()[-3:-1] == [f"{metrics['float_score']:.2f}", f"{metrics['score']:.2f}"]
+    assert f"{metrics['sqnr_db']:.1f} dB" in rows["SQNR"]
+    assert f"{metrics['size_ratio']:.2f}x smaller" in rows["size"]
+    assert str(first.folder / "out") in first.done.stdout
+
+
+def test_mlflow_holds_the_whole_run(first, example, tmp_path):
+    command, run = first.command, first.run
+    metrics = json.loads((first.folder / "out" / "metrics.json").read_text())
+    metrics.pop("format_version", None)
+    assert run.info.status == "FINISHED"
+    assert {name: run.data.metrics[name] for name in metrics} == metrics
+    assert (run.data.params["train.method"], run.data.params["target"]) == ("lsq", "onnxruntime")
+    assert len(run.data.tags["hash.model"]) == len(run.data.tags["hash.data"]) == hashlib.sha256().digest_size * 2
+    assert len({step for step, _ in losses(command, run)}) == 20
+    command.mlflow.download_artifacts(run.info.run_id, "", str(tmp_path))
+    assert contents(tmp_path) == contents(first.folder / "out")
+
+
+def test_prefect_recorded_every_task_before_its_server_stopped(first):
+    flow_run = first.run.data.tags["prefect.flow_run_id"]
+    rows = first.command.prefect_rows("SELECT flow_run_id, name, state_type FROM task_run ORDER BY start_time")
+    recorded = [(name.rpartition("-")[0], state) for run, name, state in rows if run == flow_run]
+    assert recorded == [(name, "COMPLETED") for name in ["check_inputs", *STAGES[1:], "publish"]]
+
+
+def test_a_saved_config_runs_again_from_anywhere_and_recomputes_nothing(first, command, tmp_path):
+    done = command.run("--config", first.folder / "out" / "config.yaml", "output_dir=again", cwd=tmp_path)
+    assert (stages(done.stdout, "reused"), stages(done.stdout, "computed")) == (STAGES, [])
+    before, after = contents(first.folder / "out"), contents(tmp_path / "again")
+    assert yaml.safe_load(after.pop("config.yaml")) == {
+        **yaml.safe_load(before.pop("config.yaml")),
+        "output_dir": str(tmp_path / "again"),
+    }
+    assert after == before
+    assert losses(command, command.runs()[-1]) == losses(command, first.run)
+
+
+def test_inputs_count_by_content_and_another_observer_needs_no_second_pass(command, example, tmp_path):
+    folder = tmp_path / "größe [a=1], ${b} (2)"
+    shutil.copytree(example, folder)
+    paths = [f"model.path={folder}/model.onnx", f"data.path={folder}/data.npz", f"eval.path={folder}/eval.npz"]
+    done = command.run(*paths, f"output_dir={folder}/out", "calibration=percentile", "verify=none", cwd=tmp_path)
+    assert stages(done.stdout, "reused") == ["load", "dispatch", "observe"]
+    assert stages(done.stdout, "computed") == ["calibrate", "export", "size"]
+    assert "sqnr_db" not in json.loads((folder / "out" / "metrics.json").read_text())
+
+    shutil.copy(folder / "eval.npz", folder / "data.npz")
+    done = command.run("--config", folder / "out" / "config.yaml", cwd=tmp_path)
+    assert {"observe", "calibrate", "export"} <= set(stages(done.stdout, "computed"))
+
+
+def test_a_sweep_gives_six_runs_in_six_folders_and_loads_the_model_once(prefect_url, tmp_path):
+    command = Command(tmp_path / "home", prefect_url)
+    words = "precision=w8a8,w4a4", "target=academic", "-m", "train=none,lsq,pact", "train.steps=10"
+    done = command.run(*words, cwd=tmp_path)
+    trials = [(precision, train) for precision in ("w8a8", "w4a4") for train in ("none", "lsq", "pact")]
+    names = [f"precision-{precision}_train-{train}" for precision, train in trials]
+    runs = command.runs()
+    assert [(run.info.run_name, run.info.status) for run in runs] == [(name, "FINISHED") for name in names]
+    assert [(run.data.params["precision"], run.data.params["train.method"]) for run in runs] == trials
+    assert {path.name: sorted(contents(path)) for path in (tmp_path / "out").iterdir()} == dict.fromkeys(names, OUTPUTS)
+    computed = stages(done.stdout, "computed")
+    assert [computed.count(stage) for stage in ("load", "observe", "calibrate", "train", "export")] == [1, 1, 2, 4, 6]
+    table = {line.split()[0]: line for line in done.stdout.splitlines() if line.startswith("precision-")}
+    assert all(f"{run.data.metrics['sqnr_db']:.1f} dB" in table[run.info.run_name] for run in runs)
+    assert noise(done.stderr) == []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "out"]
+
+
+def test_a_model_in_mlflow_is_inspected_and_quantized(first, command, example, tmp_path):
+    holder = command.mlflow.create_run(command.mlflow.create_experiment("models", (tmp_path / "held").as_uri()))
+    command.mlflow.log_artifact(holder.info.run_id, example / "model.onnx")
+    uri = f"runs:/{holder.info.run_id}/model.onnx"
+    described = command.run("inspect", uri, "target=academic", "precision=w4a4", cwd=tmp_path)
+    assert all(word in described.stdout for word in ("Conv", "academic", f"model.path={uri}"))
+    assert noise(described.stderr) == []
+
+    command.run(f"model.path={uri}", f"data.path={example}/data.npz", "verify=none", cwd=tmp_path)
+    assert command.runs()[-1].data.tags["hash.model"] == first.run.data.tags["hash.model"]
+    assert yaml.safe_load((tmp_path / "out" / "config.yaml").read_text())["model"]["path"] == uri
+
+
+def test_ui_serves_the_store_until_it_is_interrupted(first, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "Choose another" in first.command.run("ui", "--port", port, cwd=tmp_path, code=2).stderr
+    with first.command.start("ui", "--port", port, cwd=tmp_path) as ui:
+        try:
+            assert f"http://127.0.0.1:{port}/" in ui.stdout.readline()
+            address = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={first.run.info.run_id}"
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
+                assert json.load(reply)["run"]["info"]["status"] == "FINISHED"
+        finally:
+            ui.send_signal(signal.SIGINT)
+        assert (ui.communicate()[1], ui.returncode) == ("", 0)
+    socket.create_server(("127.0.0.1", port)).close()  # Raises if the server still holds the port.
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_minilm_experiment_needs_nothing_from_the_user(command, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except Exception as error:
+        pytest.skip(f"The model cannot be downloaded: {type(error).__name__}")
+    done = command.run("+experiment=minilm", cwd=tmp_path)
+    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert metrics["size_ratio"] > 3
+    assert metrics["cosine"] > 0.9
+    assert noise(done.stderr) == []

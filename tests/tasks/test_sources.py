@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from quantmill.errors import InputError
+from quantmill.tasks.mlflow_store import open_experiment
+from quantmill.tasks.sources import local_model
+
+WEIGHT = np.arange(1024, dtype=np.float32).reshape(32, 32)
+
+
+def matmul():
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 32]) for name in "xy")
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = helper.make_graph([node], "matmul", [x], [y], [numpy_helper.from_array(WEIGHT, "w")])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
+def weight_at(uri, tmp_path):
+    (tmp_path / "workspace").mkdir()
+    path = Path(local_model(uri, tmp_path / "workspace"))
+    assert path.is_relative_to(tmp_path / "workspace")
+    return numpy_helper.to_array(onnx.load(path).graph.initializer[0])
+
+
+@pytest.fixture
+def run_id(client, tmp_path):
+    """A run that holds one model with its weights in a file beside it, two models in one folder, and a note."""
+    run_id = client.create_run(open_experiment()[1]).info.run_id
+    for folder in ("one", "two", "none"):
+        (tmp_path / "logged" / folder).mkdir(parents=True)
+    onnx.save(matmul(), tmp_path / "logged/one/net.onnx", save_as_external_data=True, location="weights.bin")
+    for name in ("a.onnx", "b.onnx"):
+        onnx.save(matmul(), tmp_path / "logged/two" / name)
+    (tmp_path / "logged/none/note.txt").write_text("no model here")
+    client.log_artifacts(run_id, str(tmp_path / "logged"))
+    return run_id
+
+
+@pytest.mark.parametrize("path", ["one", "one/net.onnx", "two/b.onnx"])
+def test_a_model_comes_from_a_run_with_its_external_weights(run_id, path, tmp_path):
+    np.testing.assert_array_equal(weight_at(f"runs:/{run_id}/{path}", tmp_path), WEIGHT)
+
+
+@pytest.mark.parametrize("form", ["models:/{name}/1", "models:/{name}@champion", "runs:/{run}/net", "models:/{id}"])
+def test_a_model_that_mlflow_logged_and_registered_is_found(client, form, tmp_path):
+    mlflow.set_tracking_uri(client.tracking_uri)
+    with mlflow.start_run(experiment_id=open_experiment()[1]) as run:
+        logged = mlflow.onnx.log_model(matmul(), name="net", pip_requirements=[], registered_model_name=tmp_path.name)
+    client.set_registered_model_alias(tmp_path.name, "champion", "1")
+    mlflow.set_tracking_uri(None)
+    uri = form.format(name=tmp_path.name, run=run.info.run_id, id=logged.model_id)
+    np.testing.assert_array_equal(weight_at(uri, tmp_path), WEIGHT)
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [
+        ("runs:/{run}/two", "several ONNX files: a.onnx, b.onnx"),
+        ("runs:/{run}/none", "no ONNX file"),
+        ("runs:/{run}/absent.onnx", "cannot supply"),
+        ("runs:/0123/model.onnx", "cannot supply"),
+        ("runs:/", "cannot supply"),
+        ("models:/absent@champion", "cannot supply"),
+        ("models:/absent", "cannot supply"),
+    ],
+)
+def test_a_uri_without_one_model_is_explained(run_id, uri, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        weight_at(uri.format(run=run_id), tmp_path)
+
+
+@pytest.mark.parametrize("path", ["/data/models:/a.onnx", "hf://owner/repo/model.onnx"])
+def test_any_other_path_is_left_to_the_engine(path, tmp_path):
+    assert local_model(path, tmp_path) == path

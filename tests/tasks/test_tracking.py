@@ -1,0 +1,92 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from quantmill.errors import InputError
+from quantmill.settings import Settings, build, choice
+from quantmill.tasks.environment import home
+from quantmill.tasks.mlflow_store import open_experiment
+from quantmill.tasks.tracking import tracked_run
+
+
+def settings(**values):
+    return build(Settings, {"target": choice("target", "onnxruntime"), **values})
+
+
+def test_a_run_holds_flat_settings_versions_metrics_and_files(client, mlflow_home, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"bytes")
+    given = settings(train={"method": "lsq", "steps": 7}, overrides=[{"name": "/a/[b]" + "c" * 7000}])
+    with tracked_run(given) as tracker:
+        for step in range(1500):  # More than MLflow takes in one batch.
+            tracker.log_metrics({"train_loss": 1 / (step + 1)}, step)
+        tracker.log_files([tmp_path / "model.onnx"])
+    run = client.get_run(tracker.run_id)
+    params = run.data.params
+    assert (run.info.status, run.info.run_name) == ("FINISHED", "example onnxruntime w8a8 lsq")
+    assert (params["target"], params["train.steps"], params["model.path"]) == ("onnxruntime", "7", "null")
+    assert params["overrides"].startswith('[{"name": "/a/[b]ccc')
+    assert not [name for name in params if name.startswith("target.")]
+    assert {"version.torch", "version.onnxruntime", "version.quantmill"} <= set(run.data.tags)
+    history = client.get_metric_history(tracker.run_id, "train_loss")
+    assert sorted((point.step, point.value) for point in history) == [(step, 1 / (step + 1)) for step in range(1500)]
+    assert [file.read_bytes() for file in mlflow_home.rglob(f"{tracker.run_id}/**/model.onnx")] == [b"bytes"]
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"], "MLflow littered the current folder"
+    assert [path.name for path in mlflow_home.parent.iterdir()] == [mlflow_home.name]
+
+
+def test_the_first_loss_can_be_seen_while_the_run_goes_on(client):
+    with tracked_run(settings()) as tracker:
+        tracker.log_metrics({"train_loss": 0.5}, 0)
+        assert client.get_run(tracker.run_id).data.metrics == {"train_loss": 0.5}
+
+
+@pytest.mark.parametrize(("error", "status"), [(InputError("bad data"), "FAILED"), (KeyboardInterrupt(), "KILLED")])
+def test_a_run_that_stops_is_marked_and_keeps_its_config_and_losses(client, error, status, tmp_path):
+    with pytest.raises(type(error)), tracked_run(settings(seed=5)) as tracker:
+        tracker.log_metrics({"train_loss": 0.5}, 0)
+        tracker.log_metrics({"train_loss": 0.25}, 1)
+        raise error
+    run = client.get_run(tracker.run_id)
+    assert (run.info.status, run.data.metrics) == (status, {"train_loss": 0.25})
+    assert run.data.tags["error"] == (str(error) or "KeyboardInterrupt")
+    saved = Path(client.download_artifacts(tracker.run_id, "config.yaml", str(tmp_path)))
+    assert yaml.safe_load(saved.read_text())["seed"] == 5
+
+
+def test_runs_that_start_together_share_one_new_store(tmp_path):
+    (tmp_path / "mlflow.draft-1.db").write_bytes(b"left by a killed run")
+    script = "from quantmill.tasks.mlflow_store import open_experiment; print(open_experiment()[1])"
+    env = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    env["QUANTMILL_HOME"] = str(tmp_path)
+    runs = [subprocess.Popen([sys.executable, "-c", script], env=env, stdout=subprocess.PIPE) for _ in range(2)]
+    assert [run.communicate()[0].strip() for run in runs] == [b"1", b"1"]
+    assert [file.name for file in tmp_path.glob("*.db")] == ["mlflow.db"]
+
+
+def test_a_deleted_experiment_is_explained(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "it's gone")
+    client.delete_experiment(open_experiment()[1])
+    with pytest.raises(InputError, match="'it's gone' was deleted"):
+        open_experiment()
+
+
+def test_an_absent_server_is_explained_without_its_password(client, monkeypatch):
+    with socket.socket() as ours:  # Bound and not listening, so that it refuses.
+        ours.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:secret@127.0.0.1:{ours.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        with pytest.raises(InputError, match="MLFLOW_TRACKING_URI cannot be opened") as refusal:
+            open_experiment()
+    assert "secret" not in str(refusal.value)
+
+
+def test_an_unwritable_home_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("QUANTMILL_HOME", str(tmp_path / "file" / "home"))
+    with pytest.raises(InputError, match="Set QUANTMILL_HOME"):
+        home()
