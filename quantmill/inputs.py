@@ -42,7 +42,7 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
     """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
     device = choose_device(settings.device)
     example = first_inputs(settings.data, data) if isinstance(model, torch.nn.Module) else None
-    location = settings.model.path if model is None else model
+    location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
     split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
     session = _open_source(source)

@@ -77,7 +77,7 @@ class TorchExecutor:
             self._delegates = earlier
 
     def _round(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
-        if config.state.rounds and config in self._delegates:
+        if config in self._delegates and config.rounds:
             return self._delegates[config](tensor, config)
         return config.fake_quantize(tensor)
 

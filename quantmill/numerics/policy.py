@@ -72,7 +72,7 @@ class Policy:
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "Policy":
-        decoded = {
+        decoded: dict[str, Any] = {
             "format": NumberFormat(content["format"]),
             "rounding": Rounding(content["rounding"]),
             "limits": content["limits"] and tuple(content["limits"]),

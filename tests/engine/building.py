@@ -1,0 +1,126 @@
+"""Small models from ONNX's text format, and the stages run on them."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime as ort
+
+from quantmill.data import open_data
+from quantmill.graph import load_model, open_model
+from quantmill.settings import CalibrationSettings, DataSettings, EvalSettings, Override, Target, build, choice
+from quantmill.stages.calibration import calibrate, collect_statistics, observed_tensors
+from quantmill.stages.dispatch import dispatch
+from quantmill.stages.export import export
+
+_WORKSPACE = tempfile.TemporaryDirectory(prefix="quantmill-tests-")
+
+
+def normal(*shape, seed=None, std=1.0):
+    generator = np.random.default_rng(shape if seed is None else seed)
+    return (std * generator.standard_normal(shape)).astype(np.float32)
+
+
+def weight(*shape, seed=None):
+    """Scaled so that a Conv keeps the size of its input."""
+    return normal(*shape, seed=seed, std=np.prod(shape[1:]) ** -0.5)
+
+
+def model_from(text, opset=17, **constants):
+    """Nodes are named after their first output."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> {text}')
+    for name, array in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    _name_nodes(model.graph)
+    return model
+
+
+def _name_nodes(graph):
+    for node in graph.node:
+        node.name = node.name or node.output[0].upper()
+        for attribute in node.attribute:
+            _name_nodes(attribute.g)
+
+
+def residual_cnn():
+    return model_from(
+        """g (float[N,3,8,8] x) => (float[N,5] y) {
+            c1 = Conv<pads=[1,1,1,1]>(x, w1, b1)
+            r1 = Relu(c1)
+            p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r1)
+            c2 = Conv<pads=[1,1,1,1]>(p, w2, b2)
+            a = Add(c2, p)
+            r2 = Relu(a)
+            m = GlobalAveragePool(r2)
+            f = Flatten(m)
+            y = Gemm<transB=1>(f, w3, b3)
+        }""",
+        w1=weight(8, 3, 3, 3),
+        b1=normal(8, seed=1, std=0.1),
+        w2=weight(8, 8, 3, 3),
+        b2=normal(8, seed=2, std=0.1),
+        w3=weight(5, 8),
+        b3=normal(5, std=0.1),
+    )
+
+
+def images(count=64, seed=0):
+    return {"x": normal(count, 3, 8, 8, seed=seed)}
+
+
+def target_of(target):
+    return build(Target, choice("target", target) if isinstance(target, str) else target)
+
+
+@dataclass
+class Case:
+    """A model and its data, opened as a run would."""
+
+    proto: onnx.ModelProto
+    arrays: dict
+    target: str | dict = "onnxruntime"
+    precision: str = "w8a8"
+    overrides: tuple = ()
+
+    def __post_init__(self):
+        self.source = open_model(self.proto, workspace=Path(_WORKSPACE.name))
+        self.data = open_data(DataSettings(), EvalSettings(), self.source.interface, 0, source=self.arrays)
+        self.feed = next(self.data.verify.batches()).inputs
+        self.model = load_model(self.source, self.feed)
+
+    def dispatched(self):
+        overrides = [Override(**override) for override in self.overrides]
+        return dispatch(self.model, target_of(self.target), self.precision, overrides)
+
+    def calibrated(self, method="minmax"):
+        plan = self.dispatched()
+        statistics = collect_statistics(self.model, observed_tensors(plan), self.data.calibration)
+        return calibrate(plan, statistics, CalibrationSettings(method), self.data.select)
+
+    def exported(self, plan):
+        folder = Path(tempfile.mkdtemp(dir=_WORKSPACE.name))
+        export(plan, target_of(self.target), folder)
+        return folder / "model.onnx"
+
+
+def run(model, feed, optimize=True):
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return ort.InferenceSession(source, options).run(None, feed)
+
+
+def sqnr_db(reference, result):
+    reference, result = np.asarray(reference, np.float64), np.asarray(result, np.float64)
+    return 10 * np.log10(np.sum(reference**2) / (np.sum((reference - result) ** 2) + 1e-30))
+
+
+def value_named(plan, name):
+    graph = plan.model.ir.graph
+    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    return next(value for value in values if value.name == name)
