@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from quantmill.data.fitting import all_stackable, matches, require_convertible, require_names
+from quantmill.data.fitting import all_stackable, matches, require_convertible, require_names, require_no_extra_axis
 from quantmill.data.folders import Listing, label_files
 from quantmill.data.npy import CHUNK_BYTES, StoredArray, open_arrays
 from quantmill.data.source import LABELS, Sample, Source, counted
@@ -91,6 +91,8 @@ class ArraySource(Source):
         single = in_folder and _is_one_sample(arrays, self._interface)
         shard = Shard(arrays, 1 if single else _count(arrays, where), single)
         self.stackable &= all_stackable({name: shard.shape(name) for name in arrays}, self._interface, where)
+        for spec in () if single else self._interface.inputs:
+            require_no_extra_axis(spec, shard.shape(spec.name), where)
         for name, array in arrays.items():
             self._hash.update(f"{name}{tuple(array.shape)}{single}".encode())
             for chunk in _chunks(array):

@@ -49,7 +49,7 @@ def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
             if isinstance(cells[at], list | dict | bytes):
                 raise InputError(f"The value of {table.where(number, at)} is not text. Check data.columns.")
         if not all(_text(cells[at]) for at in columns):
-            warnings.append(f"Left out the rows of {table.path} that have no text, from number {number} on.")
+            warnings.append(f"Left out the rows of {table.path} that have no text, such as {table.unit} {number}.")
             break
     labels = None if label is None else column_labels(table, label, filled(), warnings)
     origin = " from " + " and ".join(f"column '{table.names[at]}'" for at in columns)
@@ -86,6 +86,7 @@ def _columns(table: Table, data: DataSettings) -> tuple[list[int], int | None]:
             f"it has {', '.join(table.names[:20])}."
         )
     if label is None and (label := table.find(LABEL_NAMES)) is None:
-        numbers = [at for at in table.others(*columns) if most(at, is_number)]
-        label = numbers[0] if len(numbers) == 1 else None
+        left = table.others(*columns)
+        left = [at for at in left if most(at, is_number)] or left
+        label = left[0] if len(left) == 1 else None
     return columns, None if label in columns else label

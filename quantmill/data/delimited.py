@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from quantmill.data.numerals import is_number
@@ -14,6 +14,8 @@ from quantmill.errors import InputError
 Row = tuple[int, list[str]]  # The line's number, and its cells.
 
 _DELIMITERS = "\t;|,"  # Between equals the first wins: commas also occur in numbers and prose.
+_TOTALS = ("total", "totals", "grand total", "sum")
+_WRAPPING = re.compile(r"sep=.?|```\w*", re.IGNORECASE)  # Excel's hint, and the fence round a pasted table.
 _ROWS_SNIFFED = 200
 _MOST_ABOVE_HEADER = 20
 
@@ -39,8 +41,10 @@ class Delimited:
         self.names = self._header[: self.width] if self._header else None
 
     def rows(self) -> Iterator[Row]:
-        for line, cells in self._parse(self._delimiter, self._quoted):
-            if line < self._first_line or cells == self._header:
+        end: Row = (0, [])
+        for (line, cells), following in pairwise(chain(self._parse(self._delimiter, self._quoted), [end])):
+            is_total = following is end and cells[0].casefold().rstrip(":") in _TOTALS
+            if line < self._first_line or cells == self._header or is_total:
                 continue
             if _used(cells) > self.width:
                 raise InputError(
@@ -59,7 +63,7 @@ class Delimited:
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                if any(cells) and not (line == 1 and re.fullmatch(r"sep=.?", cells[0], re.IGNORECASE)):
+                if any(cells) and not (_used(cells) == 1 and _WRAPPING.fullmatch(cells[0])):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -73,8 +77,8 @@ class Delimited:
         agreement = {}
         for delimiter in _DELIMITERS:
             rows = [cells for _, cells in islice(self._parse(delimiter, delimiter != "\t", False), _ROWS_SNIFFED)]
-            names = next((cells for cells in rows[:_MOST_ABOVE_HEADER] if _is_known_header(cells, known_names)), None)
-            if names and len(names) > 1:
+            names = [cells for cells in rows[:_MOST_ABOVE_HEADER] if _is_known_header(cells, known_names)]
+            if any(len(cells) > 1 for cells in names):
                 return delimiter
             widths = Counter(len(cells) for cells in rows if len(cells) > 1)
             agreement[delimiter] = max(widths.values()) / len(rows) if widths and not names else 0
@@ -107,19 +111,15 @@ def _find_header(head: list[Row], known_names: Collection[str]) -> tuple[list[st
     full = [(line, cells) for line, cells in head if _used(cells) >= width]
     later = [cells for _, cells in full[len(full) // 2 :]]
     numeric = [place for place in range(width) if 2 * sum(is_number(cells[place]) for cells in later) > len(later)]
-    header = None
+    header: Row | None = None
     for line, cells in full[:_MOST_ABOVE_HEADER]:
-        unnamed = [str(place) for place in range(width)]  # As pandas heads columns that have no names.
-        if width > 2 and header is None and cells[:width] in (unnamed, ["", *unnamed[:-1]]) and _has_fractions(later):
+        if _is_known_header(cells, known_names) or (header is None and _counts_columns(cells[:width], later)):
             return cells, line + 1
-        if any(is_number(cells[place]) for place in numeric) and not _is_known_header(cells, known_names):
-            # A row of data with cells missing must be refused later, not taken for a title.
-            short = [
-                at for at, row in head if (header or (0,))[0] < at < line and all(map(is_number, filter(None, row)))
-            ]
-            return header and header[1], min([line, *short])
-        if _is_known_header(cells, known_names):
-            return cells, line + 1
+        if any(is_number(cells[place]) for place in numeric):
+            if header is not None:
+                return header[1], header[0] + 1
+            # A first row with a cell missing is data, not a title.
+            return None, next(at for at, row in head if at == line or is_number(row[0]) or all([*row, ""][:2]))
         header = line, cells
     line, cells = full[0]
     looks_like_names = all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in cells[:width])
@@ -127,5 +127,8 @@ def _find_header(head: list[Row], known_names: Collection[str]) -> tuple[list[st
     return (cells, line + 1) if looks_like_names and prose_follows else (None, line)
 
 
-def _has_fractions(rows: list[list[str]]) -> bool:
-    return any(re.search(r"\d[.,]\d", cell) for cells in rows for cell in cells)
+def _counts_columns(cells: list[str], later: list[list[str]]) -> bool:
+    """Return whether a row is 0, 1, 2, ... above fractions, as pandas heads columns that have no names."""
+    numbers = [str(place) for place in range(len(cells))]
+    has_fractions = any(re.search(r"\d[.,]\d", cell) for row in later for cell in row)
+    return len(cells) > 2 and cells in (numbers, ["", *numbers[:-1]]) and has_fractions

@@ -10,6 +10,7 @@ from quantmill.data.fitting import all_stackable, fixed, is_float, is_integer, r
 from quantmill.data.source import Sample, Source
 from quantmill.errors import InputError, suggest
 from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.storage import json_digest
 
 _CACHE = re.compile(r"past(_key_values|_key|_value)?[._]\d.*")
 
@@ -30,7 +31,10 @@ class Filled(Source):
     """A source completed to the model's whole interface."""
 
     def __init__(self, source: Source, interface: Interface, fill: Mapping[str, Any], sample_rate: int | None) -> None:
-        vars(self).update(vars(source))
+        super().__init__()
+        self.description, self.warnings, self.padding = source.description, source.warnings, source.padding
+        self.has_labels, self.classes, self.raw_values = source.has_labels, source.classes, source.raw_values
+        self.paired, self.next_token = source.paired, source.next_token
         self._source, self._interface = source, interface
         first = source.read(0).inputs
         self._fed = [spec for spec in interface.inputs if spec.name in first]
@@ -40,6 +44,7 @@ class Filled(Source):
             if spec.name not in first
         }
         self.constants = {spec.name: value.tolist() for spec, value in self._values.items()}
+        self.digest = json_digest([source.digest, self.constants, source.padding])
         shapes = {name: value.shape for name, value in self.read(0).inputs.items()}
         self.stackable = all_stackable(shapes, interface, "the data and data.fill") and source.stackable
 

@@ -10,6 +10,8 @@ from quantmill.graph.interface import Dimension, Interface, TensorSpec
 
 Shape = tuple[int, ...]
 
+_BATCH_NAMES = ("batch", "batch_size", "n", "b")
+
 
 def fixed(size: Dimension) -> int | None:
     """Return the size if the model prescribes it. Some exporters write 0 or -1 for an open one."""
@@ -75,6 +77,16 @@ def all_stackable(shapes: Mapping[str, Shape], interface: Interface, where: str)
         if axis is not None and len(specs) == 1 and 0 in shapes[spec.name]:
             raise InputError(f"In {where}, a sample of '{spec.name}' is empty. Leave it out.")
     return all(axis == 0 for axis in axes)
+
+
+def require_no_extra_axis(spec: TensorSpec, shape: Shape, where: str) -> None:
+    """Refuse a stored sample that would be several, which more likely means a wrong array than ready-made batches."""
+    declared = spec.shape or ()
+    if declared and len(shape) == len(declared) and shape[0] > 1 and str(declared[0]).lower() in _BATCH_NAMES:
+        raise InputError(
+            f"In {where}, a sample of '{spec.name}' has shape {list(shape)}, one axis more than a sample of {spec}. "
+            "Axis 0 of the array must count the samples, and no other axis may."
+        )
 
 
 def require_names(found: Collection[str], interface: Interface, where: str) -> list[str]:

@@ -88,9 +88,12 @@ def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[li
             return None
     if absent:
         warnings.append(f"{table.path} names {counted(len(absent), 'file')} not in the folder, such as {absent[0]}.")
+    if not cells:
+        warnings.append(f"{table.path} is not used: it lists none of the files beside it.")
+        return None
     kept = sorted(cells)
     labels = encode_labels((cells[index] for index in kept), table.decimal([label_column]), warnings)
-    if not kept or labels is None:
+    if labels is None:
         return None
     if unlisted := [name for index, name in enumerate(listing.names) if index not in cells]:
         warnings.append(f"Left out {counted(len(unlisted), 'file')} not in {table.path}, such as {unlisted[0]}.")
@@ -126,5 +129,5 @@ class _Finder:
 
     @staticmethod
     def _keys(name: str, stem: bool = False) -> list[str]:
-        path = PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/"))
+        path = PurePosixPath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/"))
         return ["/".join(path.parts[at:]) for at in range(len(path.parts))] + ([path.stem] if stem else [])

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them: with a decimal comma, grouped digits or a typographic minus."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +10,14 @@ _GROUP_SPACE = re.compile("(?<=\\d)[ \u00a0\u202f\u2009'\u2019](?=\\d{3}(?!\\d))
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
+def _narrow(character: str) -> str:
+    is_wide = unicodedata.east_asian_width(character) == "F"
+    return unicodedata.normalize("NFKC", character) if is_wide else character
+
+
 def _plain(cell: str) -> str:
     # A leading apostrophe, or ="...", is how a spreadsheet keeps a number as text.
+    cell = cell if cell.isascii() else "".join(map(_narrow, cell))
     cell = cell.strip().removeprefix("'").replace("\u2212", "-")
     return _GROUP_SPACE.sub("", cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell)
 

@@ -12,7 +12,7 @@ from quantmill.data.delimited import name_key
 from quantmill.data.fitting import fixed, is_float
 from quantmill.data.labels import column_labels
 from quantmill.data.npy import StoredArray
-from quantmill.data.numerals import parse_number
+from quantmill.data.numerals import is_number, parse_number
 from quantmill.data.sequences import SequenceSource
 from quantmill.data.source import LABELS, Source, counted
 from quantmill.data.spill import Spill
@@ -20,6 +20,8 @@ from quantmill.data.tables import LABEL_NAMES, Table
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.settings.data import DataSettings
+
+_MOST_LISTED = 8
 
 Plan = dict[TensorSpec, list[int]]  # The columns of each input.
 
@@ -42,7 +44,7 @@ def open_numeric(table: Table, interface: Interface, data: DataSettings, warning
         source.add(_stored(rows, str(table.path)) | extra, str(table.path))
         source.finish()
     source.classes = labels.classes if labels else ()
-    source.description = f"{counted(len(source), 'row')} of {counted(len(used), 'column')}"
+    source.description = f"{counted(len(source), 'row')} of {counted(len(used), 'column')} ({_listed(table, used)})"
     if labels is not None and label is not None:
         source.description += f" with labels from '{table.names[label]}'"
     source.description += ", used as they are"
@@ -58,7 +60,7 @@ def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan,
     spec = interface.inputs[0]
     if len(interface.inputs) == 1:
         whole = chosen is None and spec in named and isinstance(table.head(1)[0][named[spec]], list)
-        return {spec: [named[spec]] if whole else chosen or table.others(label)}, label
+        return {spec: [named[spec]] if whole else chosen or _features(table, spec, label)}, label
     for spec in interface.inputs:
         if spec not in named:
             raise InputError(
@@ -66,6 +68,14 @@ def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan,
                 "or, if the table holds text, name the model's tokenizer in data.tokenizer."
             )
     return {spec: [at] for spec, at in named.items()}, label
+
+
+def _features(table: Table, spec: TensorSpec, label: int | None) -> list[int]:
+    """Return the columns but for remarks and names, if leaving those out gives just what the model takes."""
+    columns, head = table.others(label), table.head()
+    numeric = [at for at in columns if any(is_number(cells[at]) for cells in head)]
+    wanted = math.prod(fixed(size) or 0 for size in (spec.shape or ())[1:])
+    return numeric if len(numeric) == wanted else columns
 
 
 def _rows(table: Table, plan: Plan, decimal: str) -> Iterator[dict[str, np.ndarray]]:
@@ -101,11 +111,14 @@ def _row_shape(table: Table, spec: TensorSpec, columns: list[int]) -> list[int]:
     known = abs(math.prod(sizes))
     if columns and (known == len(columns) or (sizes.count(-1) == 1 and len(columns) % known == 0)):
         return sizes
-    shown = ", ".join(table.names[at] for at in columns[:12]) + (", ..." if len(columns) > 12 else "")
     raise InputError(
-        f"{table.path} has {counted(len(columns), 'column')} of features ({shown}), but the model takes {spec}. "
-        "Name the features in data.columns, or the labels in data.label_column."
+        f"{table.path} has {counted(len(columns), 'column')} of features ({_listed(table, columns)}), "
+        f"but the model takes {spec}. Name the features in data.columns, or the labels in data.label_column."
     )
+
+
+def _listed(table: Table, columns: list[int]) -> str:
+    return " | ".join([table.names[at] for at in columns[:_MOST_LISTED]] + ["..."] * (len(columns) > _MOST_LISTED))
 
 
 def _stored(rows: Iterator[dict[str, np.ndarray]], what: str) -> dict[str, Any]:

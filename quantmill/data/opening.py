@@ -23,7 +23,6 @@ from quantmill.data.user_code import blamed_on, call_loader, code_digest
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
 from quantmill.settings.data import SCORES, DataSettings, EvalSettings
-from quantmill.storage import json_digest
 
 
 def open_data(
@@ -65,9 +64,7 @@ def _open(section: str, data: DataSettings, content: Any, interface: Interface) 
     if not len(source):
         where = data.path if content is None and data.path else f"The {section}"
         raise InputError(f"{where} holds no samples. Give a few hundred real ones.")
-    filled = Filled(source, interface, data.fill, data.sample_rate)
-    filled.digest = json_digest([source.digest, filled.constants, source.padding])
-    return filled
+    return Filled(source, interface, data.fill, data.sample_rate)
 
 
 def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | Sequence[np.ndarray]:

@@ -49,7 +49,12 @@ class Spill:
                 weakref.finalize(self, self._file.close)
             if self._file.tell() != offset:
                 self._file.seek(offset)
-            self._file.write(content)
+            try:
+                self._file.write(content)
+            except OSError as error:
+                raise InputError(
+                    f"{self._what} cannot be unpacked: {error.strerror}. Point TMPDIR at a disk with more room."
+                ) from error
 
     def append(self, content: bytes) -> int:
         offset = self.reserve(len(content))

@@ -45,6 +45,7 @@ def test_a_fortran_array_larger_than_a_tile(tmp_path):
         ({"x": VALUES[:, :2]}, r"shape \[2, 4\], but the model takes x: float32\[n, 3, 4\]"),
         ({"x": VALUES[0]}, "Axis 0 must count the samples"),
         ({"x": VALUES[:0]}, "holds no samples"),
+        ({"x": VALUES.reshape(5, 2, 3, 4)}, "one axis more"),
         ({"x": with_value(np.nan)}, "NaN or infinity"),
         ({"x": with_value(-np.inf)}, "NaN or infinity"),
         ({"x": with_value(1e300, np.float64)}, "does not fit"),
