@@ -1,7 +1,7 @@
 """Checks in ONNX Runtime that a cleaned graph computes what its source did."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from quantmill.graph import protos
 from quantmill.graph.editing import is_op
 from quantmill.graph.pruning import is_inference_dropout
 from quantmill.graph.skeleton import lean_options, skeleton_of
+from quantmill.graph.widening import types_to_replace
 
 _RANDOM_OPS = (
     *("Bernoulli", "Dropout", "Multinomial"),
@@ -31,21 +32,29 @@ def is_random(node: ir.Node) -> bool:
     return is_op(node, *_RANDOM_OPS) and not is_inference_dropout(node)
 
 
+def run_source(path: Path, probe: Mapping[str, Any]) -> list[Any]:
+    with contextlib.suppress(Exception):  # A few graphs run only once they are optimized.
+        return runtime.open_session(path, lean_options()).run(None, dict(probe))
+    try:
+        return runtime.open_session(path, lean_options(optimize=True)).run(None, dict(probe))
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime cannot run {path} on the first batch of data: {first_line(error)}. "
+            "Check the data's shapes and types against the model's inputs."
+        ) from error
+
+
 class Reference:
     """What the source computes on one batch. Holds no session."""
 
-    def __init__(self, path: Path, model: ir.Model, probe: Mapping[str, Any], types: Collection[ir.DataType]) -> None:
-        self._probe = dict(probe)
-        self._tolerance = next(limit for dtype, limit in _TOLERANCES.items() if dtype in (*types, ir.DataType.FLOAT))
-        try:
+    def __init__(self, model: ir.Model, probe: Mapping[str, Any], results: list[Any]) -> None:
+        self._probe, self._expected = dict(probe), results
+        types = *types_to_replace(model), ir.DataType.FLOAT
+        self._tolerance = next(limit for dtype, limit in _TOLERANCES.items() if dtype in types)
+        if any(map(is_random, model.graph.all_nodes())):
             # The file's random ops cannot be seeded, but those of the graph as it was read can.
-            seeded = any(map(is_random, model.graph.all_nodes()))
-            self._expected = _run_graph(model, self._probe) if seeded else _run_file(path, self._probe)
-        except Exception as error:
-            raise InputError(
-                f"ONNX Runtime cannot run {path} on the first batch of data: {first_line(error)}. "
-                "Check the data's shapes and types against the model's inputs."
-            ) from error
+            with contextlib.suppress(Exception):  # A graph that does not run fails every check, and is reported then.
+                self._expected = _run_graph(model, self._probe)
 
     def require_same(self, model: ir.Model) -> None:
         """Raise if the model does not run, or an output departs from the source's."""
@@ -57,12 +66,6 @@ class Reference:
 
 def first_line(error: Exception) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")
-
-
-def _run_file(path: Path, probe: dict[str, Any]) -> list[Any]:
-    with contextlib.suppress(Exception):  # A few graphs run only once they are optimized.
-        return runtime.open_session(path, lean_options()).run(None, probe)
-    return runtime.open_session(path, lean_options(optimize=True)).run(None, probe)
 
 
 def _run_graph(model: ir.Model, probe: dict[str, Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -82,18 +83,14 @@ class _Folder:
         if key in self._results and all(value.is_initializer() for value in self._results[key]):
             self._editor.bypass(node, self._results[key])  # So a weight that is transposed twice is stored once.
             return
-        budget = max(_FREE_ELEMENTS, sum(map(_size, dict.fromkeys(node.inputs))))
-        if _least_size(node) > budget:
-            return
-        arrays = self._evaluate(node)
-        size = sum(array.size for array in arrays)
-        if arrays and size <= budget and not _copies_shared_weight(node, size):
+        arrays = [] if _inflates(node, _least_size(node)) else self._evaluate(node)
+        if arrays and not _inflates(node, sum(array.size for array in arrays)):
             self._results[key] = replace_with_constants(self._editor, node, [ir.tensor(array) for array in arrays])
             self.changed = True
 
     def _evaluate(self, node: ir.Node) -> list[np.ndarray]:
         """Return the node's outputs, or nothing if ONNX Runtime cannot give them as arrays of numbers."""
-        feed = {f"x{index}": constant_of(value) for index, value in enumerate(node.inputs) if value is not None}
+        feed: dict[str, Any] = {f"x{index}": constant_of(value) for index, value in enumerate(node.inputs) if value}
         key = _operation(node), tuple(value and value.dtype for value in node.inputs)
         try:
             if key not in self._sessions:
@@ -106,7 +103,8 @@ class _Folder:
         for array, output in zip(arrays, session.get_outputs(), strict=True):
             if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub" or "float8" in output.type:
                 return []
-        return [array.copy() for array in arrays]  # The runtime may return a view of the input.
+        # A view of a mapped weight would keep every page read from its file resident.
+        return [a.copy() if any(np.may_share_memory(a, fed) for fed in feed.values()) else a for a in arrays]
 
 
 def _is_constant(node: ir.Node) -> bool:
@@ -121,15 +119,18 @@ def _size(value: ir.Value | None) -> int:
 
 
 def _least_size(node: ir.Node) -> float:
-    """Foresee the result's size for the ops that can make gigabytes from a few numbers."""
+    """Foresee the result's size where possible, so as not to compute gigabytes only to drop them."""
     if not is_op(node, "ConstantOfShape", "Expand", "Tile"):
-        return 0
+        shapes = [value.shape for value in node.outputs if value.shape is not None and value.shape.is_static()]
+        return sum(math.prod(shape.numpy()) for shape in shapes)
     counts = np.asarray(constant_of(node.inputs[-1]), np.float64)
     return float(counts.prod()) * (_size(node.inputs[0]) if is_op(node, "Tile") else 1)
 
 
-def _copies_shared_weight(node: ir.Node, result_size: int) -> bool:
-    """Tell whether folding would store in a second form a weight that something else still needs."""
+def _inflates(node: ir.Node, result_size: float) -> bool:
+    """Tell whether the result outgrows the inputs, or is a second form of a weight that something else needs."""
+    if result_size > max(_FREE_ELEMENTS, sum(map(_size, dict.fromkeys(node.inputs)))):
+        return True
     key = _computation(node)
     weights = [value for value in node.inputs if value is not None and is_matrix(value) and _size(value) <= result_size]
     readers = (use.node for value in weights for use in value.uses() if not is_op(use.node, "Shape", "Size"))

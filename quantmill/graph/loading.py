@@ -1,13 +1,14 @@
 """Cleans a source model, and keeps only the steps that leave its results as they were."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from quantmill.errors import InputError
-from quantmill.graph.equivalence import Reference, first_line
+from quantmill.graph.equivalence import Reference, first_line, run_source
 from quantmill.graph.folding import fold_constants
 from quantmill.graph.inference import annotate, forget_annotations
 from quantmill.graph.layers import fold_into_layers, fold_pads, simplify_gemms
@@ -23,10 +24,11 @@ from quantmill.graph.weights import read_model
 from quantmill.graph.widening import compute_in_float32, types_to_replace
 
 _LOWEST_OPSET = 13  # The first with per-channel QuantizeLinear.
+_WIDENING = "computing in float32"
 
 Step = Callable[[ir.Model], object]
 _STEPS: dict[str, Step] = {
-    "computing in float32": compute_in_float32,
+    _WIDENING: compute_in_float32,
     "inferring types and shapes": annotate,
     f"converting to opset {_LOWEST_OPSET}": lambda model: convert_opset(model, _LOWEST_OPSET),
     "removing nodes that do nothing": prune,
@@ -42,12 +44,13 @@ _STEPS: dict[str, Step] = {
 
 def load_model(source: SourceModel, probe: Mapping[str, np.ndarray]) -> PreparedModel:
     """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on."""
+    results = run_source(source.path, probe)  # First, so that the session and the graph are never in memory together.
     model = _read(source)
-    replaced = types_to_replace(model)
-    reference = Reference(source.path, model, probe, replaced)
+    reference = Reference(model, probe, results)
     with np.errstate(all="ignore"):
         cleaned, notes = _clean_at_once(model, reference) or _clean_stepwise(model, reference)
-    if replaced and cleaned is not model and not any("float32" in note for note in notes):
+    replaced = types_to_replace(model)
+    if replaced and cleaned is not model and not any(_WIDENING in note for note in notes):
         names = " and ".join(dtype.numpy().name for dtype in replaced)
         notes.insert(0, f"The model's {names} parts now compute in float32. Its inputs and outputs keep their types.")
     return PreparedModel(cleaned, tuple(notes))
@@ -78,6 +81,7 @@ def _clean_at_once(model: ir.Model, reference: Reference) -> tuple[ir.Model, lis
 
 
 def _clean_stepwise(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]]:
+    gc.collect()  # Graphs are cyclic, so one that was dropped holds its weights until now.
     try:
         reference.require_same(model)
     except Exception as error:
@@ -86,6 +90,7 @@ def _clean_stepwise(model: ir.Model, reference: Reference) -> tuple[ir.Model, li
         ]
     notes, refresh = [], forget_annotations
     for description, step in _STEPS.items():
+        gc.collect()
         try:
             trial = clone_model(model)
             step(trial)

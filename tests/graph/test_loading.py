@@ -28,7 +28,8 @@ def test_an_untidy_graph_is_tidied_and_its_metadata_kept(tmp_path):
 
 
 def test_functions_are_inlined(tmp_path):
-    function = '<domain: "local", opset_import: ["" : 16]> f <k> (a) => (b) { s = Constant<value_float: float = @k>() b = Mul(a, s) }'
+    function = """<domain: "local", opset_import: ["" : 16]>
+        f <k> (a) => (b) { s = Constant<value_float: float = @k>() b = Mul(a, s) }"""
     source = build(f"{HEAD} {{ s = local.f<k=2.0>(x) y = local.f<k=3.0>(s) }}", functions=function)
     assert op_types(prepare(source, ROWS, tmp_path)) == ["Mul", "Mul"]
 

@@ -108,5 +108,5 @@ def test_an_op_without_a_newer_form_stays_at_its_opset(tmp_path):
     )
     model = prepare(build(text, 8), {"a": normal(1, 2), "x": normal(1, 3, 2)}, tmp_path, notes=1)
     assert (model.opset_imports[""], op_types(model)) == (8, ["Scan", "Add"])
-    with pytest.raises(InputError, match="Scan node .* newer opset"):
+    with pytest.raises(InputError, match=r"Scan node .* newer opset"):
         convert_opset(model, 21)

@@ -35,7 +35,8 @@ def refused(model, folder, message):
 
 
 def test_interface_leaves_out_inputs_with_a_stored_default(tmp_path):
-    text = "g (float[N,-1,?,3] x, float[3] b, string[] s) => (float[] y, seq(float[]) z) { y = Add(x, b) z = SequenceConstruct(y) }"
+    text = """g (float[N,-1,?,3] x, float[3] b, string[] s) => (float[] y, seq(float[]) z)
+        { y = Add(x, b) z = SequenceConstruct(y) }"""
     assert open_model(build(text, b=normal(3)), workspace=tmp_path).interface == Interface(
         (TensorSpec("x", "float32", ("N", None, None, 3)), TensorSpec("s", "object", None)),
         (TensorSpec("y", "float32", None), TensorSpec("z", "object", None)),
