@@ -1,6 +1,8 @@
 """Hydra's composition of the groups, a saved file and the overrides into checked settings."""
 
 import dataclasses
+import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +41,9 @@ def compose_settings(overrides: Sequence[str]) -> Settings:
 
 
 def to_settings(config: DictConfig) -> Settings:
-    return _with_absolute_paths(build(Settings, OmegaConf.to_container(config, resolve=True)))
+    settings = _with_absolute_paths(build(Settings, OmegaConf.to_container(config, resolve=True)))
+    _require_unicode(settings)
+    return settings
 
 
 def defaults() -> dict[str, Any]:
@@ -90,6 +94,13 @@ def _with_absolute_paths(settings: Settings) -> Settings:
         settings.data.tokenizer = _absolute(tokenizer)
     settings.output_dir = _absolute(settings.output_dir)
     return settings
+
+
+def _require_unicode(settings: Settings) -> None:
+    """Bytes that are not text in the locale's encoding can be neither saved in config.yaml nor sent to Prefect."""
+    found = re.search(r'[^"]*[\ud800-\udfff][^"]*', json.dumps(dataclasses.asdict(settings), ensure_ascii=False))
+    if found:
+        raise InputError(f"{found[0]!a} is not text in this locale. Rename it, or use a UTF-8 locale: LC_ALL=C.UTF-8.")
 
 
 def _absolute(path: str) -> str:

@@ -65,4 +65,4 @@ def _wrap(prefix: str, values: dict[str, Any]) -> str:
 
 
 def _spelled(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).replace('"', "")

@@ -13,7 +13,7 @@ from quantmill.flows.prefect_api import prefect_api
 from quantmill.flows.sweeping import Trial, plan_trials, sweep
 from quantmill.settings import Settings
 from quantmill.tasks.result import Result
-from quantmill.tasks.sources import local_model, require_model_with_data
+from quantmill.tasks.sources import local_model, named_as, require_model_with_data
 
 
 def run_once(settings: Settings) -> int:
@@ -51,8 +51,9 @@ def inspect_model(path: str, settings: Settings) -> str:
 
     with tempfile.TemporaryDirectory(prefix="quantmill-") as workspace:
         local = local_model(path, Path(workspace))
-        # The suggested command must name the URI, since the download is about to be deleted.
-        return describe_model(local, settings, Path(workspace)).replace(local, path)
+        with named_as(path, local):
+            # The suggested command must name the URI, since the download is about to be deleted.
+            return describe_model(local, settings, Path(workspace)).replace(local, path)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import torch
 from quantmill.example import write_example
 from quantmill.inputs import Inputs, open_inputs
 from quantmill.settings import Settings
-from quantmill.tasks.sources import local_model
+from quantmill.tasks.sources import local_model, named_as
 from quantmill.tasks.store import Builder, Entry, Store
 from quantmill.tasks.tracking import Tracker
 
@@ -32,7 +32,9 @@ class Job:
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The checked model and data. Samples stay on disk until a stage reads them."""
-        return open_inputs(self._with_local_paths(), self.workspace)
+        local = self._with_local_paths()
+        with named_as(self.settings.model.path, local.model.path):
+            return open_inputs(local, self.workspace)
 
     @property
     def device_name(self) -> str:

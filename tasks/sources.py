@@ -1,6 +1,7 @@
 """Models that only the orchestration can find: those that MLflow holds. The engine is handed a local path."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -32,6 +33,17 @@ def local_model(path: str, workspace: Path) -> str:
             beside.parent.mkdir(parents=True, exist_ok=True)
             _download(f"{path.rpartition('/')[0]}/{location}", workspace / "weights").replace(beside)
     return str(found)
+
+
+@contextmanager
+def named_as(path: str | None, local: str | None) -> Iterator[None]:
+    """Have a refusal name the URI that the user gave, and not its download."""
+    try:
+        yield
+    except InputError as error:
+        if path is None or local is None or path == local:
+            raise
+        raise InputError(str(error).replace(local, path)) from error
 
 
 def _download(uri: str, folder: Path) -> Path:

@@ -134,6 +134,7 @@ def test_quotes_the_home_folder_and_uris_mean_what_they_say(tmp_path):
         ("overrides=[{name: a(1)", "cannot be read"),
         ("seed=${nothing}", "'nothing' not found"),
         ("output_dir=", "output_dir is empty"),
+        ("output_dir=caf\udce9", "not text in this locale"),
         ("hydra.run.dir=x", "no setting hydra.run.dir"),
         ("model.onnx", "not of the form key=value"),
     ],

@@ -7,8 +7,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from quantmill.errors import InputError
+from quantmill.graph import open_model
 from quantmill.tasks.mlflow_store import open_experiment
-from quantmill.tasks.sources import local_model
+from quantmill.tasks.sources import local_model, named_as
 
 WEIGHT = np.arange(1024, dtype=np.float32).reshape(32, 32)
 
@@ -72,6 +73,14 @@ def test_a_model_that_mlflow_logged_and_registered_is_found(client, form, tmp_pa
 def test_a_uri_without_one_model_is_explained(run_id, uri, message, tmp_path):
     with pytest.raises(InputError, match=message):
         weight_at(uri.format(run=run_id), tmp_path)
+
+
+def test_a_damaged_model_is_refused_by_its_uri(client, run_id, tmp_path):
+    client.log_text(run_id, "not a model", "bad.onnx")
+    uri = f"runs:/{run_id}/bad.onnx"
+    local = local_model(uri, tmp_path)
+    with pytest.raises(InputError, match=uri), named_as(uri, local):
+        open_model(local, workspace=tmp_path)
 
 
 @pytest.mark.parametrize("path", ["/data/models:/a.onnx", "hf://owner/repo/model.onnx"])
