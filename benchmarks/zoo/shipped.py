@@ -36,7 +36,8 @@ def varied_files(count: int) -> list[Path]:
 
 def magika(entry: Entry) -> Settings:
     entry.copy_shipped_model("magika", "magika/models/standard_v3_3/model.onnx")
-    features = np.array([magika_features(path) for path in varied_files(256)], np.int32)
+    distinct = dict.fromkeys(tuple(magika_features(path)) for path in varied_files(320))
+    features = np.array(list(distinct)[:256], np.int32)
     np.savez(entry.folder / "fit.npz", bytes=features[:160])
     np.savez(entry.folder / "judge.npz", bytes=features[160:])
     return {"data.path": entry.folder / "fit.npz", "eval.path": entry.folder / "judge.npz"}
