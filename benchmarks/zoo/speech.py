@@ -90,7 +90,7 @@ def vad_feeds(model: Path, sounds: list[np.ndarray]) -> Iterator[dict[str, np.nd
     """Stream speech and pauses through the float model, so that each chunk comes with its true state."""
     session = ort.InferenceSession(model)
     stream = np.concatenate([np.pad(sound, (_RATE, 0)) for sound in sounds])
-    stream += np.random.default_rng(0).normal(0, 0.003, len(stream)).astype(np.float32)
+    stream += np.random.default_rng(len(sounds)).normal(0, 0.003, len(stream)).astype(np.float32)
     state = np.zeros((2, 1, 128), np.float32)
     for start in range(_VAD_CONTEXT, len(stream) - _VAD_CHUNK, _VAD_CHUNK):
         chunk = stream[None, start - _VAD_CONTEXT : start + _VAD_CHUNK]
