@@ -14,16 +14,17 @@ from quantmill.inputs import Inputs, open_inputs
 from quantmill.outputs import check_writable, publish
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, build, choice
-from quantmill.stages.calibration import calibrate, collect_statistics, observed_tensors
+from quantmill.stages.calibration import calibrate, collect_statistics, needs_only_extremes, observed_tensors
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import MODEL_FILE, export
+from quantmill.stages.refine import refine
 from quantmill.stages.training import train
 from quantmill.stages.verification import Findings, measure_latency, measure_size, verify
 
 _DEFAULT_CHOICES = {
     "target": "onnxruntime",
     "calibration": "auto",
-    "refine": "none",
+    "refine": "auto",
     "search": "none",
     "train": "none",
     "verify": "auto",
@@ -60,9 +61,9 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         workspace, exported = Path(temporary), Path(temporary, "export")
         exported.mkdir()
         inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
-        plan = _make_plan(inputs, checked)
+        plan, gains = _make_plan(inputs, checked)
         export(plan, checked.target, exported)
-        findings = _measure(plan, inputs, checked, exported / MODEL_FILE)
+        findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
         publish(output_dir, exported, findings.metrics, checked)
     for warning in findings.warnings:
         _log.warning("%s", warning)
@@ -83,15 +84,19 @@ def _settings_from(keywords: Mapping[str, Any]) -> Settings:
     return build(Settings, values)
 
 
-def _make_plan(inputs: Inputs, settings: Settings) -> Plan:
+def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings]:
     data, device = inputs.data, inputs.device
     model = load_model(inputs.source, inputs.probe)
     plan = dispatch(model, settings.target, settings.precision, settings.overrides)
-    statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device)
+    extremes_only = needs_only_extremes(settings.calibration)
+    statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device, extremes_only)
     plan = calibrate(plan, statistics, settings.calibration, data.select, device)
-    if settings.train.method == "none":
-        return plan
-    return train(plan, data.fit, data.select, settings.train, settings.seed, device)
+    gains = Findings()
+    if settings.refine.method != "none":
+        plan, gains = refine(plan, statistics, settings, data.calibration, data.select, device)
+    if settings.train.method != "none":
+        plan = train(plan, data.fit, data.select, settings.train, settings.seed, device)
+    return plan, gains
 
 
 def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> Findings:

@@ -11,6 +11,7 @@ import onnxruntime as ort
 import torch
 
 from quantmill.data import Samples, Split, first_inputs, make_scorer, open_data
+from quantmill.data.masks import find_mask
 from quantmill.errors import InputError
 from quantmill.graph import SourceModel, open_model
 from quantmill.runtime import open_session, runner_of, session_options
@@ -57,6 +58,7 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
             f"ONNX Runtime cannot run {source.path} on these samples ({shapes}): {_first_line(error)} "
             "Check that their shapes and values are what the model expects."
         ) from error
+    split = split.with_mask(find_mask(runner_of(session), split.calibration))
     for warning in (*split.warnings, *_chance_warning(session, source, split, settings)):
         _log.warning("%s", warning)
     return Inputs(source, split, device, probe)
@@ -95,9 +97,7 @@ def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
 
 
 def _chance_warning(session: ort.InferenceSession, source: SourceModel, split: Split, settings: Settings) -> list[str]:
-    # A set sorted by class would give a skewed score from its first samples.
-    order = np.random.default_rng(settings.seed).permutation(len(split.verify))
-    samples = split.verify.take(order[:_SAMPLES_TO_SCORE].tolist())
+    samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
     scorer = make_scorer(settings.eval, samples, source.interface)
     if scorer is None or settings.verify.method == "none":
         return []

@@ -6,7 +6,7 @@ activations: {symmetric: false, signed: false}
 rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
   # These two kernels can write float, which saves a rounding.
-  - {ops: [Gemm, MatMul], ports: [input, weight, bias]}
+  - {ops: [Gemm, MatMul], ports: [input, weight, bias], dynamic: true}
   # No integer kernel, so only the storage shrinks.
   - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}
   - {ops: [Add], ports: [input, output], fuses: [Relu, Clip]}

@@ -19,6 +19,17 @@ class Batch:
     labels: np.ndarray | None  # One for each real sample.
     count: int  # Real samples.
     padding: int = 0  # Repeats after them, which fill the model's fixed batch.
+    visible: np.ndarray | None = None  # By sample and position: False where an attention mask hides padding.
+
+    def unhidden(self, tensor: Tensor) -> Tensor:
+        """Return the visible positions as rows, if the tensor has a vector for each position; else all of it."""
+        if self.visible is None or self.visible.all():
+            return tensor
+        shape = tuple(cast(Any, tensor).shape)
+        for visible in (self.visible, self.visible.T, self.visible.ravel()):
+            if shape[:-1] == visible.shape:
+                return cast(Any, tensor)[visible]
+        return tensor
 
     def trim(self, output: Tensor) -> Tensor:
         """Drop the padding from axis 0 of an array or tensor. An output with no batch axis is left whole."""

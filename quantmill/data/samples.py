@@ -21,6 +21,7 @@ class Samples:
     indices: np.ndarray
     wanted_batch_size: int
     salt: str = ""  # Whatever else a result computed from these samples depends on.
+    mask: tuple[str, int] | None = None  # The input that hides padding, and its value at visible positions.
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -63,11 +64,15 @@ class Samples:
         for index in self.indices:
             sample = self.source.read(int(index))
             if waiting and not can_share(waiting[0], sample, padding):
-                yield collate(waiting, self.interface, padding)
+                yield self._batch(waiting)
                 waiting = []
             waiting.append(sample)
             if len(waiting) == size:
-                yield collate(waiting, self.interface, padding)
+                yield self._batch(waiting)
                 waiting = []
         if waiting:
-            yield collate(waiting, self.interface, padding)
+            yield self._batch(waiting)
+
+    def _batch(self, samples: list[Sample]) -> Batch:
+        batch = collate(samples, self.interface, self.source.padding)
+        return batch if self.mask is None else replace(batch, visible=batch.inputs[self.mask[0]] == self.mask[1])

@@ -1,5 +1,6 @@
 """The one seeded split: samples to fit on, to select on and to verify on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,13 +35,14 @@ class Split:
         return self.verify.digest if self.has_eval else None
 
     def with_batch_size(self, size: int) -> "Split":
-        return replace(
-            self,
-            fit=self.fit.with_batch_size(size),
-            calibration=self.calibration.with_batch_size(size),
-            select=self.select.with_batch_size(size),
-            verify=self.verify.with_batch_size(size),
-        )
+        return self._changed(lambda part: part.with_batch_size(size))
+
+    def with_mask(self, mask: tuple[str, int] | None) -> "Split":
+        return self._changed(lambda part: replace(part, mask=mask))
+
+    def _changed(self, change: Callable[[Samples], Samples]) -> "Split":
+        fit, calibration, select, verify = map(change, (self.fit, self.calibration, self.select, self.verify))
+        return replace(self, fit=fit, calibration=calibration, select=select, verify=verify)
 
 
 def draw(source: Source, seed: int, hold_out: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

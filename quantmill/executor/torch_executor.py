@@ -49,11 +49,13 @@ class TorchExecutor:
         return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
 
     def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
+        inputs = [self._tuned(value, tensor) for value, tensor in zip(node.inputs, inputs, strict=True)]
         operation = self.plan.operations.get(name_of(node))
         if operation is None:
             return compute(inputs)
-        ports = zip(node.inputs, inputs, operation.inputs, strict=True)
-        results = compute([self._round(self._tuned(value, tensor), config) for value, tensor, config in ports])
+        results = compute(
+            [self._round(tensor, config) for tensor, config in zip(inputs, operation.inputs, strict=True)]
+        )
         return [self._round(tensor, config) for tensor, config in zip(results, operation.outputs, strict=False)]
 
     def register_quantize_delegate(self, config: TensorQuantizationConfig, delegate: TorchQuantizeDelegate) -> None:

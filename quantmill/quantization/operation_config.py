@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from quantmill.graph.operands import activation_indices
+from quantmill.quantization.states import State
 from quantmill.quantization.tensor_config import TensorQuantizationConfig
 
 
@@ -41,6 +43,11 @@ class OperationQuantizationConfig:
 
     def __iter__(self) -> Iterator[TensorQuantizationConfig]:
         return iter(self.inputs + self.outputs)
+
+    @property
+    def reads_integers(self) -> bool:
+        """False for a layer of which only the weights are quantized."""
+        return any(self.inputs[index].state is not State.FP32 for index in activation_indices(self.node))
 
     def ports(self) -> list[Port]:
         pairs = zip((*self.node.inputs, *self.node.outputs), self, strict=True)

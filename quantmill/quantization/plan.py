@@ -28,7 +28,7 @@ class Plan:
     operations: dict[str, OperationQuantizationConfig]  # The quantized ones, by node name, in graph order.
     platforms: dict[str, Platform]  # Of every node.
     reasons: dict[str, str] = field(default_factory=dict)  # Why each other node is not quantized.
-    tuned: dict[str, torch.Tensor] = field(default_factory=dict)  # Parameters that training changed.
+    tuned: dict[str, torch.Tensor] = field(default_factory=dict)  # Parameters that refinement or training changed.
 
     def variable(self, value: ir.Value) -> QuantableVariable:
         return QuantableVariable(value, self)

@@ -15,6 +15,7 @@ class TensorQuantizationConfig:
         self.id = id
         self.policy = policy
         self.fixed_range = fixed_range
+        self.may_be_dynamic = False  # Calibration may then choose so.
         self.state = State.INITIAL
         self.reason: str | None = None  # Why it stays in float.
         self.derived_from: tuple[TensorQuantizationConfig, ...] = ()
@@ -126,6 +127,8 @@ class TensorQuantizationConfig:
         content["policy"] = self.policy.to_dict()
         if self.fixed_range is not None:
             content["fixed_range"] = list(self.fixed_range)
+        if self.may_be_dynamic:
+            content["may_be_dynamic"] = True
         if self._parent is not None:
             content["dominated_by"] = self.dominated_by.id
         if self.derived_from:
@@ -150,7 +153,7 @@ class TensorQuantizationConfig:
             return cls.in_float(content["id"], content["reason"])
         fixed_range = content.get("fixed_range")
         config = cls(content["id"], Policy.from_dict(content["policy"]), fixed_range and tuple(fixed_range))
-        config.state = State(content["state"])
+        config.state, config.may_be_dynamic = State(content["state"]), content.get("may_be_dynamic", False)
         if "scale" in content:
             config._scale = torch.tensor(content["scale"], dtype=torch.float32)
             config._offset = torch.tensor(content["offset"], dtype=torch.float32)

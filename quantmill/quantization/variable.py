@@ -65,7 +65,7 @@ class QuantableVariable:
 
     @property
     def value(self) -> torch.Tensor:
-        """The parameter that quantized operations see: the tuned one if there is one, or else the stored one."""
+        """The parameter that the quantized model uses: the tuned one if there is one, or else the stored one."""
         current = self.plan.tuned.get(self.name)
         current = self.stored_value if current is None else current
         if current is None:

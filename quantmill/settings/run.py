@@ -9,6 +9,7 @@ from quantmill.settings.target import Target
 from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
+REFINEMENTS = ("equalization", "smoothing", "gptq", "bias_correction")
 
 
 @dataclass
@@ -36,17 +37,17 @@ class CalibrationSettings:
     percentile: float = 99.99
 
     def __post_init__(self) -> None:
-        require_choice("calibration.method", self.method, ["auto", "minmax", "percentile", "mse"])
+        require_choice("calibration.method", self.method, ["auto", "minmax", "percentile", "mse", "kl", "dynamic"])
         if not 50 < self.percentile <= 100:
             raise InputError(f"calibration.percentile is {self.percentile}. Give a number above 50, up to 100.")
 
 
 @dataclass
 class RefineSettings:
-    method: str = "none"
+    method: str = "auto"
 
     def __post_init__(self) -> None:
-        require_choice("refine.method", self.method, ["none"])
+        require_choice("refine.method", self.method, ["auto", "none", *REFINEMENTS])
 
 
 @dataclass

@@ -23,6 +23,7 @@ class Rule:
     ops: list[str] = field(default_factory=list)
     ports: list[str] = field(default_factory=list)
     always: bool = False  # Without a weight, an op is otherwise quantized only between quantized ops.
+    dynamic: bool = False  # Whether the kernel can also work out its input's scale as it runs.
     fuses: list[str] = field(default_factory=list)
     constraint: str | None = None
     fixed_range: list[float] | None = None
@@ -32,6 +33,10 @@ class Rule:
             require_choice("A port in target.rules", port, ["input", "weight", "bias", "output"])
         if "bias" in self.ports and not {"input", "weight"} <= set(self.ports):
             raise InputError("A bias takes its scale from the input and the weight. Add both to the rule's ports.")
+        if self.dynamic and ("output" in self.ports or not set(self.ops) <= {"Gemm", "MatMul"}):
+            raise InputError(
+                "Only a Gemm or MatMul with a float output can be dynamic. Change the rule in target.rules."
+            )
         if self.constraint is not None:
             require_choice("A constraint in target.rules", self.constraint, ["same_as_input", "same_as_output"])
         if (self.constraint or self.fixed_range) and not {"input", "output"} <= set(self.ports):

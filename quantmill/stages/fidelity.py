@@ -65,7 +65,7 @@ class Fidelity:
 
     def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
         for name in self.names:
-            expected, actual = (batch.trim(ops.to_torch(side[name])).cpu() for side in (reference, result))
+            expected, actual = (_real_part(ops.to_torch(side[name]), batch) for side in (reference, result))
             self.tensors[name].add(expected, actual)
 
     @property
@@ -75,6 +75,11 @@ class Fidelity:
     @property
     def sqnr_db(self) -> float:
         return self.tensors[self.worst].sqnr_db
+
+
+def _real_part(tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+    rows = batch.unhidden(tensor)
+    return (batch.trim(tensor) if rows is tensor else rows).cpu()
 
 
 class Judge:

@@ -1,6 +1,6 @@
 """Calibration: one streamed pass gathers statistics, from which any observer can then set scales."""
 
-from quantmill.stages.calibration.stage import calibrate
+from quantmill.stages.calibration.stage import calibrate, needs_only_extremes
 from quantmill.stages.calibration.statistics import Statistics, collect_statistics, observed_tensors
 
-__all__ = ["Statistics", "calibrate", "collect_statistics", "observed_tensors"]
+__all__ = ["Statistics", "calibrate", "collect_statistics", "needs_only_extremes", "observed_tensors"]

@@ -4,6 +4,7 @@ The bins are the same for every tensor, so the counts do not depend on batch siz
 exactly. A bin is at most 1/128 as wide as its values are large, so outliers cost the other values no resolution.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
 
@@ -27,25 +28,30 @@ class Histogram:
     non_finite: int = 0
 
     @classmethod
-    def of(cls, tensor: torch.Tensor) -> "Histogram":
+    def of(cls, tensor: torch.Tensor, weights: torch.Tensor | None = None) -> "Histogram":
+        """With `weights`, an element counts as its weight."""
         values = tensor.detach().float().flatten()
         keys = (values.view(torch.int32) >> 16).bitwise_and_(_BINS - 1)
-        dense = torch.bincount(keys, minlength=_BINS).cpu()
+        dense = torch.bincount(keys, None if weights is None else weights.flatten().double(), _BINS).cpu()
         bins = dense.nonzero().flatten()
         bins = bins[bins & _EXPONENT != _EXPONENT]
-        non_finite = values.numel() - int(dense[bins].sum())
-        if len(bins) == 0:
-            return cls(non_finite=non_finite)
-        low, high = (values[values.isfinite()] if non_finite else values).aminmax()
-        return cls(bins, dense[bins], float(low), float(high), non_finite)
+        return dataclasses.replace(cls.of_extremes(values), bins=bins, counts=dense[bins])
+
+    @classmethod
+    def of_extremes(cls, tensor: torch.Tensor) -> "Histogram":
+        low, high = map(float, tensor.aminmax())
+        if math.isfinite(high - low):
+            return cls(low=low, high=high)
+        finite = tensor[tensor.isfinite()]
+        low, high = map(float, finite.aminmax()) if len(finite) else (cls.low, cls.high)
+        return cls(low=low, high=high, non_finite=tensor.numel() - len(finite))
 
     def __add__(self, other: "Histogram") -> "Histogram":
-        dense = torch.zeros(_BINS, dtype=torch.int64)
-        dense[self.bins] = self.counts
-        dense[other.bins] += other.counts
-        bins = dense.nonzero().flatten()
+        bins, positions = torch.cat([self.bins, other.bins]).unique(return_inverse=True)
+        parts = torch.cat([self.counts, other.counts])
+        counts = parts.new_zeros(len(bins)).index_add_(0, positions, parts)
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return Histogram(bins, dense[bins], low, high, self.non_finite + other.non_finite)
+        return Histogram(bins, counts, low, high, self.non_finite + other.non_finite)
 
     def intervals(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return the left edges, right edges and counts of the bins, in rising order, as float64."""

@@ -7,6 +7,7 @@ import torch
 from quantmill.numerics import Policy, scale_from_range
 from quantmill.settings import CalibrationSettings
 from quantmill.stages.calibration.histogram import Histogram
+from quantmill.stages.calibration.losses import divergences, squared_errors
 
 Range = tuple[float, float]
 Observer = Callable[[Histogram, Policy, CalibrationSettings], Range]
@@ -39,7 +40,7 @@ def mse(histogram: Histogram, policy: Policy, settings: CalibrationSettings) -> 
 
     def best(low: torch.Tensor, high: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         low, high = torch.broadcast_tensors(low, high)
-        index = _squared_errors(*intervals, *scale_from_range(low, high, policy), policy).argmin()
+        index = squared_errors(*intervals, *scale_from_range(low, high, policy), policy).argmin()
         return low[index], high[index]
 
     low, high = best(lows, highs)
@@ -49,26 +50,13 @@ def mse(histogram: Histogram, policy: Policy, settings: CalibrationSettings) -> 
     return float(low), float(high)
 
 
-def _squared_errors(
-    left: torch.Tensor,
-    right: torch.Tensor,
-    counts: torch.Tensor,
-    scales: torch.Tensor,
-    offsets: torch.Tensor,
-    policy: Policy,
-) -> torch.Tensor:
-    """Return each candidate's total error, exact if the values are spread evenly within each bin."""
-    scales, offsets = scales.double()[:, None], offsets.double()[:, None]
-
-    def error_and_integral(edge: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        steps = edge / scales
-        code = steps.clamp(policy.qmin - offsets, policy.qmax - offsets).round()
-        error = steps - code
-        return error, code / 12 + error**3 / 3  # Each whole step adds 1/12.
-
-    (error, start), (_, end) = error_and_integral(left), error_and_integral(right)
-    mean = torch.where(right > left, (end - start) * scales / (right - left), error**2)
-    return (mean * scales**2) @ counts
+def kl(histogram: Histogram, policy: Policy, settings: CalibrationSettings) -> Range:
+    """Search for the clip at which rounding changes the distribution least, by Kullback-Leibler divergence."""
+    low, high = min(histogram.low, 0), max(histogram.high, 0)
+    clips = max(-low, high) * _SHRINKAGES[:, None]
+    lows, highs = (-clips).clamp(min=low), clips.clamp(max=high)
+    best = int(divergences(histogram, lows, highs, policy.qmax - policy.qmin + 1).argmin())
+    return float(lows[best]), float(highs[best])
 
 
-OBSERVERS: dict[str, Observer] = {"minmax": minmax, "percentile": percentile, "mse": mse}
+OBSERVERS: dict[str, Observer] = {"minmax": minmax, "percentile": percentile, "mse": mse, "kl": kl}

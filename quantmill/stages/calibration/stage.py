@@ -1,22 +1,24 @@
 """From statistics to a plan in which every config has its scale."""
 
+import dataclasses
+from collections.abc import Mapping
+
 import torch
 
 from quantmill.data import Samples
-from quantmill.executor import TorchExecutor
 from quantmill.numerics import scale_from_range
 from quantmill.progress import track
-from quantmill.quantization import Plan, State
+from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
 from quantmill.settings import CalibrationSettings
 from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.calibration.choosing import choose_ranges
 from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.calibration.observers import OBSERVERS, Observer
-from quantmill.stages.calibration.statistics import Statistics, observed_tensors, rounded_activations
+from quantmill.stages.calibration.observers import OBSERVERS, Range, minmax
+from quantmill.stages.calibration.statistics import Statistics, rounded_activations
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
-from quantmill.stages.fidelity import Judge
 
-_SAMPLES_TO_CHOOSE_ON = 16
-_UNSEEN = "no calibration sample gave it a value other than zero"
+Config = TensorQuantizationConfig
+Groups = Mapping[Config, list[Port]]
 
 
 @torch.no_grad()
@@ -27,15 +29,29 @@ def calibrate(
     select: Samples,
     device: torch.device | str = "cpu",
 ) -> Plan:
-    """Return a calibrated copy. `auto` tries each observer, and keeps the one closest to float on `select`."""
+    """Return a calibrated copy. Only `auto` reads `select`."""
     plan = plan.copy()
     _calibrate_weights(plan, settings.method, device)
-    if settings.method != "auto" or not observed_tensors(plan):
-        return _with_activations(plan, statistics, OBSERVERS.get(settings.method, OBSERVERS["minmax"]), settings)
-    judge = Judge(TorchExecutor(plan, device), select, _SAMPLES_TO_CHOOSE_ON)
-    observers = track(OBSERVERS.values(), "Comparing observers", len(OBSERVERS))
-    candidates = (_with_activations(plan, statistics, observer, settings) for observer in observers)
-    return max(candidates, key=lambda candidate: judge.sqnr_db(TorchExecutor(candidate, device)))
+    groups = {root: ports for root, ports in plan.groups().items() if root.state is State.INITIAL}
+    ranges = _ranges(plan, _histograms(groups, statistics), settings, select, device)
+    for root, ports in groups.items():
+        is_free = settings.method == "dynamic" and all(port.config.may_be_dynamic for port in ports)
+        if is_free or (root in ranges and ranges[root] is None):
+            _make_dynamic(root, ports)
+        elif (chosen := root.fixed_range or ranges.get(root)) is not None:
+            root.activate(*scale_from_range(*torch.tensor(chosen), root.policy))
+        else:
+            for port in ports:
+                port.config.keep_float("no calibration sample gave it a value other than zero")
+    for port in plan.ports():
+        if port.config.derived_from and port.config.scale is None:
+            port.config.keep_float("its layer's input has no static scale")
+    make_room_for_biases(plan)
+    return plan
+
+
+def needs_only_extremes(settings: CalibrationSettings) -> bool:
+    return settings.method in ("minmax", "dynamic")
 
 
 def _calibrate_weights(plan: Plan, method: str, device: torch.device | str) -> None:
@@ -48,22 +64,35 @@ def _calibrate_weights(plan: Plan, method: str, device: torch.device | str) -> N
         config.activate(scale.cpu(), offset.cpu())
 
 
-def _with_activations(plan: Plan, statistics: Statistics, observer: Observer, settings: CalibrationSettings) -> Plan:
-    plan = plan.copy()
-    for root, ports in plan.groups().items():
-        if root.state is not State.INITIAL:
-            continue
-        histogram = sum(
-            (statistics.histograms.get(name, Histogram()) for name in rounded_activations(ports)), Histogram()
-        )
-        if root.fixed_range is not None or max(-histogram.low, histogram.high) > 0:
-            low, high = torch.tensor(root.fixed_range or observer(histogram, root.policy, settings))
-            root.activate(*scale_from_range(low, high, root.policy))
-        else:
-            for port in ports:
-                port.config.keep_float(_UNSEEN)
-    for port in plan.ports():
-        if any(source.state is State.FP32 for source in port.config.derived_from):
-            port.config.keep_float("its layer's input stays in float")
-    make_room_for_biases(plan)
-    return plan
+def _histograms(groups: Groups, statistics: Statistics) -> dict[Config, Histogram]:
+    """Return one histogram for each group that needs a range, and in which something was seen."""
+    merged = {
+        root: sum((statistics.histograms.get(name, Histogram()) for name in rounded_activations(ports)), Histogram())
+        for root, ports in groups.items()
+        if root.fixed_range is None
+    }
+    return {root: histogram for root, histogram in merged.items() if max(-histogram.low, histogram.high) > 0}
+
+
+def _ranges(
+    plan: Plan,
+    histograms: Mapping[Config, Histogram],
+    settings: CalibrationSettings,
+    select: Samples,
+    device: torch.device | str,
+) -> Mapping[Config, Range | None]:
+    observers = OBSERVERS.values() if settings.method == "auto" else [OBSERVERS.get(settings.method, minmax)]
+    candidates = {
+        root: [observer(histogram, root.policy, settings) for observer in observers]
+        for root, histogram in track(histograms.items(), "Scaling activations", len(histograms))
+    }
+    if settings.method == "auto":
+        return choose_ranges(plan, candidates, select, device)
+    return {root: ranges[0] for root, ranges in candidates.items()}
+
+
+def _make_dynamic(root: Config, ports: list[Port]) -> None:
+    policy = dataclasses.replace(root.policy, dynamic=True, symmetric=False)
+    for port in ports:
+        port.config.policy = policy
+    root.activate()

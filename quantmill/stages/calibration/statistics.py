@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import onnx_ir as ir
 import torch
 from safetensors.torch import load_file, save_file
 
-from quantmill.data import Samples
+from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
-from quantmill.executor.runner import Compute
 from quantmill.graph import PreparedModel
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, Port, State
-from quantmill.stages.batches import tracked_batches
 from quantmill.stages.calibration.histogram import Histogram
+from quantmill.stages.watching import watch
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT = 1
@@ -31,7 +28,7 @@ class Statistics:
     def save(self, folder: Path) -> None:
         summaries, tables = [], {}
         for index, (name, histogram) in enumerate(self.histograms.items()):
-            extremes = [histogram.low, histogram.high] if len(histogram.bins) else []
+            extremes = [histogram.low, histogram.high] if histogram.low <= histogram.high else []
             summaries.append({"name": name, "extremes": extremes, "non_finite": histogram.non_finite})
             tables[str(index)] = torch.stack([histogram.bins, histogram.counts])
         write_versioned_json(folder / _SUMMARY_FILE, _FORMAT, {"tensors": summaries})
@@ -59,26 +56,19 @@ def observed_tensors(plan: Plan) -> list[str]:
     return sorted({name for ports in plan.groups().values() for name in rounded_activations(ports)})
 
 
-@torch.no_grad()
 def collect_statistics(
-    model: PreparedModel, names: Sequence[str], samples: Samples, device: torch.device | str = "cpu"
+    model: PreparedModel,
+    names: Sequence[str],
+    samples: Samples,
+    device: torch.device | str = "cpu",
+    extremes_only: bool = False,
 ) -> Statistics:
-    wanted = set(names)
+    """`extremes_only` saves the counting, for a caller that will use no observer but min-max."""
     histograms: dict[str, Histogram] = {}
+    summarize = Histogram.of_extremes if extremes_only else Histogram.of
 
-    def observe(node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any], _: Compute) -> None:
-        seen = dict(zip(node.outputs, outputs, strict=False))
-        for value, tensor in zip(node.inputs, inputs, strict=True):
-            # An input of the graph or of a body has no producer, so its first reader stands in.
-            if value is not None and value.name in wanted and value.producer() is None and value.consumers()[0] is node:
-                seen[value] = tensor
-        for value, tensor in seen.items():
-            if (name := name_of(value)) in wanted:
-                histograms[name] = histograms.get(name, Histogram()) + Histogram.of(tensor)
+    def observe(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        histograms[name] = histograms.get(name, Histogram()) + summarize(batch.unhidden(tensor))
 
-    executor = TorchExecutor(model, device)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)  # For models with random ops.
-        for batch in tracked_batches(samples, "Calibrating") if wanted else ():
-            executor.run(batch.inputs, watcher=observe)
+    watch(TorchExecutor(model, device), set(names), samples, "Calibrating", observe)
     return Statistics(histograms)

@@ -36,6 +36,7 @@ class Wiring:
                 policy = self._rounded_at_source[_input(node, 0)].policy
             for index in activation_indices(node) if choice.covers("input") else ():
                 inputs[index] = self._reader(node, index, policy)
+                inputs[index].may_be_dynamic = choice.rule.dynamic and _has_dynamic_kernel(node, policy)
             if choice.covers("bias"):
                 _derive_bias(node, inputs)
             if choice.covers("output"):
@@ -81,6 +82,12 @@ class Wiring:
         fused_inputs = [_overlapped(_input_id(last, 0), outputs[0]), *_float_ports(last)[0][1:]]
         self.operations[last] = OperationQuantizationConfig(last, fused_inputs, outputs)
         return [_overlapped(_output_id(node, 0), outputs[0])]
+
+
+def _has_dynamic_kernel(node: ir.Node, policy: Policy) -> bool:
+    """DynamicQuantizeLinear has just one format, and MatMulInteger cannot transpose its input."""
+    is_plain = not node.attributes.get_int("transA", 0) and weight_indices(node) == [1]
+    return is_plain and policy == Policy(bits=8, signed=False, symmetric=False)
 
 
 def _join(first: Config, second: Config) -> None:

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from quantmill.numerics import NumberFormat, Policy, Rounding
+from quantmill.quantization import TensorQuantizationConfig
 
 _INTEGER_TYPES = {
     True: (ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT16, ir.DataType.INT32),
@@ -19,9 +20,12 @@ def opset_for(policy: Policy) -> int:
     return 21 if container(policy).bitwidth in (4, 16) else 13
 
 
-def why_not_exportable(policy: Policy, is_parameter: bool) -> str | None:
-    if policy.format is not NumberFormat.INTEGER or policy.dynamic or policy.block_size is not None:
-        return "export writes static integer scales, for a tensor or a channel"
+def why_not_exportable(config: TensorQuantizationConfig, is_parameter: bool) -> str | None:
+    policy = config.policy
+    if policy.format is not NumberFormat.INTEGER or policy.block_size is not None:
+        return "export writes integers, with a scale for a tensor or a channel"
+    if policy.dynamic and not config.may_be_dynamic:
+        return "the target has no dynamic kernel for this op"
     if policy.rounding is not Rounding.HALF_EVEN and not is_parameter:
         return "QuantizeLinear only rounds half to even"
     return None

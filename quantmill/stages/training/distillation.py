@@ -1,10 +1,10 @@
 """The loss: how far the quantized graph is from the float one, at its outputs and along its depth."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
+from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
 from quantmill.graph.flow import Flow
 from quantmill.graph.judged import judged_names
@@ -23,15 +23,16 @@ class Distillation:
         self._outputs = judged_names(executor.plan.model.ir)
         self._features = _features(executor.plan, self._outputs)
 
-    def loss(self, feed: Mapping[str, Any]) -> torch.Tensor:
+    def loss(self, batch: Batch) -> torch.Tensor:
         """Outputs alone give too few numbers to learn from with a few hundred samples, so features count as much."""
         names = self._outputs + self._features
         with torch.no_grad():
-            teacher = self._executor.run(feed, names, quantized=False)
-        student = self._executor.run(feed, names)
+            teacher = self._executor.run(batch.inputs, names, quantized=False)
+        student = self._executor.run(batch.inputs, names)
 
         def mean_error(group: Sequence[str]) -> torch.Tensor:
-            return torch.stack([_relative_error(teacher[name], student[name]) for name in group]).mean()
+            pairs = [(batch.unhidden(teacher[name]), batch.unhidden(student[name])) for name in group]
+            return torch.stack([_relative_error(*pair) for pair in pairs]).mean()
 
         return mean_error(self._outputs) + (mean_error(self._features) if self._features else 0)
 

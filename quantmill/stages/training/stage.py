@@ -69,7 +69,7 @@ def _descend(
     distillation, optimizer = Distillation(executor), DelegateOptimizer(delegates, settings)
     best, best_state, caution = start, optimizer.snapshot(), 1.0
     for step, batch in enumerate(track(batches, f"Training ({settings.method})", settings.steps), start=1):
-        loss = distillation.loss(batch.inputs)
+        loss = distillation.loss(batch)
         figures = {"train_loss": loss.item()} if loss.isfinite() else {}
         if figures:
             pace = caution * (1 + math.cos(math.pi * (step - 1) / settings.steps)) / 2

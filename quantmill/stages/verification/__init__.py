@@ -1,7 +1,7 @@
 """Verification: every figure comes from the exported file, run in ONNX Runtime."""
 
+from quantmill.stages.findings import Findings
 from quantmill.stages.verification.accuracy import verify
-from quantmill.stages.verification.findings import Findings
 from quantmill.stages.verification.latency import measure_latency
 from quantmill.stages.verification.size import measure_size
 

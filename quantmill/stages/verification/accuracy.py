@@ -18,8 +18,8 @@ from quantmill.runtime import Runner, open_session, runner_of
 from quantmill.settings import EvalSettings, Target
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Fidelity
+from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification.diagnosis import diagnose
-from quantmill.stages.verification.findings import Findings, some_of
 from quantmill.stages.verification.kernels import check_kernels
 from quantmill.stages.verification.sessions import session_exposing
 

@@ -5,13 +5,19 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from quantmill.graph.operands import activation_indices, weight_indices
-from quantmill.graph.walking import name_of
-from quantmill.quantization import Plan, State
+from quantmill.graph.operands import weight_indices
+from quantmill.quantization import Plan
 from quantmill.runtime import open_session, session_options
-from quantmill.stages.verification.findings import Findings
+from quantmill.stages.findings import Findings
 
-_INTEGER_LAYERS = {"QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "ConvInteger"}
+_INTEGER_LAYERS = {
+    "QLinearConv",
+    "QLinearMatMul",
+    "QGemm",
+    "MatMulInteger",
+    "MatMulIntegerToFloat",
+    "DynamicQuantizeMatMul",
+}
 
 
 def optimized_op_types(model: Path) -> list[str]:
@@ -25,7 +31,7 @@ def optimized_op_types(model: Path) -> list[str]:
 
 
 def check_kernels(plan: Plan, exported: Path) -> Findings:
-    planned = sum(_is_integer_layer(plan, node) for node in plan.model.ir.graph.all_nodes())
+    planned = sum(layer.reads_integers for layer in plan.operations.values() if weight_indices(layer.node))
     fused = sum(op_type in _INTEGER_LAYERS for op_type in optimized_op_types(exported))
     findings = Findings({"integer_layers": fused})
     if fused < planned:
@@ -33,10 +39,3 @@ def check_kernels(plan: Plan, exported: Path) -> Findings:
             f"ONNX Runtime runs {planned - fused} of the {planned} quantized layers in float, which costs speed."
         )
     return findings
-
-
-def _is_integer_layer(plan: Plan, node: ir.Node) -> bool:
-    operation = plan.operations.get(name_of(node))
-    if operation is None or not weight_indices(node):
-        return False
-    return any(operation.inputs[index].state is not State.FP32 for index in activation_indices(node))

@@ -7,7 +7,7 @@ from pathlib import Path
 from quantmill.data import Samples
 from quantmill.graph import SourceModel
 from quantmill.runtime import open_session, session_options
-from quantmill.stages.verification.findings import Findings
+from quantmill.stages.findings import Findings
 
 _WARM_UP_ROUNDS = 2
 _LEAST_ROUNDS = 5

@@ -10,7 +10,7 @@ from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.graph.vetting import external_files, read_proto
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, State
-from quantmill.stages.verification.findings import Findings, some_of
+from quantmill.stages.findings import Findings, some_of
 
 _MEGABYTE = 1e6
 _LEAST_LISTED_WEIGHT = 1024

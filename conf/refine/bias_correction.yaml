@@ -1,0 +1,1 @@
+method: bias_correction

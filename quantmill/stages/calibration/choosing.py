@@ -1,0 +1,97 @@
+"""`calibration=auto`: each tensor gets the observer that harms the outputs least, on samples that it has not seen."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from quantmill.data import Samples
+from quantmill.executor import TorchExecutor
+from quantmill.numerics import scale_from_range
+from quantmill.quantization import Plan, TensorQuantizationConfig
+from quantmill.stages.calibration.histogram import Histogram
+from quantmill.stages.calibration.losses import squared_errors
+from quantmill.stages.calibration.observers import Range
+from quantmill.stages.calibration.statistics import rounded_activations
+from quantmill.stages.fidelity import first
+from quantmill.stages.watching import sensitivities
+
+Config = TensorQuantizationConfig
+
+import os
+
+_SAMPLES = int(os.environ.get("CS", 32))
+# Rounding errors cancel, but clipping pushes every value the same way, which a sum of squares understates.
+_CLIPPING_WEIGHT = float(os.environ.get("CW", 3))
+# A dynamic scale costs a pass over the tensor, and makes a result depend on the rest of its batch.
+_LEAST_GAIN_FOR_DYNAMIC = float(os.environ.get("DG", 1.5))
+_LEAST_SHARE_FOR_DYNAMIC = 0.005
+
+
+@dataclass
+class _HeldOut:
+    """One group's values, each counted by its effect on the outputs."""
+
+    histogram: Histogram = field(default_factory=Histogram)
+    dynamic_error: float = 0.0
+
+
+def choose_ranges(
+    plan: Plan, candidates: Mapping[Config, list[Range]], select: Samples, device: torch.device | str
+) -> dict[Config, Range | None]:
+    """Return the best of each root's candidates, or None where only a dynamic scale holds."""
+    held_out = _measure(plan, candidates, select, device)
+    errors = {root: _errors(held_out[root].histogram, ranges, root) for root, ranges in candidates.items()}
+    least = {root: float(values.min()) for root, values in errors.items()}
+    able = {root for root, ports in plan.groups().items() if all(port.config.may_be_dynamic for port in ports)}
+    dynamic = {root: held_out[root].dynamic_error if root in able else torch.inf for root in candidates}
+    total = sum(min(least[root], dynamic[root]) for root in candidates)
+
+    def needs_dynamic(root: Config) -> bool:
+        gain = least[root] - dynamic[root]
+        return least[root] > _LEAST_GAIN_FOR_DYNAMIC * dynamic[root] and gain > _LEAST_SHARE_FOR_DYNAMIC * total
+
+    if os.environ.get("DBG"):
+        for root in sorted(least, key=least.get)[::-1][:12]:
+            print(
+                root.id,
+                (1e5 * errors[root] / 16).round(decimals=1).tolist(),
+                round(1e5 * dynamic[root] / 16, 1),
+                needs_dynamic(root),
+            )
+        print(
+            "total",
+            1e5 * total / 16,
+            sum(map(needs_dynamic, candidates)),
+            len(candidates),
+            torch.tensor([e.argmin() for e in errors.values()]).bincount(),
+        )
+    return {root: None if needs_dynamic(root) else candidates[root][errors[root].argmin()] for root in candidates}
+
+
+def _measure(
+    plan: Plan, candidates: Mapping[Config, list[Range]], select: Samples, device: torch.device | str
+) -> dict[Config, _HeldOut]:
+    roots, groups = defaultdict(list), plan.groups()
+    for root in candidates:
+        for name in rounded_activations(groups[root]):
+            roots[name].append(root)
+    held_out: dict[Config, _HeldOut] = defaultdict(_HeldOut)
+    for name, tensor, effect, batch in sensitivities(TorchExecutor(plan, device), roots, first(select, _SAMPLES)):
+        histogram = Histogram.of(batch.unhidden(tensor), batch.unhidden(effect))
+        whole = Histogram.of_extremes(tensor) if batch.visible is not None else histogram
+        for root in roots[name]:
+            step = (max(whole.high, 0) - min(whole.low, 0)) / (root.policy.qmax - root.policy.qmin)
+            held_out[root].histogram += histogram
+            held_out[root].dynamic_error += step**2 / 12 * float(histogram.counts[histogram.bins != 0].sum())
+    return held_out
+
+
+def _errors(histogram: Histogram, ranges: list[Range], root: Config) -> torch.Tensor:
+    left, right, effects = histogram.intervals()
+    scales, offsets = scale_from_range(*torch.tensor(ranges).T, root.policy)
+    lowest, highest = (((code - offsets) * scales)[:, None] for code in (root.policy.qmin, root.policy.qmax))
+    middle = (left + right) / 2
+    clipping = (middle - middle.clamp(lowest, highest)).square() @ effects
+    return squared_errors(left, right, effects, scales, offsets, root.policy) + (_CLIPPING_WEIGHT - 1) * clipping

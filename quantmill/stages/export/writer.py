@@ -1,0 +1,71 @@
+"""Writes each operation of a plan into a clone of its graph. The configs still point at the untouched nodes."""
+
+import onnx_ir as ir
+
+from quantmill.graph.editing import operand
+from quantmill.graph.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.walking import name_of
+from quantmill.quantization import OperationQuantizationConfig, Plan, State
+from quantmill.settings import Target
+from quantmill.stages.export.activations import ActivationWriter, absorbs
+from quantmill.stages.export.dynamic import DynamicWriter
+from quantmill.stages.export.editor import ExportEditor
+from quantmill.stages.export.parameters import Parameter, ParameterWriter
+
+
+class Writer:
+    def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
+        self._plan, self._target = plan, target
+        editor = ExportEditor(model)
+        self._activations = ActivationWriter(editor, target.integer_kernels)
+        self._parameters = ParameterWriter(editor, target.integer_kernels)
+        self._dynamic = DynamicWriter(editor)
+
+    def write(self, node: ir.Node) -> None:
+        operation = self._plan.operations.get(name_of(node))
+        if operation is None or not operation.reads_integers:
+            self._activations.shield_float_layer(node)
+        if operation is None:
+            return
+        if operation.inputs[0].policy.dynamic:
+            self._write_dynamic(node, operation)
+            return
+        for index, config in enumerate(operation.inputs):
+            if config.state is not State.FP32:
+                self._write_input(node, index, operation)
+        for value, config in zip(node.outputs, operation.outputs, strict=False):
+            if config.rounds or (config.state is State.OVERLAPPED and _needs_its_own_pair(operation)):
+                self._activations.write_output(value, config)
+
+    def _write_input(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
+        original = operand(operation.node, index)
+        is_weight = index in weight_indices(operation.node)
+        if not (is_weight or original.is_initializer()):
+            self._activations.write_input(node, index, operation.inputs[index])
+        elif is_weight and node.op_type == "Gather":
+            self._parameters.write_lookup(node, self._parameter(operation, index))
+        elif operation.is_active and (operation.reads_integers or not self._target.integer_kernels):
+            node.replace_input_with(index, self._parameters.dequantized(node, self._parameter(operation, index)))
+        elif original.is_initializer():
+            node.replace_input_with(index, self._parameters.expanded_on_load(node, self._parameter(operation, index)))
+
+    def _write_dynamic(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        parameter = self._parameter(operation, 1)
+        if node.attributes.get_int("transB", 0):
+            parameter = parameter._replace(order=(parameter.order or [0, 1])[::-1])
+        self._dynamic.replace(node, self._parameters.encoded(node, parameter))
+
+    def _parameter(self, operation: OperationQuantizationConfig, index: int) -> Parameter:
+        value = operand(operation.node, index)
+        variable, transpose = self._plan.variable(stored_weight(value) or value), value.producer()
+        order = None if transpose is None else permutation(transpose, variable.value.ndim)
+        return Parameter(variable, operation.inputs[index], order)
+
+
+def _needs_its_own_pair(operation: OperationQuantizationConfig) -> bool:
+    """Whether an OVERLAPPED output needs a Q and a DQ, which change no value, to keep its op in integers."""
+    if not operation.is_active:
+        return not operand(operation.node, 0).is_initializer()
+    # Rounding commutes with clipping, so an activation that cannot be absorbed may follow a rounded value.
+    (activation,) = operation.node.outputs[0].consumers()
+    return not absorbs(operation.outputs[0], activation)

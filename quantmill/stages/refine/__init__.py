@@ -1,0 +1,5 @@
+"""Refinement: changes to a calibrated model that lower its error, without training."""
+
+from quantmill.stages.refine.stage import refine
+
+__all__ = ["refine"]

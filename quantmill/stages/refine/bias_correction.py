@@ -1,0 +1,71 @@
+"""`refine=bias_correction`: takes out of each bias the mean error of the rounded weights (Nagel et al. 2019).
+
+The activations' mean error is left alone: it is mostly a few clipped values, and a bias would spread it to all.
+"""
+
+from collections import defaultdict
+
+import onnx_ir as ir
+import torch
+
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.graph.editing import input_at, is_op, only_reader
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan
+from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.fidelity import first
+from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.watching import watch
+
+_SAMPLES = 32
+_ROWS_PER_BATCH = 1024
+
+
+@torch.no_grad()
+def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
+    """Return a copy with tuned biases, or None if no layer has one."""
+    plan = plan.copy()
+    biases = {layer: bias for layer in layers_of(plan) if (bias := _bias_of(plan, layer)) is not None}
+    for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
+        weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
+        assert weight.stored_value is not None
+        lost = (
+            layer.blocks(weight.stored_value - layer.config.fake_quantize(weight.value)).flatten(2) @ mean[:, :, None]
+        )
+        plan.tuned[bias.name] = bias.value + lost.reshape(bias.value.shape).nan_to_num(0, 0, 0)
+    make_room_for_biases(plan)
+    return plan if biases else None
+
+
+def _bias_of(plan: Plan, layer: Layer) -> ir.Value | None:
+    """A MatMul's bias is the constant of the Add that follows it."""
+    candidates, reader = [input_at(layer.node, 2)], only_reader(layer.node.outputs[0])
+    if layer.node.op_type == "MatMul" and reader is not None and is_op(reader, "Add"):
+        candidates = list(reader.inputs)
+    outputs = plan.variable(layer.weight).value.shape[layer.output_axis]
+    for value in candidates:
+        if value is not None and value.const_value is not None and only_reader(value) is not None:
+            shape = value.const_value.shape.numpy()
+            return value if shape[-1:] == (outputs,) and value.const_value.size == outputs else None
+    return None
+
+
+def _mean_inputs(
+    plan: Plan, layers: list[Layer], samples: Samples, device: torch.device | str
+) -> dict[Layer, torch.Tensor]:
+    """Return each layer's mean input row."""
+    readers = defaultdict(list)
+    for layer in layers:
+        readers[name_of(layer.input)].append(layer)
+    sums: dict[Layer, torch.Tensor] = {}
+    counts: dict[Layer, int] = defaultdict(int)
+
+    def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        for layer in readers[name]:
+            rows = layer.sample_rows(tensor if layer.channel_axis == 1 else batch.unhidden(tensor), _ROWS_PER_BATCH)
+            sums[layer] = sums.get(layer, 0) + rows.sum(1).cpu()
+            counts[layer] += rows.shape[1]
+
+    watch(TorchExecutor(plan, device), readers.keys(), samples, "Measuring mean errors", accumulate)
+    return {layer: total / counts[layer] for layer, total in sums.items()}

@@ -1,0 +1,63 @@
+"""What each channel of a tensor holds, and how much its errors matter."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.stages.fidelity import first
+from quantmill.stages.watching import sensitivities, watch
+
+_SAMPLES_FOR_EFFECTS = 16
+# A few samples show only some of the channels that matter.
+_EFFECT_FLOOR = 0.05
+
+
+@dataclass
+class Channels:
+    """Sums are over all the calibration samples, or scaled up to them."""
+
+    highs: torch.Tensor  # The two largest maxima of a batch, 2 x channels, and at least 0.
+    lows: torch.Tensor  # The same for the negated minima.
+    power: torch.Tensor  # The mean square.
+    effect: torch.Tensor  # The outputs' error for a unit of noise on every element.
+    effect_of_nonzeros: torch.Tensor  # The same, but zeros are exact at any scale.
+    elements: float  # In one channel.
+
+
+def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], samples: Samples) -> dict[str, Channels]:
+    """Describe the tensors in `axes` that the samples reach. Only those in `ranged` get their extremes."""
+    extremes: dict[str, torch.Tensor] = {}
+
+    def by_channel(name: str, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """Return rows x channels x positions."""
+        if axes[name] == 1:
+            return tensor.reshape(*tensor.shape[:2], -1)
+        return batch.unhidden(tensor).reshape(-1, tensor.shape[-1], 1)
+
+    def see_extremes(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        values = by_channel(name, tensor, batch)
+        found = torch.stack([values.amax((0, 2)), -values.amin((0, 2))]).nan_to_num(0, 0, 0).cpu()
+        before = extremes.get(name, torch.zeros(2, *found.shape))
+        extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
+
+    watch(executor, ranged, samples, "Measuring channels", see_extremes)
+    few = first(samples, _SAMPLES_FOR_EFFECTS)
+    sums: dict[str, torch.Tensor] = {}
+    elements: dict[str, int] = defaultdict(int)
+    for name, tensor, effect, batch in sensitivities(executor, axes.keys(), few):
+        values, effect = by_channel(name, tensor, batch), by_channel(name, effect, batch)
+        parts = values.square(), effect, effect * (values != 0)
+        sums[name] = sums.get(name, 0) + torch.stack([part.sum((0, 2)) for part in parts]).nan_to_num(0, 0, 0).cpu()
+        elements[name] += values.numel() // values.shape[1]
+
+    def described(name: str) -> Channels:
+        highs, lows = extremes.get(name, torch.zeros(2, 2, 1)).unbind(1)
+        growth = len(samples) / len(few)
+        effects = growth * (sums[name][1:] + _EFFECT_FLOOR * sums[name][1:].median(1, keepdim=True).values)
+        return Channels(highs, lows, sums[name][0] / elements[name], effects[0], effects[1], growth * elements[name])
+
+    return {name: described(name) for name in sums}

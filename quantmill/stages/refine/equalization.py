@@ -1,0 +1,32 @@
+"""`refine=equalization`: evens out the ranges of neighbouring layers' weights (Nagel et al. 2019). It needs no data."""
+
+import torch
+
+from quantmill.quantization import Plan
+from quantmill.stages.refine.layers import Layer
+from quantmill.stages.refine.regions import Region, find_regions
+
+_SWEEPS = 8
+
+
+def equalizing_factors(plan: Plan) -> dict[Region, torch.Tensor]:
+    regions = [region for region in find_regions(plan) if region.sources and region.sinks and not region.new_ops]
+    layers = {layer for region in regions for layer in region.sources + region.sinks}
+    peaks = {layer: peak_weights(plan, layer) for layer in layers}
+    factors = {region: torch.ones(region.channels) for region in regions}
+    # A layer between two regions changes with both, so a chain settles over several sweeps.
+    for region in regions * _SWEEPS:
+        made = torch.stack([peaks[layer].amax(2).flatten() for layer in region.sources]).amax(0)
+        read = torch.stack([peaks[layer].amax(1).flatten() for layer in region.sinks]).amax(0)
+        change = torch.where((made > 0) & (read > 0), (made / read).sqrt(), 1)
+        factors[region] *= change
+        for layer in region.sources:
+            peaks[layer] /= change.reshape(layer.groups, -1, 1)
+        for layer in region.sinks:
+            peaks[layer] *= change.reshape(layer.groups, 1, -1)
+    return factors
+
+
+def peak_weights(plan: Plan, layer: Layer) -> torch.Tensor:
+    """Return the largest tap by group, output channel and input channel."""
+    return layer.blocks(plan.variable(layer.weight).value).abs().amax(3)

@@ -1,0 +1,85 @@
+"""Conv, Gemm and MatMul seen alike: as matrices, one a group, that multiply rows of inputs."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+import torch
+
+from quantmill import ops
+from quantmill.graph.editing import attribute, operand
+from quantmill.graph.operands import permutation, stored_weight, weight_indices
+from quantmill.ops.windows import Window, pad_last_axes
+from quantmill.quantization import OperationQuantizationConfig, Plan, TensorQuantizationConfig
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    operation: OperationQuantizationConfig
+    weight: ir.Value  # As stored.
+    output_axis: int  # Of the stored weight.
+
+    @property
+    def node(self) -> ir.Node:
+        return self.operation.node
+
+    @property
+    def input(self) -> ir.Value:
+        return operand(self.node, 0)
+
+    @property
+    def config(self) -> TensorQuantizationConfig:
+        return self.operation.inputs[1].dominated_by
+
+    @property
+    def channel_axis(self) -> int:
+        """Of the input and the output alike."""
+        return 1 if self.node.op_type == "Conv" else -1
+
+    @property
+    def groups(self) -> int:
+        return int(attribute(self.node, "group", 1))
+
+    def blocks(self, weight: torch.Tensor) -> torch.Tensor:
+        """Return the weight by group, output channel, input channel and tap."""
+        rows = weight.movedim(self.output_axis, 0)
+        return rows.reshape(self.groups, len(rows) // self.groups, rows.shape[1], -1)
+
+    def from_blocks(self, blocks: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        return blocks.reshape(like.movedim(self.output_axis, 0).shape).movedim(0, self.output_axis)
+
+    def sample_rows(self, tensor: torch.Tensor, most: int) -> torch.Tensor:
+        """Draw input rows, or patches for a Conv, and return them by group."""
+        if self.node.op_type != "Conv":
+            rows = tensor.reshape(-1, tensor.shape[-1])
+            return rows[torch.randperm(len(rows))[:most]][None]
+        patches = self._patches(tensor).movedim(1, tensor.ndim - 1)
+        places = patches.shape[: tensor.ndim - 1]
+        chosen = patches[torch.unravel_index(torch.randperm(places.numel())[:most], places)]
+        return chosen.reshape(len(chosen), self.groups, -1).transpose(0, 1)
+
+    def _patches(self, tensor: torch.Tensor) -> torch.Tensor:
+        assert self.weight.const_value is not None
+        geometry = [attribute(self.node, name) for name in ("strides", "dilations", "pads")]
+        kernel = self.weight.const_value.shape.numpy()[2:]
+        window = Window.over(tensor.shape[2:], kernel, *geometry, attribute(self.node, "auto_pad", "NOTSET"))
+        patches = pad_last_axes(tensor, window.before, window.after)
+        for axis, dilation in enumerate(window.dilations):
+            patches = patches.unfold(2 + axis, window.spans[axis], window.strides[axis])[..., ::dilation]
+        return patches
+
+
+def layers_of(plan: Plan) -> list[Layer]:
+    return [layer for operation in plan.operations.values() if (layer := _as_layer(operation)) is not None]
+
+
+def _as_layer(operation: OperationQuantizationConfig) -> Layer | None:
+    node = operation.node
+    if node.op_type not in ("Conv", "Gemm", "MatMul") or weight_indices(node) != [1] or attribute(node, "transA"):
+        return None
+    value = operand(node, 1)
+    weight, axis, transpose = stored_weight(value), ops.weight_axis(node, 1), value.producer()
+    if weight is None or axis is None or operation.inputs[1].scale is None:
+        return None
+    if transpose is None:
+        return Layer(operation, weight, axis)
+    return None if node.op_type == "Conv" else Layer(operation, weight, permutation(transpose, 2)[axis])

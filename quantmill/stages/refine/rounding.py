@@ -1,0 +1,118 @@
+"""`refine=gptq`: rounds each layer's weights for the least error on its real inputs."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.graph.walking import name_of
+from quantmill.progress import track
+from quantmill.quantization import Plan
+from quantmill.stages.refine.gptq import compensated
+from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.watching import watch
+
+# A wider layer is cut into independent parts, so that time and memory grow with its width and not its square.
+_WIDEST_PART = int(os.environ.get("WP", 1152))
+_ROWS_PER_INPUT = int(os.environ.get("RP", 8))
+_LEAST_ROWS = 2048
+_LEAST_DAMPING = 0.01
+_BYTES_PER_PASS = 600e6
+
+
+@dataclass
+class _Hessians:
+    sums: torch.Tensor | float = 0.0
+    rows: int = 0
+
+
+@torch.no_grad()
+def round_weights(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
+    """Return a copy with tuned weights, or None if no layer fits."""
+    plan = plan.copy()
+    # A weight that several layers share is rounded for the last.
+    layers = list({layer.weight: layer for layer in layers_of(plan)}.values())
+    for some in _within_memory(plan, layers):
+        hessians = _collect(plan, some, samples, device)
+        for layer in track(some, "Rounding weights", len(some)):
+            found = hessians[_key(layer)]
+            if isinstance(found.sums, torch.Tensor) and found.sums.isfinite().all():
+                plan.tuned[name_of(layer.weight)] = _tuned(plan, layer, found.sums, found.rows)
+    return plan if layers else None
+
+
+def _key(layer: Layer) -> object:
+    """Matrix products that read the same tensor share its Hessian."""
+    return layer if layer.node.op_type == "Conv" else layer.input
+
+
+def _parts(inputs: int) -> tuple[int, int]:
+    count = math.ceil(inputs / _WIDEST_PART)
+    return count, math.ceil(inputs / count)
+
+
+def _cut(matrices: torch.Tensor) -> torch.Tensor:
+    """From groups x rows x inputs to (groups x parts) x inputs of a part x rows."""
+    count, width = _parts(matrices.shape[-1])
+    padded = functional.pad(matrices, (0, count * width - matrices.shape[-1]))
+    return padded.mT.reshape(len(matrices) * count, width, -1)
+
+
+def _inputs_of(plan: Plan, layer: Layer) -> int:
+    weight = plan.variable(layer.weight).value
+    return weight.numel() // weight.shape[layer.output_axis]
+
+
+def _within_memory(plan: Plan, layers: list[Layer]) -> Iterator[list[Layer]]:
+    some: list[Layer] = []
+    sizes: dict[object, int] = {}
+    for layer in layers:
+        count, width = _parts(_inputs_of(plan, layer))
+        some.append(layer)
+        sizes[_key(layer)] = 4 * layer.groups * count * width**2
+        if layer is layers[-1] or sum(sizes.values()) > _BYTES_PER_PASS:
+            yield some
+            some, sizes = [], {}
+
+
+def _collect(plan: Plan, layers: list[Layer], samples: Samples, device: torch.device | str) -> dict[object, _Hessians]:
+    readers = defaultdict(list)
+    for layer in {_key(layer): layer for layer in layers}.values():
+        rows = max(_LEAST_ROWS, _ROWS_PER_INPUT * _parts(_inputs_of(plan, layer))[1])
+        readers[name_of(layer.input)].append((layer, rows / len(samples)))
+    hessians: dict[object, _Hessians] = defaultdict(_Hessians)
+
+    def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        for layer, rows_per_sample in readers[name]:
+            visible = tensor if layer.node.op_type == "Conv" else batch.unhidden(tensor)
+            columns = _cut(layer.sample_rows(visible, math.ceil(rows_per_sample * batch.count)))
+            found = hessians[_key(layer)]
+            if isinstance(found.sums, torch.Tensor):
+                found.sums.baddbmm_(columns, columns.mT)
+            else:
+                found.sums = columns @ columns.mT
+            found.rows += columns.shape[-1]
+
+    watch(TorchExecutor(plan, device), readers.keys(), samples, "Measuring correlations", accumulate)
+    return hessians
+
+
+def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch.Tensor:
+    weight, policy = plan.variable(layer.weight).value, layer.config.policy
+    matrices = layer.blocks(weight.to(hessians.device)).flatten(2)
+    groups, outputs, inputs = matrices.shape
+    scale, offset = (part.to(hessians.device).expand(groups * outputs) for part in layer.config.encoding())
+    scale, offset = (part.reshape(groups, outputs).repeat_interleave(_parts(inputs)[0], 0) for part in (scale, offset))
+    lowest, highest = policy.qmin - offset, policy.qmax - offset
+    # The fewer the rows, the more of what they show is chance.
+    damping = _LEAST_DAMPING + float(os.environ.get("DM", 0.1)) * hessians.shape[-1] / rows
+    steps = _cut(matrices) / scale[:, None]
+    steps = compensated(steps, hessians, damping, lambda column: policy.rounding.apply(column).clamp_(lowest, highest))
+    moved = (steps * scale[:, None]).reshape(groups, -1, outputs)[:, :inputs].mT
+    return layer.from_blocks(moved, weight).contiguous().cpu()

@@ -1,0 +1,153 @@
+"""`refine=smoothing`: moves the outlying channels of activations into the weights (Xiao et al. 2023).
+
+Each region's strength is searched for on a model of the outputs' error: rounding noise in its activations and in its
+readers' weights, and the clipping to expect on new samples, each weighed by its effect on the outputs.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from quantmill.data import Samples
+from quantmill.executor import TorchExecutor
+from quantmill.graph.walking import name_of
+from quantmill.numerics import Policy
+from quantmill.progress import track
+from quantmill.quantization import Plan
+from quantmill.stages.refine.channels import Channels, survey
+from quantmill.stages.refine.equalization import peak_weights
+from quantmill.stages.refine.regions import Region, find_regions
+
+_STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0)
+_FLOORS = (0.1, 0.6)  # Channels below this quantile are treated as at it: a quiet one may not stay quiet.
+_CLIPPED_TOGETHER = float(os.environ.get("CT", 4))  # A value that is clipped has neighbours that are too.
+_LEAST_GAIN = 1.05
+# New ops cost time, so the least useful are left out until they would have saved this share of the error.
+_ERROR_SPARED_FOR_SPEED = float(os.environ.get("ES", 0.1))
+
+
+class _Rounded(NamedTuple):
+    channels: Channels
+    policy: Policy
+
+
+@dataclass
+class _Proposal:
+    region: Region
+    factors: torch.Tensor
+    error: float
+    gain: float
+
+
+def smoothing_factors(
+    plan: Plan, samples: Samples, device: torch.device | str, weight_noise: float = 1.0
+) -> dict[Region, torch.Tensor]:
+    """`weight_noise` is the share of the weights' rounding error that later refinements are expected to leave."""
+    policies = {
+        port.value: port.config.policy
+        for port in plan.ports()
+        if port.config.state.rounds and not port.value.is_initializer()
+    }
+    regions = [region for region in find_regions(plan) if not policies.keys().isdisjoint(region.values)]
+    ranged = {name_of(value): axis for region in regions for value, axis in region.values.items() if value in policies}
+    sinks = [layer for region in regions for layer in region.sinks]
+    ends = {name_of(value): layer.channel_axis for layer in sinks for value in (layer.input, layer.node.outputs[0])}
+    seen = survey(TorchExecutor(plan, device), ranged | ends, set(ranged), samples)
+    proposals = []
+    for region in track(regions, "Smoothing", len(regions)):
+        rounded = [
+            _Rounded(seen[name_of(value)], policies[value])
+            for value in region.values
+            if value in policies
+            and value.name in seen
+            and seen[name_of(value)].highs.add(seen[name_of(value)].lows).any()
+        ]
+        if rounded:
+            proposals.append(_ErrorModel(plan, region, rounded, seen, weight_noise).best())
+    return {proposal.region: proposal.factors for proposal in _worthwhile(proposals, seen)}
+
+
+class _ErrorModel:
+    def __init__(
+        self, plan: Plan, region: Region, rounded: list[_Rounded], seen: Mapping[str, Channels], weight_noise: float
+    ) -> None:
+        self._region, self._rounded, self._seen, self._weight_noise = region, rounded, seen, weight_noise
+        reached = [layer for layer in region.sinks if {layer.input.name, layer.node.outputs[0].name} <= seen.keys()]
+        self._peaks = {layer: peak_weights(plan, layer) for layer in reached}
+        self._taps = {
+            layer: plan.variable(layer.weight).value.numel() / self._peaks[layer].numel() for layer in reached
+        }
+
+    def best(self) -> _Proposal:
+        ones = torch.ones(2, self._region.channels)
+        candidates = [ones, *self._candidates()]
+        errors = torch.tensor([self._error(factors) for factors in candidates]).nan_to_num(torch.inf)
+        index = int(errors.argmin()) if errors[0] > _LEAST_GAIN * errors.min() else 0
+        if os.environ.get("DBG"):
+            print(
+                next(iter(self._region.values)).name,
+                len(self._region.values),
+                len(self._region.new_ops),
+                index,
+                f"{errors[0] * 1e5 / 64:.1f} -> {errors[index] * 1e5 / 64:.1f} (w {self._weight_noise * self._weight_error(candidates[index][0]) * 1e5 / 64:.1f})",
+            )
+        return _Proposal(self._region, candidates[index][0], float(errors[index]), float(errors[0] - errors[index]))
+
+    def _candidates(self) -> list[torch.Tensor]:
+        """Each has two rows: the factors, and what each would have been without the batch that set its range."""
+        sizes = [torch.maximum(item.channels.highs, item.channels.lows) for item in self._rounded]
+        size = torch.stack([size / size.max() for size in sizes]).amax(0)
+        reads = [peaks.amax(1).flatten() for layer, peaks in self._peaks.items() if peaks.shape[2] > 1]
+        read = torch.stack([read / read.max() for read in reads]).amax(0) if reads else torch.ones(size.shape[1])
+        read = read.clamp(min=max(float(read.quantile(_FLOORS[0])), 1e-3))
+        candidates = []
+        for floor in _FLOORS:
+            floored = size.clamp(min=float(size[0][size[0] > 0].quantile(floor)))
+            candidates += [floored**strength / read ** (1 - strength) for strength in _STRENGTHS]
+            candidates += [floored**strength for strength in _STRENGTHS[:-1:2]]
+        return [factors / factors[0].median() for factors in candidates]
+
+    def _error(self, factors: torch.Tensor) -> float:
+        activations = sum(_activation_error(*item, factors) for item in self._rounded)
+        return activations + self._weight_noise * self._weight_error(factors[0])
+
+    def _weight_error(self, factors: torch.Tensor) -> float:
+        total = 0.0
+        for layer, peaks in self._peaks.items():
+            policy, grouped = layer.config.policy, factors.reshape(layer.groups, 1, -1)
+            steps = (peaks * grouped).amax(2) / policy.qmax
+            steps = steps.amax() if policy.axis is None else steps
+            power = (self._seen[name_of(layer.input)].power.reshape(grouped.shape) / grouped**2).sum(2)
+            effect = self._seen[name_of(layer.node.outputs[0])].effect.reshape(layer.groups, -1)
+            total += self._taps[layer] * float((effect * steps**2 * power).sum()) / 12
+        return total
+
+
+def _activation_error(channels: Channels, policy: Policy, factors: torch.Tensor) -> float:
+    high, low = ((side[0] / factors[0]).max() for side in (channels.highs, channels.lows))
+    if policy.symmetric and policy.signed:
+        high = low = torch.maximum(high, low)
+    step = (high + low) / (policy.qmax - policy.qmin)
+    noise = step**2 / 12 * (channels.effect_of_nonzeros * factors[0] ** 2).sum()
+    excess = (channels.highs[0] - high * factors[1]).relu() ** 2 + (channels.lows[0] - low * factors[1]).relu() ** 2
+    return float(noise + _CLIPPED_TOGETHER * (excess * channels.effect).sum() / channels.elements)
+
+
+def _worthwhile(proposals: list[_Proposal], seen: Mapping[str, Channels]) -> list[_Proposal]:
+    def gain_for_the_time(proposal: _Proposal) -> float:
+        moved = sum(seen[name_of(value)].elements for value in proposal.region.new_ops if value.name in seen)
+        return proposal.gain / max(moved * proposal.region.channels, 1)
+
+    spare = _ERROR_SPARED_FOR_SPEED * sum(proposal.error for proposal in proposals)
+    kept = []
+    for proposal in sorted((proposal for proposal in proposals if proposal.gain > 0), key=gain_for_the_time):
+        if proposal.region.new_ops and proposal.gain <= spare:
+            spare -= proposal.gain
+        else:
+            kept.append(proposal)
+    if os.environ.get("DBG"):
+        print("kept", len(kept), "new ops", sum(len(p.region.new_ops) for p in kept))
+    return kept

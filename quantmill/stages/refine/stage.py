@@ -1,0 +1,103 @@
+"""Applies the refinements in turn. `auto` keeps each only if it lowers the error on held-out samples."""
+
+import os
+from collections.abc import Callable
+
+import torch
+
+from quantmill.data import Samples
+from quantmill.executor import TorchExecutor
+from quantmill.quantization import Plan
+from quantmill.settings import Settings
+from quantmill.stages.calibration import (
+    Statistics,
+    calibrate,
+    collect_statistics,
+    needs_only_extremes,
+    observed_tensors,
+)
+from quantmill.stages.dispatch import dispatch
+from quantmill.stages.fidelity import Judge
+from quantmill.stages.findings import Findings
+from quantmill.stages.refine.bias_correction import correct_biases
+from quantmill.stages.refine.equalization import equalizing_factors
+from quantmill.stages.refine.regions import Region
+from quantmill.stages.refine.rescaling import rescale
+from quantmill.stages.refine.rounding import round_weights
+from quantmill.stages.refine.smoothing import smoothing_factors
+
+_SAMPLES_TO_JUDGE_ON = 32
+_WEIGHT_NOISE_AFTER_GPTQ = float(os.environ.get("WN", 0.25))
+
+Snapshot = tuple[Plan, Statistics]
+
+
+@torch.no_grad()
+def refine(
+    plan: Plan,
+    statistics: Statistics,
+    settings: Settings,
+    samples: Samples,
+    select: Samples,
+    device: torch.device | str = "cpu",
+) -> tuple[Plan, Findings]:
+    """Return the refined plan, whose model may be a new one, and what each refinement gained on `select`.
+
+    Of `settings` it reads refine, calibration, target, precision and overrides.
+    """
+    is_auto = settings.refine.method == "auto"
+    refinements = _Refinements(settings, samples, select, device).in_order()
+    if not is_auto:
+        refinements = {settings.refine.method: refinements[settings.refine.method]}
+    elif settings.target.weights.per_channel:
+        del refinements["equalization"]  # With a scale for each channel there is nothing to even out.
+    judge = Judge(TorchExecutor(plan, device), select, _SAMPLES_TO_JUDGE_ON)
+    sqnr_db, findings, verdicts = judge.sqnr_db(TorchExecutor(plan, device)), Findings(), []
+    for name, refinement in refinements.items():
+        candidate = refinement(plan, statistics)
+        if candidate is None:
+            verdicts.append(f"{name} does not fit")
+            continue
+        gain = judge.sqnr_db(TorchExecutor(candidate[0], device)) - sqnr_db
+        is_kept = gain > 0 or not is_auto
+        if is_kept:
+            (plan, statistics), sqnr_db = candidate, sqnr_db + gain
+        findings.metrics[f"{name}_gain_db"] = gain if is_kept else 0.0
+        verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
+        del candidate
+    findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
+    return plan, findings
+
+
+class _Refinements:
+    def __init__(self, settings: Settings, samples: Samples, select: Samples, device: torch.device | str) -> None:
+        self._settings, self._samples, self._select, self._device = settings, samples, select, device
+
+    def in_order(self) -> dict[str, Callable[[Plan, Statistics], Snapshot | None]]:
+        """Those that change the graph come first, as they undo any rounding."""
+        samples, device = self._samples, self._device
+        weight_noise = _WEIGHT_NOISE_AFTER_GPTQ if self._settings.refine.method == "auto" else 1.0
+        return {
+            "equalization": lambda plan, seen: self._rescaled(plan, seen, equalizing_factors(plan)),
+            "smoothing": lambda plan, seen: self._rescaled(
+                plan, seen, smoothing_factors(plan, samples, device, weight_noise)
+            ),
+            "gptq": lambda plan, seen: _paired(round_weights(plan, samples, device), seen),
+            "bias_correction": lambda plan, seen: _paired(correct_biases(plan, samples, device), seen),
+        }
+
+    def _rescaled(self, plan: Plan, statistics: Statistics, factors: dict[Region, torch.Tensor]) -> Snapshot | None:
+        if not factors:
+            return None
+        settings, (model, changed) = self._settings, rescale(plan.model, factors)
+        plan = dispatch(model, settings.target, settings.precision, settings.overrides)
+        kept = {name: histogram for name, histogram in statistics.histograms.items() if name not in changed}
+        missing = [name for name in observed_tensors(plan) if name not in kept]
+        extremes_only = needs_only_extremes(settings.calibration)
+        fresh = collect_statistics(model, missing, self._samples, self._device, extremes_only)
+        statistics = Statistics(kept | fresh.histograms)
+        return calibrate(plan, statistics, settings.calibration, self._select, self._device), statistics
+
+
+def _paired(plan: Plan | None, statistics: Statistics) -> Snapshot | None:
+    return None if plan is None else (plan, statistics)
