@@ -51,7 +51,7 @@ def vit(entry: Entry) -> Settings:
 
     load = partial(AutoModelForImageClassification.from_pretrained, "google/vit-base-patch16-224")
     entry.export(load, {"pixel_values": torch.zeros(2, 3, 224, 224)}, ["logits"])
-    return photo_settings(entry, 48, 32, labelled=True) | {"data.mean": 0.5, "data.std": 0.5}
+    return photo_settings(entry, 176, 200, labelled=True) | {"data.mean": 0.5, "data.std": 0.5}
 
 
 def dinov2(entry: Entry) -> Settings:
@@ -72,8 +72,8 @@ def detr(entry: Entry) -> Settings:
 
 
 MODELS = {
-    "resnet18": partial(resnet, name="resnet18.a1_in1k", fit=160, judge=160),
-    "resnet50": partial(resnet, name="resnet50.a1_in1k", fit=80, judge=80),
+    "resnet18": partial(resnet, name="resnet18.a1_in1k", fit=176, judge=500),
+    "resnet50": partial(resnet, name="resnet50.a1_in1k", fit=176, judge=500),
     "vit-base": vit,
     "dinov2-small": dinov2,
     "detr": detr,

@@ -1,0 +1,1 @@
+"""Benchmarks of quantmill, alone and beside its peers. See docs/benchmarks.md."""
