@@ -42,6 +42,7 @@ def supervise(command: Sequence[str | Path], log: Path, timeout: float, **variab
     most = _SHARE_OF_MEMORY * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
     log.parent.mkdir(parents=True, exist_ok=True)
     start, peak = time.perf_counter(), 0.0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the job would outlive us, and spoil later timings.
     with log.open("w") as output:
         process = subprocess.Popen(
             command, cwd=ROOT, env=environment(**variables), stdout=output, stderr=output, start_new_session=True

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from benchmarks.models import MODELS
 from benchmarks.processes import ROOT, Record, environment, kept, run_job, supervise
@@ -36,6 +37,15 @@ def _absolute(text: str) -> Path:
 @dataclass
 class Workspace:
     options: argparse.Namespace
+
+    def __post_init__(self) -> None:
+        """Two runs would spoil each other's timings, and ONNX Runtime's scratch files beside the models."""
+        self.options.work.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.options.work / "lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            sys.exit(f"Another benchmark is running in {self.options.work}. Wait for it to end.")
 
     @cached_property
     def peer_python(self) -> Path:

@@ -16,7 +16,7 @@ Quantizer = Callable[[str, list[Feed], str], None]  # Each maker below imports i
 
 
 def _ort_static(method: str) -> Quantizer:
-    from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, quantize_static
+    from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, QuantType, quantize_static
 
     class Reader(CalibrationDataReader):
         def __init__(self, feeds: list[Feed]) -> None:
@@ -25,9 +25,9 @@ def _ort_static(method: str) -> Quantizer:
         def get_next(self) -> Feed | None:
             return next(self.feeds, None)
 
-    return lambda model, feeds, output: quantize_static(
-        model, output, Reader(feeds), per_channel=True, calibrate_method=CalibrationMethod[method]
-    )
+    # With its default of signed activations, many Convs stay in float on x86, and the peer would be too easy to beat.
+    choices = dict(per_channel=True, activation_type=QuantType.QUInt8, calibrate_method=CalibrationMethod[method])
+    return lambda model, feeds, output: quantize_static(model, output, Reader(feeds), **choices)
 
 
 def _ort_dynamic() -> Quantizer:

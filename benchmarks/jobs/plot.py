@@ -24,7 +24,8 @@ def draw(panels: dict[str, dict[str, list[float]]], tools: list[str], output: st
         for tool, (speed, sqnr) in points.items():
             axes.plot(speed, sqnr, **styles[tool])
         axes.set_title(title, fontsize=10)
-        axes.margins(0.15)
+        axes.update_datalim([(1, 0)])  # An axis from 0 dB keeps small differences small.
+        axes.margins(0.1)
         axes.set_xlim(left=0)
         axes.spines[["top", "right"]].set_visible(False)
     handles = [Line2D([], [], label=tool, **style) for tool, style in styles.items()]

@@ -17,6 +17,7 @@ _VALUES_AT_ONCE = 2**20
 def session(model: str | bytes, threads: int = 0, optimized: str = "") -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads, options.optimized_model_filepath = 3, threads, optimized
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
