@@ -3,7 +3,7 @@ defaults:
   - schema
   - target: onnxruntime
   - calibration: auto
-  - refine: none
+  - refine: auto
   - search: none
   - train: none
   - verify: auto

@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import flow_run
 
+from quantmill.graph import PreparedModel
 from quantmill.settings import Settings, build
 from quantmill.tasks import measuring, stages
 from quantmill.tasks.environment import home
@@ -31,10 +32,15 @@ def quantize(config: dict[str, Any], name: str | None = None) -> Result:
         plan = stages.dispatch(job, model)
         statistics = stages.observe(job, model, plan)
         plan = stages.calibrate(job, model, plan, statistics)
+        findings = []
+        if settings.refine.method != "none":
+            plan = stages.refine(job, model, plan, statistics)
+            model = plan if PreparedModel.is_saved_in(plan.folder) else model
+            findings.append(plan)
         if settings.train.method != "none":
             plan = stages.train(job, model, plan)
         exported = stages.export(job, model, plan)
-        findings = [measuring.size(job, model, plan, exported)]
+        findings.append(measuring.size(job, model, plan, exported))
         if settings.verify.method != "none":
             findings += [measuring.verify(job, model, plan, exported), measuring.latency(job, exported)]
         return measuring.publish(job, exported, findings)

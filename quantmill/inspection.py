@@ -9,7 +9,6 @@ import onnx_ir as ir
 from quantmill import ops
 from quantmill.graph import Interface, load_model, open_model
 from quantmill.graph.operands import activation_indices, weight_indices
-from quantmill.graph.probes import made_up_batch
 from quantmill.graph.walking import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, Platform, State
 from quantmill.settings import Settings
@@ -18,7 +17,7 @@ from quantmill.stages.dispatch import dispatch
 
 def describe_model(path: str, settings: Settings, workspace: Path) -> str:
     source = open_model(path, trust=settings.model.trust, workspace=workspace)
-    model = load_model(source, made_up_batch(source.interface))
+    model = load_model(source, probe=None)
     plan = dispatch(model, settings.target, settings.precision, settings.overrides)
     stored = sum(value.const_value.size for value in model.ir.graph.initializers.values() if value.const_value)
     sections = {

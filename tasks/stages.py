@@ -8,6 +8,7 @@ from quantmill.quantization import Plan
 from quantmill.stages import calibration, training
 from quantmill.stages.dispatch import dispatch as dispatch_model
 from quantmill.stages.export import export as export_plan
+from quantmill.stages.refine import refine as refine_plan
 from quantmill.storage import read_versioned_json, write_versioned_json
 from quantmill.tasks.job import Job
 from quantmill.tasks.stage_task import stage_task
@@ -78,6 +79,24 @@ def calibrate(job: Job, model: Entry, plan: Entry, statistics: Entry) -> Entry:
 
     depends_on = {"plan": plan, "statistics": statistics, "settings": settings, "select": select.digest}
     return job.fetch("calibrate", depends_on, build)
+
+
+@stage_task
+def refine(job: Job, model: Entry, plan: Entry, statistics: Entry) -> Entry:
+    """The entry holds a plan and the findings, and a model too if the graph changed."""
+    settings, data = job.settings, job.inputs.data
+
+    def build(folder: Path) -> str:
+        start, observed = read_plan(model, plan), calibration.Statistics.load(statistics.folder)
+        refined, findings = refine_plan(start, observed, settings, data.calibration, data.select, job.inputs.device)
+        if refined.model is not start.model:
+            refined.model.save(folder)
+        refined.save(folder)
+        findings.save(folder)
+        return f"{sum(findings.metrics.values()):+.1f} dB"
+
+    # The calibrated plan's key covers the target, the precision, the overrides, the observer and the samples.
+    return job.fetch("refine", {"plan": plan, "settings": settings.refine}, build)
 
 
 @stage_task

@@ -1,6 +1,6 @@
 """The simulation: a graph run in torch, rounded where its plan says."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,13 +9,11 @@ import torch
 
 from quantmill import ops
 from quantmill.executor.delegate import TorchQuantizeDelegate
-from quantmill.executor.runner import Compute, GraphRunner
+from quantmill.executor.parameters import Parameters
+from quantmill.executor.runner import Around, Compute, GraphRunner, compute_plainly
 from quantmill.graph import PreparedModel
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, TensorQuantizationConfig
-
-# Called after each node with its inputs, its outputs and a way to compute it again.
-Watcher = Callable[[ir.Node, Sequence[Any], Sequence[Any], Compute], None]
 
 
 class TorchExecutor:
@@ -25,26 +23,19 @@ class TorchExecutor:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
-        self._stored: dict[ir.Value, Any] = {}
-        self._runner = GraphRunner(self.plan.model.ir, self.device, self._stored_parameter)
+        self._runner = GraphRunner(self.plan.model.ir, self.device, Parameters(self.plan.model, self.device))
 
     def run(
-        self,
-        feed: Mapping[str, Any],
-        outputs: Sequence[str] | None = None,
-        *,
-        quantized: bool = True,
-        watcher: Watcher | None = None,
+        self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, *, quantized: bool = True
     ) -> dict[str, Any]:
         """Return the named values, by default the graph's outputs. Feed inner values to run just a block."""
+        return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
+
+    def run_through(
+        self, around: Around, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """Run with `around` in charge of each node: it gets the node, its inputs and a way to compute it in float."""
         names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
-
-        def around(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
-            results = self.compute_quantized(node, inputs, compute) if quantized else compute(inputs)
-            if watcher is not None:
-                watcher(node, inputs, results, compute)
-            return results
-
         tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
         return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
 
@@ -85,16 +76,7 @@ class TorchExecutor:
 
     def _tuned(self, value: ir.Value | None, tensor: Any) -> Any:
         tuned = None if value is None else self.plan.tuned.get(name_of(value))
-        return tensor if tuned is None else tuned.to(self.device)
-
-    def _stored_parameter(self, value: ir.Value) -> Any:
-        if value not in self._stored:
-            stored = ops.to_torch(value.const_value)
-            # Integers are mostly sizes and axes, which ops read on the host.
-            is_float = isinstance(stored, torch.Tensor) and stored.is_floating_point()
-            feeds_shape = any(ops.roles_of(node)[index] is ops.Role.SHAPE for node, index in value.uses())
-            self._stored[value] = self._placed(stored) if is_float and not feeds_shape else stored
-        return self._stored[value]
+        return tensor if tuned is None else tuned.to(self.device, tensor.dtype)
 
     def _placed(self, value: Any) -> Any:
         return value.to(self.device) if isinstance(value, torch.Tensor) else value

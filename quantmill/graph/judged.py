@@ -3,11 +3,14 @@
 import onnx_ir as ir
 
 from quantmill import ops
+from quantmill.graph.editing import is_op
 from quantmill.graph.flow import Edge, Flow
 from quantmill.graph.operands import weight_indices
 from quantmill.graph.walking import bodies, name_of
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_SQUASHING = ("Sigmoid", "Softmax")
+_RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _VARIABLE_LENGTH = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 
 
@@ -39,6 +42,24 @@ def judged_tensors(model: ir.Model) -> dict[str, list[str]]:
 
 def judged_names(model: ir.Model) -> list[str]:
     return list(dict.fromkeys(name for names in judged_tensors(model).values() for name in names))
+
+
+def fitted_names(model: ir.Model) -> list[str]:
+    """Return the judged tensors, with logits in place of probabilities.
+
+    Probabilities saturate, so a few samples say almost nothing about them.
+    """
+    values = {name_of(value): value for node in model.graph for value in node.outputs}
+    return list(dict.fromkeys(_logits_of(values.get(name)) or name for name in judged_names(model)))
+
+
+def _logits_of(value: ir.Value | None) -> str | None:
+    while value is not None and is_op(producer := value.producer(), *_SQUASHING, *_RESHAPING):
+        assert producer is not None
+        value = producer.inputs[0]
+        if value is not None and is_op(producer, *_SQUASHING):
+            return value.name
+    return None
 
 
 def _rearranges(edge: Edge) -> bool:

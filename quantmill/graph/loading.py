@@ -42,13 +42,17 @@ _STEPS: dict[str, Step] = {
 }
 
 
-def load_model(source: SourceModel, probe: Mapping[str, np.ndarray]) -> PreparedModel:
-    """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on."""
-    results = run_source(source.path, probe)  # First, so that the session and the graph are never in memory together.
+def load_model(source: SourceModel, probe: Mapping[str, np.ndarray] | None) -> PreparedModel:
+    """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on.
+
+    Without a probe nothing is checked, which is enough to describe the model.
+    """
+    # First, so that the session and the graph are never in memory together.
+    results = [] if probe is None else run_source(source.path, probe)
     model = _read(source)
-    reference = Reference(model, probe, results)
+    check: Step = (lambda _: None) if probe is None else Reference(model, probe, results).require_same
     with np.errstate(all="ignore"):
-        cleaned, notes = _clean_at_once(model, reference) or _clean_stepwise(model, reference)
+        cleaned, notes = _clean_at_once(model, check) or _clean_stepwise(model, check)
     replaced = types_to_replace(model)
     if replaced and cleaned is not model and not any(_WIDENING in note for note in notes):
         names = " and ".join(dtype.numpy().name for dtype in replaced)
@@ -68,22 +72,22 @@ def _read(source: SourceModel) -> ir.Model:
     return model
 
 
-def _clean_at_once(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]] | None:
+def _clean_at_once(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]] | None:
     with contextlib.suppress(Exception):  # The step at fault is found by trying each in turn.
         cleaned = clone_model(model)
         for step in _STEPS.values():
             step(cleaned)
             remove_dead_code(cleaned)
         annotate(cleaned)
-        reference.require_same(cleaned)
+        check(cleaned)
         return cleaned, []
     return None
 
 
-def _clean_stepwise(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]]:
+def _clean_stepwise(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]]:
     gc.collect()  # Graphs are cyclic, so one that was dropped holds its weights until now.
     try:
-        reference.require_same(model)
+        check(model)
     except Exception as error:
         return model, [
             f"The graph is used as it is, since the source's results could not be repeated: {first_line(error)}."
@@ -97,7 +101,7 @@ def _clean_stepwise(model: ir.Model, reference: Reference) -> tuple[ir.Model, li
             remove_dead_code(trial)
             if step is not annotate:
                 refresh(trial)
-            reference.require_same(trial)
+            check(trial)
         except Exception as error:
             notes.append(f"Loading went without {description}: {first_line(error)}.")
         else:

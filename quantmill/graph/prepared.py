@@ -11,6 +11,7 @@ from quantmill.graph.weights import read_model
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1
+_LARGE_BYTES = 2**30
 _MANIFEST, _GRAPH, _WEIGHTS = "prepared.json", "prepared.onnx", "prepared.safetensors"
 
 
@@ -24,11 +25,21 @@ class PreparedModel:
     ir: Model
     notes: tuple[str, ...] = ()  # What the user should be told about loading.
 
+    @property
+    def is_large(self) -> bool:
+        """Whether stages should spend time to avoid holding copies of the weights."""
+        tensors = (value.const_value for value in self.ir.graph.initializers.values())
+        return sum(tensor.nbytes for tensor in tensors if tensor is not None) > _LARGE_BYTES
+
     def save(self, folder: Path) -> None:
         """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""
         folder.mkdir(parents=True, exist_ok=True)
         save_with_safetensors(self.ir, folder / _GRAPH, folder / _WEIGHTS)
         write_versioned_json(folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes})
+
+    @staticmethod
+    def is_saved_in(folder: Path) -> bool:
+        return (folder / _MANIFEST).exists()
 
     @classmethod
     def load(cls, folder: Path) -> Self:

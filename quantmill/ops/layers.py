@@ -36,6 +36,8 @@ def conv(
     padding = window.before
     if window.before != window.after:
         x, padding = pad_last_axes(x, window.before, window.after), [0] * len(padding)
+    if x.ndim == 4:  # Convolutions and pooling are much faster so, and the layout carries on through other ops.
+        x = x.contiguous(memory_format=torch.channels_last)
     return _CONVOLUTIONS[x.ndim](x, weight, bias, window.strides, padding, window.dilations, group)
 
 

@@ -66,8 +66,8 @@ class QuantableVariable:
     @property
     def value(self) -> torch.Tensor:
         """The parameter that the quantized model uses: the tuned one if there is one, or else the stored one."""
-        current = self.plan.tuned.get(self.name)
-        current = self.stored_value if current is None else current
+        tuned = self.plan.tuned.get(self.name)
+        current = self.stored_value if tuned is None else tuned.float()
         if current is None:
             raise ValueError(f"{self.name} is an activation, so has no value of its own.")
         return current

@@ -9,7 +9,7 @@ from quantmill.settings.target import Target
 from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
-REFINEMENTS = ("equalization", "smoothing", "gptq", "bias_correction")
+REFINEMENTS = ("bypass", "equalization", "smoothing", "gptq", "bias_correction")
 
 
 @dataclass

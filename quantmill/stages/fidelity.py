@@ -11,7 +11,7 @@ import torch
 from quantmill import ops
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
-from quantmill.graph.judged import judged_names
+from quantmill.graph.judged import fitted_names
 
 # Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
 SQNR_LIMIT_DB = 150.0
@@ -86,7 +86,7 @@ class Judge:
     """Scores simulations of one model on a few samples, whose float results it computes once."""
 
     def __init__(self, executor: TorchExecutor, samples: Samples, most: int) -> None:
-        self._names = judged_names(executor.plan.model.ir)
+        self._names = fitted_names(executor.plan.model.ir)
         with torch.no_grad():
             batches = first(samples, most).batches()
             self._cases = [(batch, executor.run(batch.inputs, self._names, quantized=False)) for batch in batches]

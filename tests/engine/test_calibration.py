@@ -106,3 +106,27 @@ def test_a_tensor_that_was_always_zero_stays_in_float_with_the_reason():
     assert "no calibration sample" in state.reason
     feed = case.feed | {"state": normal(len(case.feed["x"]), 8, std=10)}
     np.testing.assert_allclose(run(case.exported(plan), feed)[0], run(model, feed)[0], atol=0.3)
+
+
+def exact_divergence(values, clip, levels, cells=2048):
+    """The textbook computation, on the values themselves."""
+    mass, edges = np.histogram(values[values != 0], cells, (min(values.min(), 0), values.max()))
+    inside = np.flatnonzero((edges[:-1] >= -clip) & (edges[1:] <= clip * (1 + 1e-6)))
+    kept = mass[inside].astype(float)
+    p = kept.copy()
+    p[0] += mass[: inside[0]].sum()
+    p[-1] += mass[inside[-1] + 1 :].sum()
+    q, level = np.zeros_like(p), np.arange(len(p)) * levels // len(p)
+    for index in range(levels):
+        used = (level == index) & (p > 0)
+        q[used] = kept[level == index].sum() / max(used.sum(), 1)
+    p, q = p / p.sum(), np.maximum(q / q.sum(), 1e-12)
+    return np.sum(p[p > 0] * np.log(p[p > 0] / q[p > 0]))
+
+
+@pytest.mark.parametrize("name", TENSORS)
+def test_kl_agrees_with_the_computation_on_the_whole_tensor(name):
+    values = TENSORS[name]
+    least = min(exact_divergence(values, clip, 16) for clip in np.abs(values).max() * np.geomspace(0.05, 1, 40))
+    low, high = observe("kl", values, bits=4)
+    assert exact_divergence(values, max(-low, high), 16) <= 1.15 * least

@@ -128,3 +128,13 @@ def test_layers_before_a_ranking_are_quantized():
         table=normal(8),
     )
     assert Case(model, {"x": normal(32, 8)}).dispatched().platforms["S"] is Platform.QUANTIZED
+
+
+@pytest.mark.parametrize(("activation", "reads_integers"), [("Relu", True), ("HardSwish", False)])
+def test_a_depthwise_conv_between_float_ops_only_stores_its_weights_small(activation, reads_integers):
+    text = f"""g (float[N,3,8,8] x) => (float[N,3,8,8] y) {{
+        a = Conv(x, w)  b = {activation}(a)  d = Conv<group=3>(b, depthwise)  e = {activation}(d)  y = Conv(e, v)
+    }}"""
+    model = model_from(text, w=weight(3, 3, 1, 1), depthwise=normal(3, 1, 1, 1), v=weight(3, 3, 1, 1, seed=1))
+    layer = Case(model, images()).calibrated().operations["D"]
+    assert layer.reads_integers is reads_integers and layer.inputs[1].rounds

@@ -15,7 +15,7 @@ from quantmill.stages.calibration.losses import squared_errors
 from quantmill.stages.calibration.observers import Range
 from quantmill.stages.calibration.statistics import rounded_activations
 from quantmill.stages.fidelity import first
-from quantmill.stages.watching import sensitivities
+from quantmill.stages.sensitivity import sensitivities
 
 Config = TensorQuantizationConfig
 
@@ -82,9 +82,9 @@ def _measure(
         histogram = Histogram.of(batch.unhidden(tensor), batch.unhidden(effect))
         whole = Histogram.of_extremes(tensor) if batch.visible is not None else histogram
         for root in roots[name]:
-            step = (max(whole.high, 0) - min(whole.low, 0)) / (root.policy.qmax - root.policy.qmin)
             held_out[root].histogram += histogram
-            held_out[root].dynamic_error += step**2 / 12 * float(histogram.counts[histogram.bins != 0].sum())
+            if root.may_be_dynamic:
+                held_out[root].dynamic_error += float(_errors(histogram, [(whole.low, whole.high)], root))
     return held_out
 
 

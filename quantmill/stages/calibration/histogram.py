@@ -30,16 +30,18 @@ class Histogram:
     @classmethod
     def of(cls, tensor: torch.Tensor, weights: torch.Tensor | None = None) -> "Histogram":
         """With `weights`, an element counts as its weight."""
-        values = tensor.detach().float().flatten()
+        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)  # As in memory, which saves a copy.
+        values = tensor.detach().float().permute(order).flatten()
+        weights = None if weights is None else weights.permute(order).flatten()
         keys = (values.view(torch.int32) >> 16).bitwise_and_(_BINS - 1)
-        dense = torch.bincount(keys, None if weights is None else weights.flatten().double(), _BINS).cpu()
+        dense = torch.bincount(keys, weights, _BINS).cpu()
         bins = dense.nonzero().flatten()
         bins = bins[bins & _EXPONENT != _EXPONENT]
         return dataclasses.replace(cls.of_extremes(values), bins=bins, counts=dense[bins])
 
     @classmethod
     def of_extremes(cls, tensor: torch.Tensor) -> "Histogram":
-        low, high = map(float, tensor.aminmax())
+        low, high = float(tensor.amin()), float(tensor.amax())
         if math.isfinite(high - low):
             return cls(low=low, high=high)
         finite = tensor[tensor.isfinite()]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from quantmill import ops
+from quantmill.graph.editing import operand
 from quantmill.graph.flow import Flow
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.quantization import Platform
@@ -46,6 +47,7 @@ class Selection:
         self._widen_edge_layers()
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
+        self._spare_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:
         if any(value in self._exact for value in node.outputs):
@@ -127,6 +129,28 @@ class Selection:
             elif choice.covers("input"):
                 read_as_integers.update(activations(node))
 
+    def _spare_lone_depthwise_layers(self) -> None:
+        """Between float ops, a depthwise Conv does too little work to pay for its two roundings."""
+        import os
+
+        if os.environ.get("NODW"):
+            return
+        layers = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
+        if all(map(_is_depthwise, layers)):
+            return
+        made = {
+            value
+            for node, choice in self.choices.items()
+            if choice.covers("output")
+            for value in (choice.fused or node).outputs
+        }
+        read = {value for node, choice in self.choices.items() if choice.covers("input") for value in activations(node)}
+        for node in filter(_is_depthwise, layers):
+            choice = self.choices[node]
+            is_lone = made.isdisjoint(activations(node)) and read.isdisjoint((choice.fused or node).outputs)
+            if is_lone and choice.covers("output"):
+                self.choices[node] = Choice(choice.rule, Precision(choice.precision.weight_bits, None))
+
     def _leave_float(self, node: ir.Node, reason: str) -> None:
         self.choices.pop(node, None)
         self.left_out[node] = Platform.FLOAT, reason
@@ -134,6 +158,11 @@ class Selection:
 
 def activations(node: ir.Node) -> list[ir.Value]:
     return [value for index in activation_indices(node) if (value := node.inputs[index]) is not None]
+
+
+def _is_depthwise(node: ir.Node) -> bool:
+    shape = operand(node, 1).shape if node.op_type == "Conv" else None
+    return shape is not None and shape[1] == 1 and node.attributes.get_int("group", 1) > 1
 
 
 def _outputs(nodes: Iterable[ir.Node]) -> list[ir.Value]:

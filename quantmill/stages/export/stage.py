@@ -22,13 +22,13 @@ def export(plan: Plan, target: Target, folder: Path) -> None:
     _require_exportable(plan)
     model = clone_model(plan.model.ir)
     convert_opset(model, max(opset_for(root.policy) for root in plan.groups()))
-    for name, tensor in plan.tuned.items():
-        model.graph.initializers[name].const_value = ir.Tensor(tensor.numpy(), name=name)
     writer = Writer(model, plan, target)
     nodes = list(model.graph.all_nodes())
     for node in track(nodes, "Exporting", len(nodes)):
         writer.write(node)
     RemoveUnusedNodesPass()(model)
+    for name in plan.tuned.keys() & model.graph.initializers.keys():
+        model.graph.initializers[name].const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
     save_onnx(model, folder / MODEL_FILE)
     plan.write_encodings(folder)
 

@@ -26,7 +26,7 @@ _ROWS_PER_BATCH = 1024
 def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
     """Return a copy with tuned biases, or None if no layer has one."""
     plan = plan.copy()
-    biases = {layer: bias for layer in layers_of(plan) if (bias := _bias_of(plan, layer)) is not None}
+    biases = {layer: bias for layer in layers_of(plan) if (bias := _bias_of(layer)) is not None}
     for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
         weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
         assert weight.stored_value is not None
@@ -38,16 +38,15 @@ def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> 
     return plan if biases else None
 
 
-def _bias_of(plan: Plan, layer: Layer) -> ir.Value | None:
+def _bias_of(layer: Layer) -> ir.Value | None:
     """A MatMul's bias is the constant of the Add that follows it."""
     candidates, reader = [input_at(layer.node, 2)], only_reader(layer.node.outputs[0])
     if layer.node.op_type == "MatMul" and reader is not None and is_op(reader, "Add"):
         candidates = list(reader.inputs)
-    outputs = plan.variable(layer.weight).value.shape[layer.output_axis]
     for value in candidates:
         if value is not None and value.const_value is not None and only_reader(value) is not None:
             shape = value.const_value.shape.numpy()
-            return value if shape[-1:] == (outputs,) and value.const_value.size == outputs else None
+            return value if shape[-1:] == (layer.outputs,) and value.const_value.size == layer.outputs else None
     return None
 
 

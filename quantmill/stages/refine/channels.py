@@ -9,7 +9,8 @@ import torch
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.stages.fidelity import first
-from quantmill.stages.watching import sensitivities, watch
+from quantmill.stages.sensitivity import sensitivities
+from quantmill.stages.watching import watch
 
 _SAMPLES_FOR_EFFECTS = 16
 # A few samples show only some of the channels that matter.
@@ -32,15 +33,13 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
     """Describe the tensors in `axes` that the samples reach. Only those in `ranged` get their extremes."""
     extremes: dict[str, torch.Tensor] = {}
 
-    def by_channel(name: str, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """Return rows x channels x positions."""
-        if axes[name] == 1:
-            return tensor.reshape(*tensor.shape[:2], -1)
-        return batch.unhidden(tensor).reshape(-1, tensor.shape[-1], 1)
+    def as_rows(name: str, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+        last = tensor.movedim(1, -1) if axes[name] == 1 else batch.unhidden(tensor)
+        return last.reshape(-1, last.shape[-1])
 
     def see_extremes(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        values = by_channel(name, tensor, batch)
-        found = torch.stack([values.amax((0, 2)), -values.amin((0, 2))]).nan_to_num(0, 0, 0).cpu()
+        values = as_rows(name, tensor, batch)
+        found = torch.stack([values.amax(0), -values.amin(0)]).nan_to_num(0, 0, 0).cpu()
         before = extremes.get(name, torch.zeros(2, *found.shape))
         extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
 
@@ -49,10 +48,10 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
     sums: dict[str, torch.Tensor] = {}
     elements: dict[str, int] = defaultdict(int)
     for name, tensor, effect, batch in sensitivities(executor, axes.keys(), few):
-        values, effect = by_channel(name, tensor, batch), by_channel(name, effect, batch)
+        values, effect = as_rows(name, tensor, batch), as_rows(name, effect, batch)
         parts = values.square(), effect, effect * (values != 0)
-        sums[name] = sums.get(name, 0) + torch.stack([part.sum((0, 2)) for part in parts]).nan_to_num(0, 0, 0).cpu()
-        elements[name] += values.numel() // values.shape[1]
+        sums[name] = sums.get(name, 0) + torch.stack([part.sum(0) for part in parts]).nan_to_num(0, 0, 0).cpu()
+        elements[name] += len(values)
 
     def described(name: str) -> Channels:
         highs, lows = extremes.get(name, torch.zeros(2, 2, 1)).unbind(1)

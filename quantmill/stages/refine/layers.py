@@ -1,5 +1,6 @@
 """Conv, Gemm and MatMul seen alike: as matrices, one a group, that multiply rows of inputs."""
 
+import math
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -36,6 +37,24 @@ class Layer:
         return 1 if self.node.op_type == "Conv" else -1
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        assert self.weight.const_value is not None
+        return self.weight.const_value.shape.numpy()
+
+    @property
+    def inputs(self) -> int:
+        return self.shape[1 - self.output_axis] * self.groups
+
+    @property
+    def outputs(self) -> int:
+        return self.shape[self.output_axis]
+
+    @property
+    def row_length(self) -> int:
+        """How many values are summed into one output."""
+        return math.prod(self.shape) // self.outputs
+
+    @property
     def groups(self) -> int:
         return int(attribute(self.node, "group", 1))
 
@@ -58,10 +77,8 @@ class Layer:
         return chosen.reshape(len(chosen), self.groups, -1).transpose(0, 1)
 
     def _patches(self, tensor: torch.Tensor) -> torch.Tensor:
-        assert self.weight.const_value is not None
         geometry = [attribute(self.node, name) for name in ("strides", "dilations", "pads")]
-        kernel = self.weight.const_value.shape.numpy()[2:]
-        window = Window.over(tensor.shape[2:], kernel, *geometry, attribute(self.node, "auto_pad", "NOTSET"))
+        window = Window.over(tensor.shape[2:], self.shape[2:], *geometry, attribute(self.node, "auto_pad", "NOTSET"))
         patches = pad_last_axes(tensor, window.before, window.after)
         for axis, dilation in enumerate(window.dilations):
             patches = patches.unfold(2 + axis, window.spans[axis], window.strides[axis])[..., ::dilation]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from quantmill.graph.editing import input_at, is_op, only_reader, operand, rank_of
-from quantmill.graph.judged import judged_names
+from quantmill.graph.judged import fitted_names, judged_names
 from quantmill.graph.operands import activation_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, State
@@ -43,10 +43,9 @@ class _Impossible(Exception):
 def find_regions(plan: Plan) -> list[Region]:
     finder, regions, taken = _Finder(plan), [], set[ir.Value]()
     for layer in finder.layers.values():
-        weight = plan.variable(layer.weight).value
-        ends = {layer.input: weight.shape[1 - layer.output_axis] * layer.groups}
+        ends = {layer.input: layer.inputs}
         if layer.operation.outputs[0].state is not State.FP32:
-            ends[layer.node.outputs[0]] = weight.shape[layer.output_axis]
+            ends[layer.node.outputs[0]] = layer.outputs
         for value, channels in ends.items():
             if value not in taken and channels > 1:
                 region = Region(channels)
@@ -64,7 +63,7 @@ class _Finder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.layers = {layer.node: layer for layer in layers_of(plan)}
-        self._judged = set(judged_names(plan.model.ir))
+        self._judged = {*judged_names(plan.model.ir), *fitted_names(plan.model.ir)}
 
     def grow(self, region: Region, seed: ir.Value, axis: int) -> None:
         """Take in all that quantized ops tie to `seed`, since a Mul between those would break up their integers."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -38,7 +39,7 @@ class _Rewriter:
         for layer in region.sinks:
             self._multipliers[layer.node, 1].append(_along_inputs(layer, factors))
         for layer in region.sources:
-            self._multipliers[layer.node, 1].append(_trailed(1 / factors, _rank(layer) - 1 - layer.output_axis))
+            self._multipliers[layer.node, 1].append(_trailed(1 / factors, len(layer.shape) - 1 - layer.output_axis))
         for place, trailing in region.constants:
             self._multipliers[place].append(_trailed(1 / factors, trailing))
         for old in region.new_ops:
@@ -78,14 +79,11 @@ class _Rewriter:
 
 
 def _product(tensor: ir.TensorProtocol, multipliers: list[np.ndarray]) -> ir.TensorProtocol:
-    result = tensor.numpy()
-    for multiplier in multipliers:
-        result = result * multiplier
-    return ir.Tensor(result)
-
-
-def _rank(layer: Layer) -> int:
-    return len(layer.weight.shape or ())
+    """Computed on use, so that the new model holds no second copy of the weights."""
+    shape = np.broadcast_shapes(tensor.shape.numpy(), *(multiplier.shape for multiplier in multipliers))
+    return ir.LazyTensor(
+        lambda: ir.Tensor(reduce(np.multiply, multipliers, tensor.numpy())), tensor.dtype, ir.Shape(shape)
+    )
 
 
 def _trailed(vector: np.ndarray, axes: int) -> np.ndarray:
@@ -94,9 +92,6 @@ def _trailed(vector: np.ndarray, axes: int) -> np.ndarray:
 
 def _along_inputs(layer: Layer, factors: np.ndarray) -> np.ndarray:
     if layer.groups == 1:
-        return _trailed(factors, _rank(layer) - 2 + layer.output_axis)
-    assert layer.weight.const_value is not None
-    by_output = np.repeat(
-        factors.reshape(layer.groups, -1), layer.weight.const_value.shape.numpy()[0] // layer.groups, 0
-    )
-    return by_output.reshape(*by_output.shape, *[1] * (_rank(layer) - 2))
+        return _trailed(factors, len(layer.shape) - 2 + layer.output_axis)
+    by_output = np.repeat(factors.reshape(layer.groups, -1), layer.outputs // layer.groups, 0)
+    return by_output.reshape(*by_output.shape, *[1] * (len(layer.shape) - 2))

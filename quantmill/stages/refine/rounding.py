@@ -38,7 +38,7 @@ def round_weights(plan: Plan, samples: Samples, device: torch.device | str) -> P
     plan = plan.copy()
     # A weight that several layers share is rounded for the last.
     layers = list({layer.weight: layer for layer in layers_of(plan)}.values())
-    for some in _within_memory(plan, layers):
+    for some in _within_memory(layers):
         hessians = _collect(plan, some, samples, device)
         for layer in track(some, "Rounding weights", len(some)):
             found = hessians[_key(layer)]
@@ -64,16 +64,11 @@ def _cut(matrices: torch.Tensor) -> torch.Tensor:
     return padded.mT.reshape(len(matrices) * count, width, -1)
 
 
-def _inputs_of(plan: Plan, layer: Layer) -> int:
-    weight = plan.variable(layer.weight).value
-    return weight.numel() // weight.shape[layer.output_axis]
-
-
-def _within_memory(plan: Plan, layers: list[Layer]) -> Iterator[list[Layer]]:
+def _within_memory(layers: list[Layer]) -> Iterator[list[Layer]]:
     some: list[Layer] = []
     sizes: dict[object, int] = {}
     for layer in layers:
-        count, width = _parts(_inputs_of(plan, layer))
+        count, width = _parts(layer.row_length)
         some.append(layer)
         sizes[_key(layer)] = 4 * layer.groups * count * width**2
         if layer is layers[-1] or sum(sizes.values()) > _BYTES_PER_PASS:
@@ -84,7 +79,7 @@ def _within_memory(plan: Plan, layers: list[Layer]) -> Iterator[list[Layer]]:
 def _collect(plan: Plan, layers: list[Layer], samples: Samples, device: torch.device | str) -> dict[object, _Hessians]:
     readers = defaultdict(list)
     for layer in {_key(layer): layer for layer in layers}.values():
-        rows = max(_LEAST_ROWS, _ROWS_PER_INPUT * _parts(_inputs_of(plan, layer))[1])
+        rows = max(_LEAST_ROWS, _ROWS_PER_INPUT * _parts(layer.row_length)[1])
         readers[name_of(layer.input)].append((layer, rows / len(samples)))
     hessians: dict[object, _Hessians] = defaultdict(_Hessians)
 
@@ -115,4 +110,7 @@ def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch
     steps = _cut(matrices) / scale[:, None]
     steps = compensated(steps, hessians, damping, lambda column: policy.rounding.apply(column).clamp_(lowest, highest))
     moved = (steps * scale[:, None]).reshape(groups, -1, outputs)[:, :inputs].mT
-    return layer.from_blocks(moved, weight).contiguous().cpu()
+    tuned = layer.from_blocks(moved, weight).contiguous().cpu()
+    if plan.model.is_large and policy.symmetric and policy.qmax < 128:
+        return layer.config.fake_quantize(tuned).bfloat16()  # Half the size, and still nearest to the same codes.
+    return tuned

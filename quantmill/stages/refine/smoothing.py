@@ -77,9 +77,6 @@ class _ErrorModel:
         self._region, self._rounded, self._seen, self._weight_noise = region, rounded, seen, weight_noise
         reached = [layer for layer in region.sinks if {layer.input.name, layer.node.outputs[0].name} <= seen.keys()]
         self._peaks = {layer: peak_weights(plan, layer) for layer in reached}
-        self._taps = {
-            layer: plan.variable(layer.weight).value.numel() / self._peaks[layer].numel() for layer in reached
-        }
 
     def best(self) -> _Proposal:
         ones = torch.ones(2, self._region.channels)
@@ -122,7 +119,7 @@ class _ErrorModel:
             steps = steps.amax() if policy.axis is None else steps
             power = (self._seen[name_of(layer.input)].power.reshape(grouped.shape) / grouped**2).sum(2)
             effect = self._seen[name_of(layer.node.outputs[0])].effect.reshape(layer.groups, -1)
-            total += self._taps[layer] * float((effect * steps**2 * power).sum()) / 12
+            total += layer.row_length / peaks.shape[2] * float((effect * steps**2 * power).sum()) / 12
         return total
 
 

@@ -7,6 +7,7 @@ import torch
 
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
+from quantmill.graph import PreparedModel
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages.calibration import (
@@ -20,6 +21,7 @@ from quantmill.stages.dispatch import dispatch
 from quantmill.stages.fidelity import Judge
 from quantmill.stages.findings import Findings
 from quantmill.stages.refine.bias_correction import correct_biases
+from quantmill.stages.refine.bypass import bypass_outliers
 from quantmill.stages.refine.equalization import equalizing_factors
 from quantmill.stages.refine.regions import Region
 from quantmill.stages.refine.rescaling import rescale
@@ -56,7 +58,7 @@ def refine(
     for name, refinement in refinements.items():
         candidate = refinement(plan, statistics)
         if candidate is None:
-            verdicts.append(f"{name} does not fit")
+            verdicts += [] if is_auto else [f"{name} found nothing to change"]
             continue
         gain = judge.sqnr_db(TorchExecutor(candidate[0], device)) - sqnr_db
         is_kept = gain > 0 or not is_auto
@@ -65,7 +67,8 @@ def refine(
         findings.metrics[f"{name}_gain_db"] = gain if is_kept else 0.0
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
         del candidate
-    findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
+    if verdicts:
+        findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
     return plan, findings
 
 
@@ -78,6 +81,7 @@ class _Refinements:
         samples, device = self._samples, self._device
         weight_noise = _WEIGHT_NOISE_AFTER_GPTQ if self._settings.refine.method == "auto" else 1.0
         return {
+            "bypass": lambda plan, seen: self._recalibrated(bypass_outliers(plan, samples, device), seen, set()),
             "equalization": lambda plan, seen: self._rescaled(plan, seen, equalizing_factors(plan)),
             "smoothing": lambda plan, seen: self._rescaled(
                 plan, seen, smoothing_factors(plan, samples, device, weight_noise)
@@ -89,7 +93,13 @@ class _Refinements:
     def _rescaled(self, plan: Plan, statistics: Statistics, factors: dict[Region, torch.Tensor]) -> Snapshot | None:
         if not factors:
             return None
-        settings, (model, changed) = self._settings, rescale(plan.model, factors)
+        model, changed = rescale(plan.model, factors)
+        return self._recalibrated(model, statistics, changed)
+
+    def _recalibrated(self, model: PreparedModel | None, statistics: Statistics, changed: set[str]) -> Snapshot | None:
+        if model is None:
+            return None
+        settings = self._settings
         plan = dispatch(model, settings.target, settings.precision, settings.overrides)
         kept = {name: histogram for name, histogram in statistics.histograms.items() if name not in changed}
         missing = [name for name in observed_tensors(plan) if name not in kept]

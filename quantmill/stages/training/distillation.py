@@ -7,7 +7,7 @@ import torch
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
 from quantmill.graph.flow import Flow
-from quantmill.graph.judged import judged_names
+from quantmill.graph.judged import fitted_names
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan
@@ -20,7 +20,7 @@ _TINY = 1e-20
 class Distillation:
     def __init__(self, executor: TorchExecutor) -> None:
         self._executor = executor
-        self._outputs = judged_names(executor.plan.model.ir)
+        self._outputs = fitted_names(executor.plan.model.ir)
         self._features = _features(executor.plan, self._outputs)
 
     def loss(self, batch: Batch) -> torch.Tensor:

@@ -42,10 +42,12 @@ def _local_sqnrs(plan: Plan, samples: Samples, device: torch.device | str) -> li
     executor = TorchExecutor(plan, device)
     local: dict[str, Closeness] = defaultdict(Closeness)
 
-    def compare(node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any], compute: Compute) -> None:
+    def compare(node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
+        outputs = compute(inputs)
         if name_of(node) in plan.operations and outputs[0] is not None:
             local[name_of(node)].add(outputs[0], executor.compute_quantized(node, inputs, compute)[0])
+        return outputs
 
     for batch in first(samples, _SAMPLES).batches():
-        executor.run(batch.inputs, quantized=False, watcher=compare)
+        executor.run_through(compare, batch.inputs)
     return sorted((closeness.sqnr_db, name) for name, closeness in local.items())

@@ -1,0 +1,87 @@
+"""How much an error in each element of a tensor moves the model's outputs, to first order."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.executor.runner import Compute
+from quantmill.graph.judged import fitted_names
+from quantmill.graph.walking import name_of
+from quantmill.quantization import Plan, State
+from quantmill.stages.batches import tracked_batches
+from quantmill.stages.fidelity import counts
+from quantmill.stages.watching import repeatable
+
+# A backward pass keeps every activation, so its batches are small.
+_BATCH_SIZE = 2
+_TINY = 1e-30
+
+
+def sensitivities(
+    executor: TorchExecutor, names: Collection[str], samples: Samples
+) -> Iterator[tuple[str, torch.Tensor, torch.Tensor, Batch]]:
+    """Yield each named tensor with, for each element, the outputs' relative squared error per squared error there.
+
+    The square of one gradient, taken along random signs, estimates that without bias.
+    """
+    outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
+    small = samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE))
+    with repeatable():
+        for batch in tracked_batches(small, "Weighing errors") if names else ():
+            with torch.enable_grad():
+                results = executor.run_through(taps.around, batch.inputs, outputs).values()
+                gradients = taps.gradients(sum(_along_random_signs(batch.unhidden(result)) for result in results))
+            while gradients:
+                name, tensor, gradient = gradients.pop()
+                if gradient is None:  # An op without a gradient is in the way: assume that errors pass as they are.
+                    yield name, tensor, torch.ones_like(tensor) / (tensor.square().nansum() + _TINY), batch
+                else:
+                    yield name, tensor, gradient.square().nan_to_num_(0, 0), batch
+
+
+class _Taps:
+    """A tensor that its readers round is tapped at those readers, since a float reader beside them feels no error."""
+
+    def __init__(self, plan: Plan, names: Collection[str]) -> None:
+        self._at_readers = {
+            (port.node, port.value)
+            for port in plan.ports()
+            if port.value.name in names
+            and port.value.producer() is not port.node
+            and port.config.state not in (State.OVERLAPPED, State.FP32)
+        }
+        self._at_sources = set(names) - {name_of(value) for _, value in self._at_readers}
+        self._tapped: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def around(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+        ports = zip(node.inputs, inputs, strict=True)
+        results = compute([self._tap(value, item) if (node, value) in self._at_readers else item for value, item in ports])
+        made = zip(node.outputs, results, strict=False)
+        return [self._tap(value, item) if value.name in self._at_sources else item for value, item in made]
+
+    def gradients(self, total: torch.Tensor | int) -> list[tuple[str, torch.Tensor, torch.Tensor | None]]:
+        """Return what was tapped since the last call."""
+        tapped = [(name, tap) for (name, _), (_, tap) in self._tapped.items() if tap.numel()]
+        self._tapped = {}
+        found: Sequence[torch.Tensor | None] = [None] * len(tapped)
+        if isinstance(total, torch.Tensor) and total.requires_grad and tapped:
+            found = torch.autograd.grad(total, [tap for _, tap in tapped], allow_unused=True)
+        return [(name, tap.detach(), gradient) for (name, tap), gradient in zip(tapped, found, strict=True)]
+
+    def _tap(self, value: ir.Value | None, tensor: torch.Tensor) -> torch.Tensor:
+        assert value is not None
+        key = name_of(value), id(tensor)  # A Loop makes several tensors of one name. Keeping each keeps its id taken.
+        if key not in self._tapped:
+            tap = tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+            self._tapped[key] = tensor, tap
+        return self._tapped[key][1]
+
+
+def _along_random_signs(output: torch.Tensor) -> torch.Tensor:
+    values = torch.where(counts(output), output, 0).float()
+    signs = torch.randint_like(values, 2) * 2 - 1
+    return (values * signs).sum() / (values.detach().norm() + _TINY)

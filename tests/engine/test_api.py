@@ -1,0 +1,175 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import yaml
+
+import quantmill
+from quantmill import outputs
+from quantmill.example import write_example
+from quantmill.inspection import describe_model
+from quantmill.settings import Settings, build, choice
+from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, weight
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    write_example(folder)
+    return folder
+
+
+def test_the_public_names():
+    assert {name: getattr(quantmill, name).__name__ for name in quantmill.__all__} == {
+        name: name
+        for name in (
+            *("InputError", "LSQDelegator", "OperationQuantizationConfig", "PACTFakeQuantize", "QuantableVariable"),
+            *("Result", "TensorQuantizationConfig", "TorchExecutor", "TorchQuantizeDelegate", "quantize"),
+        )
+    }
+
+
+def test_it_runs_without_the_pipelines_packages(example, tmp_path):
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["prefect", "hydra", "omegaconf", "mlflow", "PIL", "sklearn", "scipy", "pyarrow"]))
+import quantmill
+quantmill.quantize({str(example / "model.onnx")!r}, {str(example / "data.npz")!r}, calibration="minmax", output_dir=".")
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "config.yaml",
+        "encodings.json",
+        "metrics.json",
+        "model.onnx",
+    ]
+
+
+def test_the_figures_are_those_of_the_exported_file(example, tmp_path):
+    result = quantmill.quantize(
+        example / "model.onnx", example / "data.npz", eval=example / "eval.npz", output_dir=tmp_path
+    )
+    held_out = np.load(example / "eval.npz")
+    before, after = (run(path, {"image": held_out["image"]})[0] for path in (example / "model.onnx", result.model_path))
+    expected = {
+        "sqnr_db": sqnr_db(before, after),
+        "cosine": np.sum(before * after) / np.linalg.norm(before) / np.linalg.norm(after),
+        "agreement": 100 * np.mean(before.argmax(1) == after.argmax(1)),
+        "float_score": 100 * np.mean(before.argmax(1) == held_out["labels"]),
+        "score": 100 * np.mean(after.argmax(1) == held_out["labels"]),
+        "size_ratio": (example / "model.onnx").stat().st_size / result.model_path.stat().st_size,
+        "speedup": result.metrics["float_latency_ms"] / result.metrics["latency_ms"],
+    }
+    assert {name: result.metrics[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert json.loads((tmp_path / "metrics.json").read_text()) == result.metrics
+
+
+def test_at_four_bits_lsq_and_pact_each_beat_calibration_on_unseen_digits(example, tmp_path):
+    def sqnr(method):
+        paths = dict(model=example / "model.onnx", data=example / "data.npz", eval=example / "eval.npz")
+        settings = dict(target="academic", precision="w4a4", refine="none", train=method, train__steps=100)
+        return quantmill.quantize(**paths, **settings, output_dir=tmp_path).metrics["sqnr_db"]
+
+    assert min(sqnr("lsq"), sqnr("pact")) > sqnr("none") + 3
+
+
+def test_it_takes_a_module(tmp_path):
+    torch.manual_seed(0)
+    module, data = (
+        torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.ReLU(), torch.nn.Linear(32, 4)),
+        normal(160, 16),
+    )
+    path = quantmill.quantize(module, data, output_dir=tmp_path).model_path
+    result = run(path, {onnx.load(path).graph.input[0].name: data})[0]
+    assert sqnr_db(module(torch.from_numpy(data)).detach(), result) > 30
+
+
+def test_settings_as_names_maps_and_single_keys(tmp_path):
+    settings = dict(calibration__percentile=99.9, calibration="percentile", train={"method": "pact", "steps": 2})
+    quantmill.quantize(residual_cnn(), images(), output_dir=tmp_path, **settings)
+    saved = build(Settings, yaml.safe_load((tmp_path / "config.yaml").read_text()))
+    assert (saved.calibration.method, saved.calibration.percentile) == ("percentile", 99.9)
+    assert (saved.train.method, saved.train.steps, saved.target.name) == ("pact", 2, "onnxruntime")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(calibraton="mse"), "Did you mean calibration"),
+        (dict(train="lqs"), "Did you mean lsq"),
+        (dict(train__step=3), "Did you mean steps"),
+        (dict(train__steps="many"), "whole number"),
+        (dict(precision="w4a4"), "which runs w8a8, w4a8"),
+        (dict(precision__bits=4), "precision"),
+        (dict(device="cuda:99"), "CUDA devices"),
+    ],
+)
+def test_bad_settings_are_refused(tmp_path, settings, message):
+    with pytest.raises(quantmill.InputError, match=message):
+        quantmill.quantize(residual_cnn(), images(), output_dir=tmp_path, **settings)
+
+
+def test_the_float_model_is_never_overwritten(tmp_path):
+    onnx.save(residual_cnn(), tmp_path / "model.onnx")
+    with pytest.raises(quantmill.InputError, match="overwrite the float model"):
+        quantmill.quantize(tmp_path / "model.onnx", images(), output_dir=tmp_path)
+
+
+def test_a_full_disk_leaves_earlier_outputs_whole(tmp_path, monkeypatch):
+    quantmill.quantize(residual_cnn(), images(), output_dir=tmp_path)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def fail(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(outputs.yaml, "dump", fail)
+    with pytest.raises(quantmill.InputError, match="No space left"):
+        quantmill.quantize(residual_cnn(), images(), precision="w4a8", output_dir=tmp_path)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_poor_result_says_so_and_names_the_layer_at_fault(tmp_path):
+    sizes = np.float32([1e4] + [1] * 15)
+    text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w) wide = Mul(a, sizes) y = MatMul(wide, v) }"
+    model = model_from(text, w=weight(16, 16), sizes=sizes, v=weight(16, 16, seed=1) / sizes[:, None])
+    (warning,) = quantmill.quantize(model, normal(160, 16), refine="none", output_dir=tmp_path).warnings
+    assert "under the 20 dB" in warning and "on their own are Y (" in warning
+
+
+@pytest.mark.parametrize(
+    ("output", "tail"),
+    [
+        ("int64[N,1] y", "y = ArgMax<axis=1>(h)"),
+        ("float[N,16] y", "noise = RandomNormalLike(h) y = Add(h, noise)"),
+        ("float[M] y", "f = Reshape(h, flat) keep = Greater(f, zero) y = Compress(f, keep)"),
+    ],
+)
+def test_an_integer_random_or_ragged_output_is_judged_at_the_floats_before_it(tmp_path, output, tail):
+    text = f"g (float[N,16] x) => ({output}) {{ h = MatMul(x, w) {tail} }}"
+    model = model_from(text, w=weight(16, 16), flat=np.int64([-1]), zero=np.float32(0))
+    result = quantmill.quantize(model, normal(160, 16), output_dir=tmp_path)
+    assert 30 < result.metrics["sqnr_db"] < 60
+    assert any(f"judged at {'f' if 'Compress' in tail else 'h'}." in note for note in result.notes)
+
+
+def test_what_stays_float_is_listed_with_its_reason(tmp_path):
+    result = quantmill.quantize(residual_cnn(), images(), overrides=[{"name": "C2"}], output_dir=tmp_path)
+    assert "In float, as an override keeps it in float: C2." in result.notes
+    others = json.loads((tmp_path / "encodings.json").read_text())["others"]
+    assert {"name": "C2", "platform": "float", "reason": "an override keeps it in float"} in others
+
+
+def test_inspect_needs_no_data_even_if_made_up_inputs_do_not_run(tmp_path):
+    text = "g (float[N,K] x) => (float[M,4] y) { r = Reshape(x, shape) h = MatMul(r, w) y = Tanh(h) }"
+    onnx.save(model_from(text, shape=np.int64([-1, 7]), w=weight(7, 4)), tmp_path / "m.onnx")
+    text = describe_model(
+        str(tmp_path / "m.onnx"), build(Settings, {"target": choice("target", "onnxruntime")}), tmp_path
+    )
+    assert "1 MatMul   quantized: 8-bit weights, 8-bit inputs" in text
+    assert "1 Tanh     float: the onnxruntime target has no integer form of this op" in text
+    assert "x: float32[N, K]" in text and "data.path=samples.npz" in text
