@@ -17,6 +17,7 @@ from quantmill.graph.judged import fitted_names
 SQNR_LIMIT_DB = 150.0
 # An output that masks some choices holds values like -3.4e38, which would drown every error.
 _MASK_BELOW = -1e8
+_CHUNK = 1 << 17  # Stays in the cache; a language model's logits would not.
 
 
 @dataclass
@@ -31,8 +32,12 @@ class Closeness:
         if reference.shape != result.shape:
             self.noise = math.inf
             return
-        kept = counts(reference)
-        reference, result = (torch.where(kept, tensor.detach(), 0).double().flatten() for tensor in (reference, result))
+        for parts in zip(reference.flatten().split(_CHUNK), result.detach().flatten().split(_CHUNK), strict=True):
+            self._add_flat(*(part.double() for part in parts))
+
+    def _add_flat(self, reference: torch.Tensor, result: torch.Tensor) -> None:
+        if len(reference) and not _MASK_BELOW < reference.amin() <= reference.amax() < math.inf:
+            reference, result = reference[kept := counts(reference)], result[kept]
         error = reference - result
         self.signal += float(reference @ reference)
         self.noise += float(error @ error)

@@ -43,11 +43,13 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
         before = extremes.get(name, torch.zeros(2, *found.shape))
         extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
 
-    watch(executor, ranged, samples, "Measuring channels", see_extremes)
-    few = first(samples, _SAMPLES_FOR_EFFECTS)
+    import os
+    if not os.environ.get("FEW"): watch(executor, ranged, samples, "Measuring channels", see_extremes)
+    few = first(samples, int(os.environ.get("FEW", 16)))
     sums: dict[str, torch.Tensor] = {}
     elements: dict[str, int] = defaultdict(int)
     for name, tensor, effect, batch in sensitivities(executor, axes.keys(), few):
+        if os.environ.get("FEW") and name in ranged: see_extremes(name, tensor, batch)
         values, effect = as_rows(name, tensor, batch), as_rows(name, effect, batch)
         parts = values.square(), effect, effect * (values != 0)
         sums[name] = sums.get(name, 0) + torch.stack([part.sum(0) for part in parts]).nan_to_num(0, 0, 0).cpu()
