@@ -105,4 +105,5 @@ def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> 
     if settings.verify.method == "none":
         return size
     accuracy = verify(plan, settings.target, source, exported, samples, settings.eval, inputs.device)
-    return Findings.merged(accuracy, size, measure_latency(source, exported, samples, settings.verify.threads))
+    latency = measure_latency(source, exported, samples, settings.verify.threads, settings.target)
+    return Findings.merged(accuracy, size, latency)

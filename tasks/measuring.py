@@ -58,8 +58,9 @@ def latency(job: Job, exported: Entry) -> Entry:
     samples, threads = job.inputs.data.verify, job.settings.verify.threads
 
     def build(folder: Path) -> str:
+        file = exported.folder / MODEL_FILE
         with _timing_alone():
-            verification.measure_latency(job.inputs.source, exported.folder / MODEL_FILE, samples, threads).save(folder)
+            verification.measure_latency(job.inputs.source, file, samples, threads, job.settings.target).save(folder)
         return f"{threads} thread{'s' * (threads > 1)}"
 
     depends_on = {"exported": exported, "samples": samples.digest, "threads": threads, "processor": processor()}

@@ -1,6 +1,7 @@
 """The cleaned float model that every stage reads, and its stored form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -25,7 +26,7 @@ class PreparedModel:
     ir: Model
     notes: tuple[str, ...] = ()  # What the user should be told about loading.
 
-    @property
+    @cached_property
     def is_large(self) -> bool:
         """Whether stages should spend time to avoid holding copies of the weights."""
         tensors = (value.const_value for value in self.ir.graph.initializers.values())

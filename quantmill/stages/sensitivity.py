@@ -59,7 +59,9 @@ class _Taps:
 
     def around(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
         ports = zip(node.inputs, inputs, strict=True)
-        results = compute([self._tap(value, item) if (node, value) in self._at_readers else item for value, item in ports])
+        results = compute(
+            [self._tap(value, item) if (node, value) in self._at_readers else item for value, item in ports]
+        )
         made = zip(node.outputs, results, strict=False)
         return [self._tap(value, item) if value.name in self._at_sources else item for value, item in made]
 

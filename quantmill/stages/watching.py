@@ -1,6 +1,7 @@
 """Seeing named tensors of the float model as it runs."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,6 +14,9 @@ from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.walking import name_of
 from quantmill.stages.batches import tracked_batches
+from quantmill.stages.fidelity import first
+
+_LEAST_SAMPLES = 32
 
 
 def watch(
@@ -47,3 +51,19 @@ def repeatable() -> Iterator[None]:
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield
+
+
+def enough_for(executor: TorchExecutor, axes: Mapping[str, int], samples: Samples, rows: int) -> Samples:
+    """Return the first samples, as many as give most of the tensors that many values in each channel.
+
+    `axes` gives each tensor's channel axis. A photo is worth hundreds of rows, and a sentence a dozen.
+    """
+    counts: list[float] = []
+
+    def count(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        visible = tensor if axes[name] == 1 else batch.unhidden(tensor)
+        counts.append(visible.numel() / visible.shape[axes[name]])
+
+    watch(executor, axes.keys(), first(samples, 1), "Measuring sizes", count)
+    few = sorted(counts)[len(counts) // 4] if counts else 1
+    return first(samples, max(_LEAST_SAMPLES, math.ceil(rows / few)))

@@ -64,7 +64,9 @@ def chip(*rules):
 
 def test_same_as_output_makes_one_group_whose_observer_sees_every_member():
     model = model_from(
-        "g (float[N,1,1,1] x) => (float[N,1,1,1] y) { a = Conv(x, up) b = Conv(x, down) s = Add(a, b) y = Conv(s, one) }",
+        """g (float[N,1,1,1] x) => (float[N,1,1,1] y) {
+            a = Conv(x, up)  b = Conv(x, down)  s = Add(a, b)  y = Conv(s, one)
+        }""",
         **{name: np.full((1, 1, 1, 1), value, np.float32) for name, value in dict(up=4, down=-1.1, one=1).items()},
     )
     target = chip({"ops": ["Add"], "ports": ["input", "output"], "constraint": "same_as_output"})

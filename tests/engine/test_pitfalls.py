@@ -93,7 +93,8 @@ def test_a_batch_of_one_hidden_in_a_reshape(tmp_path):
 
 def test_a_tensor_that_is_empty_for_some_batches(tmp_path):
     text = """g (float[N,16] x) => (float[M,16] y) {
-        first = Gather<axis=1>(x, zero)  keep = Greater(first, bar)  rows = Compress<axis=0>(x, keep)  y = MatMul(rows, w)
+        first = Gather<axis=1>(x, zero)  keep = Greater(first, bar)  rows = Compress<axis=0>(x, keep)
+        y = MatMul(rows, w)
     }"""
     model = model_from(text, zero=np.int64(0), bar=np.float32(0), w=weight(16, 16))
     assert quantmill.quantize(model, ROWS, output_dir=tmp_path, data__batch_size=2).metrics["sqnr_db"] >= 28

@@ -19,13 +19,11 @@ from quantmill.stages.sensitivity import sensitivities
 
 Config = TensorQuantizationConfig
 
-import os
-
-_SAMPLES = int(os.environ.get("CS", 32))
+_SAMPLES = 24
 # Rounding errors cancel, but clipping pushes every value the same way, which a sum of squares understates.
-_CLIPPING_WEIGHT = float(os.environ.get("CW", 3))
+_CLIPPING_WEIGHT = 3
 # A dynamic scale costs a pass over the tensor, and makes a result depend on the rest of its batch.
-_LEAST_GAIN_FOR_DYNAMIC = float(os.environ.get("DG", 1.5))
+_LEAST_GAIN_FOR_DYNAMIC = 1.5
 _LEAST_SHARE_FOR_DYNAMIC = 0.005
 
 
@@ -52,21 +50,6 @@ def choose_ranges(
         gain = least[root] - dynamic[root]
         return least[root] > _LEAST_GAIN_FOR_DYNAMIC * dynamic[root] and gain > _LEAST_SHARE_FOR_DYNAMIC * total
 
-    if os.environ.get("DBG"):
-        for root in sorted(least, key=least.get)[::-1][:12]:
-            print(
-                root.id,
-                (1e5 * errors[root] / 16).round(decimals=1).tolist(),
-                round(1e5 * dynamic[root] / 16, 1),
-                needs_dynamic(root),
-            )
-        print(
-            "total",
-            1e5 * total / 16,
-            sum(map(needs_dynamic, candidates)),
-            len(candidates),
-            torch.tensor([e.argmin() for e in errors.values()]).bincount(),
-        )
     return {root: None if needs_dynamic(root) else candidates[root][errors[root].argmin()] for root in candidates}
 
 

@@ -8,6 +8,7 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 _BINS = 1 << 16
@@ -35,7 +36,7 @@ class Histogram:
         weights = None if weights is None else weights.permute(order).flatten()
         keys = (values.view(torch.int32) >> 16).bitwise_and_(_BINS - 1)
         dense = torch.bincount(keys, weights, _BINS).cpu()
-        bins = dense.nonzero().flatten()
+        bins = torch.from_numpy(np.flatnonzero(dense.numpy() != 0))
         bins = bins[bins & _EXPONENT != _EXPONENT]
         return dataclasses.replace(cls.of_extremes(values), bins=bins, counts=dense[bins])
 
@@ -49,9 +50,11 @@ class Histogram:
         return cls(low=low, high=high, non_finite=tensor.numel() - len(finite))
 
     def __add__(self, other: "Histogram") -> "Histogram":
-        bins, positions = torch.cat([self.bins, other.bins]).unique(return_inverse=True)
-        parts = torch.cat([self.counts, other.counts])
-        counts = parts.new_zeros(len(bins)).index_add_(0, positions, parts)
+        keys = torch.cat([self.bins, other.bins]).numpy()
+        order = np.argsort(keys.astype(np.uint16), kind="stable")  # A radix sort, at this width.
+        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        sums = np.add.reduceat(torch.cat([self.counts, other.counts]).numpy()[order], starts)
+        bins, counts = torch.from_numpy(keys[order][starts]), torch.from_numpy(sums)
         low, high = min(self.low, other.low), max(self.high, other.high)
         return Histogram(bins, counts, low, high, self.non_finite + other.non_finite)
 

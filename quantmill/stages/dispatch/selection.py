@@ -131,10 +131,6 @@ class Selection:
 
     def _spare_lone_depthwise_layers(self) -> None:
         """Between float ops, a depthwise Conv does too little work to pay for its two roundings."""
-        import os
-
-        if os.environ.get("NODW"):
-            return
         layers = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
         if all(map(_is_depthwise, layers)):
             return

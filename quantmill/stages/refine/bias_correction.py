@@ -18,7 +18,7 @@ from quantmill.stages.fidelity import first
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.watching import watch
 
-_SAMPLES = 32
+_SAMPLES = 24
 _ROWS_PER_BATCH = 1024
 
 

@@ -10,8 +10,9 @@ from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.stages.fidelity import first
 from quantmill.stages.sensitivity import sensitivities
-from quantmill.stages.watching import watch
+from quantmill.stages.watching import enough_for, watch
 
+_ROWS_FOR_EXTREMES = 6144
 _SAMPLES_FOR_EFFECTS = 16
 # A few samples show only some of the channels that matter.
 _EFFECT_FLOOR = 0.05
@@ -19,7 +20,7 @@ _EFFECT_FLOOR = 0.05
 
 @dataclass
 class Channels:
-    """Sums are over all the calibration samples, or scaled up to them."""
+    """Sums are scaled up to the samples that gave the extremes."""
 
     highs: torch.Tensor  # The two largest maxima of a batch, 2 x channels, and at least 0.
     lows: torch.Tensor  # The same for the negated minima.
@@ -43,13 +44,12 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
         before = extremes.get(name, torch.zeros(2, *found.shape))
         extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
 
-    import os
-    if not os.environ.get("FEW"): watch(executor, ranged, samples, "Measuring channels", see_extremes)
-    few = first(samples, int(os.environ.get("FEW", 16)))
+    samples = enough_for(executor, axes, samples, _ROWS_FOR_EXTREMES)
+    watch(executor, ranged, samples, "Measuring channels", see_extremes)
+    few = first(samples, _SAMPLES_FOR_EFFECTS)
     sums: dict[str, torch.Tensor] = {}
     elements: dict[str, int] = defaultdict(int)
     for name, tensor, effect, batch in sensitivities(executor, axes.keys(), few):
-        if os.environ.get("FEW") and name in ranged: see_extremes(name, tensor, batch)
         values, effect = as_rows(name, tensor, batch), as_rows(name, effect, batch)
         parts = values.square(), effect, effect * (values != 0)
         sums[name] = sums.get(name, 0) + torch.stack([part.sum(0) for part in parts]).nan_to_num(0, 0, 0).cpu()

@@ -59,6 +59,10 @@ def find_regions(plan: Plan) -> list[Region]:
     return regions
 
 
+def _is_vector(value: ir.Value | None, channels: int) -> bool:
+    return value is not None and value.const_value is not None and value.const_value.size % channels == 0
+
+
 class _Finder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -134,7 +138,8 @@ class _Finder:
         constants: list[tuple[Operand, int]] = []
         while (node := value.producer()) is not None and value.name not in self._judged:
             trailing = (self._rank(value, axis) or 0) - 2 if axis == 1 else 0
-            fixed = [index for index, item in enumerate(node.inputs) if item is not None and item.is_initializer()]
+            # A scalar is left alone: it is often part of a pattern, such as Gelu's, that the runtime fuses.
+            fixed = [index for index, item in enumerate(node.inputs) if _is_vector(item, region.channels)]
             if node in self.layers and self._is_own(self.layers[node], value, axis):
                 if self.layers[node].operation.outputs[0].state is not State.FP32:
                     return False

@@ -1,7 +1,6 @@
 """`refine=gptq`: rounds each layer's weights for the least error on its real inputs."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,13 +15,15 @@ from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.refine.gptq import compensated
 from quantmill.stages.refine.layers import Layer, layers_of
-from quantmill.stages.watching import watch
+from quantmill.stages.watching import enough_for, watch
 
 # A wider layer is cut into independent parts, so that time and memory grow with its width and not its square.
-_WIDEST_PART = int(os.environ.get("WP", 1152))
-_ROWS_PER_INPUT = int(os.environ.get("RP", 8))
+_WIDEST_PART = 768
+_ROWS_PER_INPUT = 6
 _LEAST_ROWS = 2048
+_ROWS_TO_DRAW_FROM = 12288
 _LEAST_DAMPING = 0.01
+_DAMPING_FOR_CHANCE = 0.1
 _BYTES_PER_PASS = 600e6
 
 
@@ -38,6 +39,8 @@ def round_weights(plan: Plan, samples: Samples, device: torch.device | str) -> P
     plan = plan.copy()
     # A weight that several layers share is rounded for the last.
     layers = list({layer.weight: layer for layer in layers_of(plan)}.values())
+    axes = {name_of(layer.input): layer.channel_axis for layer in layers}
+    samples = enough_for(TorchExecutor(plan, device), axes, samples, _ROWS_TO_DRAW_FROM)
     for some in _within_memory(layers):
         hessians = _collect(plan, some, samples, device)
         for layer in track(some, "Rounding weights", len(some)):
@@ -106,7 +109,7 @@ def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch
     scale, offset = (part.reshape(groups, outputs).repeat_interleave(_parts(inputs)[0], 0) for part in (scale, offset))
     lowest, highest = policy.qmin - offset, policy.qmax - offset
     # The fewer the rows, the more of what they show is chance.
-    damping = _LEAST_DAMPING + float(os.environ.get("DM", 0.1)) * hessians.shape[-1] / rows
+    damping = _LEAST_DAMPING + _DAMPING_FOR_CHANCE * hessians.shape[-1] / rows
     steps = _cut(matrices) / scale[:, None]
     steps = compensated(steps, hessians, damping, lambda column: policy.rounding.apply(column).clamp_(lowest, highest))
     moved = (steps * scale[:, None]).reshape(groups, -1, outputs)[:, :inputs].mT

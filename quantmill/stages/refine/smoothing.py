@@ -4,7 +4,6 @@ Each region's strength is searched for on a model of the outputs' error: roundin
 readers' weights, and the clipping to expect on new samples, each weighed by its effect on the outputs.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,10 +22,10 @@ from quantmill.stages.refine.regions import Region, find_regions
 
 _STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0)
 _FLOORS = (0.1, 0.6)  # Channels below this quantile are treated as at it: a quiet one may not stay quiet.
-_CLIPPED_TOGETHER = float(os.environ.get("CT", 4))  # A value that is clipped has neighbours that are too.
+_CLIPPED_TOGETHER = 4  # A value that is clipped has neighbours that are too.
 _LEAST_GAIN = 1.05
 # New ops cost time, so the least useful are left out until they would have saved this share of the error.
-_ERROR_SPARED_FOR_SPEED = float(os.environ.get("ES", 0.1))
+_ERROR_SPARED_FOR_SPEED = 0.1
 
 
 class _Rounded(NamedTuple):
@@ -83,14 +82,6 @@ class _ErrorModel:
         candidates = [ones, *self._candidates()]
         errors = torch.tensor([self._error(factors) for factors in candidates]).nan_to_num(torch.inf)
         index = int(errors.argmin()) if errors[0] > _LEAST_GAIN * errors.min() else 0
-        if os.environ.get("DBG"):
-            print(
-                next(iter(self._region.values)).name,
-                len(self._region.values),
-                len(self._region.new_ops),
-                index,
-                f"{errors[0] * 1e5 / 64:.1f} -> {errors[index] * 1e5 / 64:.1f} (w {self._weight_noise * self._weight_error(candidates[index][0]) * 1e5 / 64:.1f})",
-            )
         return _Proposal(self._region, candidates[index][0], float(errors[index]), float(errors[0] - errors[index]))
 
     def _candidates(self) -> list[torch.Tensor]:
@@ -145,6 +136,4 @@ def _worthwhile(proposals: list[_Proposal], seen: Mapping[str, Channels]) -> lis
             spare -= proposal.gain
         else:
             kept.append(proposal)
-    if os.environ.get("DBG"):
-        print("kept", len(kept), "new ops", sum(len(p.region.new_ops) for p in kept))
     return kept

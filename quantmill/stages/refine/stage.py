@@ -1,6 +1,5 @@
 """Applies the refinements in turn. `auto` keeps each only if it lowers the error on held-out samples."""
 
-import os
 from collections.abc import Callable
 
 import torch
@@ -28,8 +27,8 @@ from quantmill.stages.refine.rescaling import rescale
 from quantmill.stages.refine.rounding import round_weights
 from quantmill.stages.refine.smoothing import smoothing_factors
 
-_SAMPLES_TO_JUDGE_ON = 32
-_WEIGHT_NOISE_AFTER_GPTQ = float(os.environ.get("WN", 0.25))
+_SAMPLES_TO_JUDGE_ON = 24
+_WEIGHT_NOISE_AFTER_GPTQ = 0.25
 
 Snapshot = tuple[Plan, Statistics]
 
