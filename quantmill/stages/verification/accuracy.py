@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 import torch
 
 from quantmill.data import Batch, Samples, make_scorer
 from quantmill.executor import TorchExecutor
 from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names, judged_tensors
+from quantmill.graph.weights import read_model
 from quantmill.quantization import Plan
 from quantmill.runtime import Runner, open_session, runner_of
 from quantmill.settings import EvalSettings, Target
@@ -78,7 +78,7 @@ def _runners(plan: Plan, source: SourceModel, exported: Path, names: list[str]) 
     inner = [name for name in names if name not in {output.name for output in source.interface.outputs}]
     if not inner:
         return [runner_of(open_session(path)) for path in (source.path, exported)]
-    return [runner_of(session_exposing(model, inner)) for model in (plan.model.ir, ir.load(exported))]
+    return [runner_of(session_exposing(model, inner)) for model in (plan.model.ir, read_model(exported))]
 
 
 class _SimulationCheck:

@@ -3,9 +3,10 @@
 import tempfile
 from pathlib import Path
 
-import onnx_ir as ir
+import onnx
 
 from quantmill.graph.operands import weight_indices
+from quantmill.graph.protos import all_nodes
 from quantmill.quantization import Plan
 from quantmill.runtime import open_session, session_options
 from quantmill.stages.findings import Findings
@@ -27,7 +28,9 @@ def optimized_op_types(model: Path) -> list[str]:
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         options.add_session_config_entry("session.disable_prepacking", "1")
         open_session(model, options)
-        return [node.op_type for node in ir.load(options.optimized_model_filepath).graph.all_nodes()]
+        return [
+            node.op_type for node in all_nodes(onnx.load(options.optimized_model_filepath, load_external_data=False))
+        ]
 
 
 def check_kernels(plan: Plan, exported: Path) -> Findings:

@@ -1,0 +1,35 @@
+"""Unusual graphs and data that ONNX Runtime runs, each through the whole chain."""
+
+import numpy as np
+import onnx
+import pytest
+
+import quantmill
+from tests.engine.building import model_from, normal, run, sqnr_db, weight
+
+ROWS = {"x": normal(96, 16)}
+KERNELS = {"w": weight(16, 16), "v": weight(16, 16, seed=1)}
+
+
+@pytest.fixture
+def quantized(tmp_path):
+    """Quantize, and require 28 dB and so many integer kernels."""
+
+    def quantize(model, data, layers, **settings):
+        result = quantmill.quantize(model, data, output_dir=tmp_path, **settings)
+        assert result.metrics["sqnr_db"] >= 28 and result.metrics["integer_layers"] == layers
+        assert result.warnings == []
+        return result
+
+    return quantize
+
+
+def test_a_classifier_that_returns_maps_as_scikit_learns_do(quantized):
+    text = """g (float[N,16] x) => (int64[N] label, seq(map(int64, float)) chances) {
+        a = MatMul(x, w)  p = Softmax(a)  label = ArgMax<axis=1, keepdims=0>(p)
+        chances = ai.onnx.ml.ZipMap<classlabels_int64s=[4, 5, 6]>(p)
+    }"""
+    model = model_from(text, w=weight(16, 3))
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    result = quantized(model, ROWS, layers=1)
+    assert run(result.model_path, ROWS)[1][0] == pytest.approx(run(model, ROWS)[1][0], abs=0.03)
