@@ -28,13 +28,15 @@ def watch(
 ) -> None:
     """Call `see` with each of the named tensors, in each batch and each turn of a Loop. Nothing is kept."""
 
-    def around(batch: Batch, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+    def around(
+        batch: Batch, fed: dict[ir.Value, Any], node: ir.Node, inputs: list[Any], compute: Compute
+    ) -> Sequence[Any]:
         outputs = compute(inputs)
         seen = dict(zip(node.outputs, outputs, strict=False))
         for value, tensor in zip(node.inputs, inputs, strict=True):
-            # An input of the graph or of a body has no producer, so its first reader stands in.
-            if value is not None and value.name in names and value.producer() is None and value.consumers()[0] is node:
-                seen[value] = tensor
+            # An input of the graph or of a body has no producer, so the first of its readers to run stands in.
+            if value is not None and value.name in names and value.producer() is None and fed.get(value) is not tensor:
+                seen[value] = fed[value] = tensor
         for value, tensor in seen.items():
             if value.name in names and tensor.numel():
                 see(name_of(value), tensor, batch)
@@ -42,7 +44,7 @@ def watch(
 
     with torch.no_grad(), repeatable():
         for batch in tracked_batches(samples, description) if names else ():
-            executor.run_through(partial(around, batch), batch.inputs)
+            executor.run_through(partial(around, batch, {}), batch.inputs)
 
 
 @contextmanager

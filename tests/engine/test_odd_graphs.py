@@ -33,3 +33,16 @@ def test_a_classifier_that_returns_maps_as_scikit_learns_do(quantized):
     model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
     result = quantized(model, ROWS, layers=1)
     assert run(result.model_path, ROWS)[1][0] == pytest.approx(run(model, ROWS)[1][0], abs=0.03)
+
+
+@pytest.mark.parametrize("limit", [-1e9, 1e9])
+def test_an_input_that_is_also_read_in_a_branch_never_taken(tmp_path, limit):
+    text = """g (float[N,16] x, float[N,1] rate) => (float[N,16] y) {
+        total = ReduceSum<keepdims=0>(rate)  high = Greater(total, limit)
+        y = If(high) <
+            then_branch = a () => (float[N,16] left) { left = MatMul(x, w) },
+            else_branch = b () => (float[N,16] right) { right = MatMul(x, v) }>
+    }"""
+    model = model_from(text, limit=np.float32(limit), **KERNELS)
+    metrics = quantmill.quantize(model, ROWS | {"rate": normal(96, 1)}, output_dir=tmp_path).metrics
+    assert metrics["integer_layers"] == 2 and metrics["sqnr_db"] >= 28
