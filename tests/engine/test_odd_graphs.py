@@ -46,3 +46,13 @@ def test_an_input_that_is_also_read_in_a_branch_never_taken(tmp_path, limit):
     model = model_from(text, limit=np.float32(limit), **KERNELS)
     metrics = quantmill.quantize(model, ROWS | {"rate": normal(96, 1)}, output_dir=tmp_path).metrics
     assert metrics["integer_layers"] == 2 and metrics["sqnr_db"] >= 28
+
+
+def test_a_layer_after_a_loop_with_no_trip_count(quantized):
+    text = """g (float[N,16] x) => (float[N,16] y) {
+        a = Loop("", yes, x) <body = b (int64 i, bool go, float[N,16] h) => (bool on, float[N,16] next) {
+            on = Less(i, two)  mixed = MatMul(h, w)  next = Tanh(mixed)
+        }>
+        y = MatMul(a, v)
+    }"""
+    quantized(model_from(text, yes=np.array(True), two=np.int64(2), **KERNELS), ROWS, layers=2)

@@ -118,7 +118,9 @@ class _Finder:
 
     def _axes(self, node: ir.Node, channels: int, axis: int, forward: bool) -> tuple[int, int] | None:
         """Return the channel axes of a node's inputs and output, if it treats each channel alone and in proportion."""
-        source, result = operand(node, 0), node.outputs[0]
+        source, result = input_at(node, 0), node.outputs[0]
+        if source is None:
+            return None
         if is_op(node, "Add"):
             fits = all(self._has_channels(value, axis, channels, rank_of(result)) for value in node.inputs)
             return (axis, axis) if fits else None
