@@ -56,3 +56,8 @@ def test_a_layer_after_a_loop_with_no_trip_count(quantized):
         y = MatMul(a, v)
     }"""
     quantized(model_from(text, yes=np.array(True), two=np.int64(2), **KERNELS), ROWS, layers=2)
+
+
+def test_layers_that_mix_along_different_axes(quantized):
+    text = "g (float[N,6,16] x) => (float[N,4,16] y) { a = MatMul(x, w)  y = Conv(a, v) }"
+    quantized(model_from(text, w=weight(16, 16), v=weight(4, 6, 1)), {"x": normal(96, 6, 16)}, layers=2)

@@ -63,6 +63,10 @@ def _is_vector(value: ir.Value | None, channels: int) -> bool:
     return value is not None and value.const_value is not None and value.const_value.size % channels == 0
 
 
+def _is_on_axis(layer: Layer, value: ir.Value, axis: int) -> bool:
+    return layer.channel_axis == axis or rank_of(value) == 2
+
+
 class _Finder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -97,6 +101,8 @@ class _Finder:
         is_seen_outside = (
             value.is_graph_output() or value.name in self._judged or not region.inner_uses >= {*value.uses()}
         )
+        if producer in self.layers and not _is_on_axis(self.layers[producer], value, axis):
+            raise _Impossible  # Smoothing measures a tensor along one axis only.
         operation = None if producer is None else self._plan.operations.get(name_of(producer))
         if producer is None or operation is None or operation.outputs[0].state is State.FP32:
             if is_seen_outside or not self._fold(region, value, axis):
@@ -185,7 +191,7 @@ class _Finder:
 
     def _is_own(self, layer: Layer, value: ir.Value, axis: int) -> bool:
         """Whether the layer's channels are on this axis, and its weight may change without harm to another."""
-        return only_reader(layer.weight) is layer.node and (layer.channel_axis == axis or rank_of(value) == 2)
+        return only_reader(layer.weight) is layer.node and _is_on_axis(layer, value, axis)
 
     def _reads_integers(self, node: ir.Node) -> bool:
         operation = self._plan.operations.get(name_of(node))
