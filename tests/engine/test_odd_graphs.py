@@ -61,3 +61,9 @@ def test_a_layer_after_a_loop_with_no_trip_count(quantized):
 def test_layers_that_mix_along_different_axes(quantized):
     text = "g (float[N,6,16] x) => (float[N,4,16] y) { a = MatMul(x, w)  y = Conv(a, v) }"
     quantized(model_from(text, w=weight(16, 16), v=weight(4, 6, 1)), {"x": normal(96, 6, 16)}, layers=2)
+
+
+def test_pact_leaves_dynamic_scales_alone(quantized):
+    model = model_from("g (float[N,16] x) => (float[N,16] y) { y = MatMul(x, w) }", w=weight(16, 16))
+    result = quantized(model, ROWS, layers=1, calibration="dynamic", train="pact", train__steps=2)
+    assert "DynamicQuantizeLinear" in {node.op_type for node in onnx.load(result.model_path).graph.node}

@@ -12,7 +12,7 @@ def delegates_for(plan: Plan, settings: TrainSettings) -> dict[TensorQuantizatio
     """Return one delegate for each group and each bias. PACT is for activations, so weights learn by LSQ either way."""
     delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
     for root, ports in plan.groups().items():
-        if root.fixed_range is not None:
+        if root.fixed_range is not None or root.policy.dynamic:
             continue
         variable = plan.variable(next(port.value for port in ports if port.config is root))
         if settings.method == "pact" and not variable.is_parameter:
