@@ -48,7 +48,7 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
     split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
     session = _open_source(source)
     if not _runs_in_batches(session, split.calibration):
-        split = split.with_batch_size(1)
+        split = split.one_at_a_time()
     probe = next(first(split.calibration, 2).batches()).inputs
     try:
         session.run(None, probe)
@@ -88,7 +88,8 @@ def _open_source(source: SourceModel) -> ort.InferenceSession:
 def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
     """Many exports declare a free batch axis, and have a batch of one built into a Reshape."""
     try:
-        session.run(None, next(first(samples, 2).batches()).inputs)
+        # One sample twice, as two of different shapes would not share a batch.
+        session.run(None, next(samples.take([0, 0]).with_batch_size(2).batches()).inputs)
     except InputError:
         raise
     except Exception:

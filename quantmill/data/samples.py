@@ -22,6 +22,7 @@ class Samples:
     wanted_batch_size: int
     salt: str = ""  # Whatever else a result computed from these samples depends on.
     mask: tuple[str, int] | None = None  # The input that hides padding, and its value at visible positions.
+    runs_in_batches: bool = True  # False where the model declares a free batch axis, but takes only one sample.
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -33,7 +34,7 @@ class Samples:
     @property
     def batch_size(self) -> int:
         """The most real samples that a batch holds."""
-        if not self.source.stackable:
+        if not (self.source.stackable and self.runs_in_batches):
             return 1
         return fixed_batch(self.interface.inputs) or self.wanted_batch_size
 

@@ -37,6 +37,10 @@ class Split:
     def with_batch_size(self, size: int) -> "Split":
         return self._changed(lambda part: part.with_batch_size(size))
 
+    def one_at_a_time(self) -> "Split":
+        """Whatever batch size a stage may ask for later."""
+        return self._changed(lambda part: replace(part, runs_in_batches=False))
+
     def with_mask(self, mask: tuple[str, int] | None) -> "Split":
         return self._changed(lambda part: replace(part, mask=mask))
 

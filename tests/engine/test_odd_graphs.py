@@ -67,3 +67,10 @@ def test_pact_leaves_dynamic_scales_alone(quantized):
     model = model_from("g (float[N,16] x) => (float[N,16] y) { y = MatMul(x, w) }", w=weight(16, 16))
     result = quantized(model, ROWS, layers=1, calibration="dynamic", train="pact", train__steps=2)
     assert "DynamicQuantizeLinear" in {node.op_type for node in onnx.load(result.model_path).graph.node}
+
+
+def test_a_hidden_batch_of_one_with_ragged_samples_and_training(quantized):
+    text = "g (float[N,T,16] x) => (float[N,16] y) { m = ReduceMax<axes=[1]>(x)  r = Reshape(m, s)  y = MatMul(r, w) }"
+    samples = [{"x": normal(3 + index % 3, 16, seed=index)} for index in range(48)]
+    model = model_from(text, w=weight(16, 16), s=np.array([1, 16]))
+    quantized(model, samples, layers=1, train="lsq", train__steps=2)
