@@ -1,6 +1,7 @@
 """How close one model's tensors are to another's."""
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,6 +59,18 @@ class Closeness:
         return (self.signal + self.power - self.noise) / (2 * math.sqrt(self.signal * self.power))
 
 
+def as_numbers(output: Any) -> torch.Tensor:
+    """An output with no float tensor before it is judged itself, though it may be a sequence, a map or text."""
+    if isinstance(output, dict):
+        return torch.tensor(list(output.values()))
+    if output is None or isinstance(output, list):
+        return torch.cat([as_numbers(item).flatten() for item in output or ()] or [torch.zeros(0)])
+    tensor = ops.to_torch(output)
+    if isinstance(tensor, torch.Tensor):
+        return tensor
+    return torch.tensor([float(zlib.crc32(str(item).encode())) for item in tensor.flat])
+
+
 def counts(reference: torch.Tensor) -> torch.Tensor:
     """Return which elements are values, and not masks."""
     return reference.isfinite() & (reference.float() > _MASK_BELOW)
@@ -70,7 +83,7 @@ class Fidelity:
 
     def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
         for name in self.names:
-            expected, actual = (_real_part(ops.to_torch(side[name]), batch) for side in (reference, result))
+            expected, actual = (_real_part(as_numbers(side[name]), batch) for side in (reference, result))
             self.tensors[name].add(expected, actual)
 
     @property

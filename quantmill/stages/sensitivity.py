@@ -13,7 +13,7 @@ from quantmill.graph.judged import fitted_names
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, State
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.fidelity import counts
+from quantmill.stages.fidelity import as_numbers, counts
 from quantmill.stages.watching import repeatable
 
 # A backward pass keeps every activation, so its batches are small.
@@ -34,7 +34,8 @@ def sensitivities(
         for batch in tracked_batches(small, "Weighing errors") if names else ():
             with torch.enable_grad():
                 results = executor.run_through(taps.around, batch.inputs, outputs).values()
-                gradients = taps.gradients(sum(_along_random_signs(batch.unhidden(result)) for result in results))
+                visible = (batch.unhidden(as_numbers(result)) for result in results)
+                gradients = taps.gradients(sum(map(_along_random_signs, visible)))
             while gradients:
                 name, tensor, gradient = gradients.pop()
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass as they are.

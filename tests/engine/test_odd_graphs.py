@@ -74,3 +74,15 @@ def test_a_hidden_batch_of_one_with_ragged_samples_and_training(quantized):
     samples = [{"x": normal(3 + index % 3, 16, seed=index)} for index in range(48)]
     model = model_from(text, w=weight(16, 16), s=np.array([1, 16]))
     quantized(model, samples, layers=1, train="lsq", train__steps=2)
+
+
+def test_a_loop_that_gathers_its_layers_results_in_a_sequence(quantized):
+    text = """g (float[N,16] x) => (seq(float[N,16]) y) {
+        none = SequenceEmpty()
+        y = Loop(two, "", none) <body = b (int64 i, bool go, seq(float[N,16]) s) => (bool on, seq(float[N,16]) next) {
+            on = Identity(go)  mixed = MatMul(x, w)  next = SequenceInsert(s, mixed)
+        }>
+    }"""
+    model = model_from(text, two=np.int64(2), w=weight(16, 16))
+    result = quantized(model, ROWS, layers=1, train="lsq", train__steps=2)
+    assert result.metrics["sqnr_db"] < 60 and sqnr_db(run(model, ROWS), run(result.model_path, ROWS)) >= 28

@@ -11,7 +11,7 @@ from quantmill.graph.judged import fitted_names
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan
-from quantmill.stages.fidelity import counts
+from quantmill.stages.fidelity import as_numbers, counts
 
 _MOST_FEATURES = 8
 _TINY = 1e-20
@@ -31,13 +31,15 @@ class Distillation:
         student = self._executor.run(batch.inputs, names)
 
         def mean_error(group: Sequence[str]) -> torch.Tensor:
-            pairs = [(batch.unhidden(teacher[name]), batch.unhidden(student[name])) for name in group]
+            pairs = [[batch.unhidden(as_numbers(side[name])) for side in (teacher, student)] for name in group]
             return torch.stack([_relative_error(*pair) for pair in pairs]).mean()
 
         return mean_error(self._outputs) + (mean_error(self._features) if self._features else 0)
 
 
 def _relative_error(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
+    if expected.shape != actual.shape:  # An output of variable length, with nothing before it to judge.
+        return torch.ones((), device=actual.device)
     kept = counts(expected)
     expected, actual = torch.where(kept, expected, 0).float(), torch.where(kept, actual, 0).float()
     return (actual - expected).square().sum() / (expected.square().sum() + _TINY)
