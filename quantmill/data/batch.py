@@ -23,7 +23,7 @@ class Batch:
 
     def unhidden(self, tensor: Tensor) -> Tensor:
         """Return the visible positions as rows, if the tensor has a vector for each position; else all of it."""
-        if self.visible is None or self.visible.all():
+        if self.visible is None or self.visible.all() or not self.visible.any():
             return tensor
         shape = tuple(cast(Any, tensor).shape)
         for visible in (self.visible, self.visible.T, self.visible.ravel()):

@@ -86,3 +86,12 @@ def test_a_loop_that_gathers_its_layers_results_in_a_sequence(quantized):
     model = model_from(text, two=np.int64(2), w=weight(16, 16))
     result = quantized(model, ROWS, layers=1, train="lsq", train__steps=2)
     assert result.metrics["sqnr_db"] < 60 and sqnr_db(run(model, ROWS), run(result.model_path, ROWS)) >= 28
+
+
+def test_a_sample_that_its_mask_hides_whole(quantized):
+    text = """g (float[1,6,16] x, float[1,6] mask) => (float[1,6,16] y) {
+        a = MatMul(x, w)  shown = Unsqueeze(mask, last)  y = Mul(a, shown)
+    }"""
+    mask = np.float32(np.arange(6) < np.arange(48)[:, None] % 6)
+    model = model_from(text, w=weight(16, 16), last=np.array([2]))
+    quantized(model, {"x": normal(48, 6, 16), "mask": mask}, layers=1)
