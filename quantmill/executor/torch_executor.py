@@ -23,6 +23,7 @@ class TorchExecutor:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
+        self._rounded = self.plan.rounded_parameters()
         self._runner = GraphRunner(self.plan.model.ir, self.device, Parameters(self.plan.model, self.device))
 
     def run(
@@ -40,8 +41,11 @@ class TorchExecutor:
         return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
 
     def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
-        inputs = [self._tuned(value, tensor) for value, tensor in zip(node.inputs, inputs, strict=True)]
         operation = self.plan.operations.get(name_of(node))
+        inputs = [
+            tensor if operation is None and value in self._rounded else self._tuned(value, tensor)
+            for value, tensor in zip(node.inputs, inputs, strict=True)
+        ]
         if operation is None:
             return compute(inputs)
         results = compute(

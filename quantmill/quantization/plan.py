@@ -44,6 +44,10 @@ class Plan:
                 groups[port.config.dominated_by].append(port)
         return dict(groups)
 
+    def rounded_parameters(self) -> set[ir.Value]:
+        """These are tuned for their rounding, so a float op that shares one reads it as it was stored."""
+        return {value for _, value, config in self.ports() if value.is_initializer() and config.state.rounds}
+
     def copy(self) -> "Plan":
         """Return a plan that can change without touching this one. Tuned tensors are replaced, never written to."""
         operations = {name: operation.copy() for name, operation in self.operations.items()}

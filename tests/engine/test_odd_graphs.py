@@ -95,3 +95,10 @@ def test_a_sample_that_its_mask_hides_whole(quantized):
     mask = np.float32(np.arange(6) < np.arange(48)[:, None] % 6)
     model = model_from(text, w=weight(16, 16), last=np.array([2]))
     quantized(model, {"x": normal(48, 6, 16), "mask": mask}, layers=1)
+
+
+def test_a_float_layer_keeps_its_weight_when_a_quantized_one_shares_it(quantized):
+    text = "g (float[N,16] x) => (float[N,16] y, float[N,16] z) { y = MatMul(x, w)  t = Tanh(x)  z = MatMul(t, w) }"
+    model = model_from(text, w=weight(16, 16))
+    result = quantized(model, ROWS, layers=1, refine="gptq", overrides=[{"name": "Z"}])
+    np.testing.assert_array_equal(run(result.model_path, ROWS)[1], run(model, ROWS)[1])

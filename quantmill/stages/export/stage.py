@@ -27,7 +27,8 @@ def export(plan: Plan, target: Target, folder: Path) -> None:
     for node in track(nodes, "Exporting", len(nodes)):
         writer.write(node)
     RemoveUnusedNodesPass()(model)
-    for name in plan.tuned.keys() & model.graph.initializers.keys():
+    rounded = {value.name for value in plan.rounded_parameters()}
+    for name in (plan.tuned.keys() - rounded) & model.graph.initializers.keys():
         model.graph.initializers[name].const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
     save_onnx(model, folder / MODEL_FILE)
     plan.write_encodings(folder)
