@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import quantmill
+from quantmill.stages.verification.kernels import optimized_op_types
 from tests.engine.building import model_from, normal, run, sqnr_db, weight
 
 ROWS = {"x": normal(96, 16)}
@@ -102,3 +103,22 @@ def test_a_float_layer_keeps_its_weight_when_a_quantized_one_shares_it(quantized
     model = model_from(text, w=weight(16, 16))
     result = quantized(model, ROWS, layers=1, refine="gptq", overrides=[{"name": "Z"}])
     np.testing.assert_array_equal(run(result.model_path, ROWS)[1], run(model, ROWS)[1])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "opset", "in_integers"),
+    [
+        ("dilations=[1,1]", 19, True),
+        ("dilations=[2,2]", 19, False),
+        ("ceil_mode=1, count_include_pad=1", 17, True),
+        ("ceil_mode=1, count_include_pad=1", 19, True),
+        ("ceil_mode=1, count_include_pad=1, pads=[1,1,0,0]", 17, False),
+    ],
+)
+def test_average_pools_that_the_integer_kernel_gets_wrong(quantized, attributes, opset, in_integers):
+    text = f"""g (float[N,4,7,7] x) => (float[N,4,H,W] y) {{
+        a = Conv(x, w)  b = AveragePool<kernel_shape=[3,3], strides=[3,3], {attributes}>(a)  y = Conv(b, v)
+    }}"""
+    model = model_from(text, opset, w=weight(4, 4, 1, 1), v=weight(4, 4, 1, 1, seed=1))
+    result = quantized(model, {"x": normal(160, 4, 7, 7)}, layers=2)
+    assert ("QLinearAveragePool" in optimized_op_types(result.model_path)) == in_integers

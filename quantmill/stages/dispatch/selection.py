@@ -10,6 +10,7 @@ from quantmill import ops
 from quantmill.graph.editing import operand
 from quantmill.graph.flow import Flow
 from quantmill.graph.operands import activation_indices, weight_indices
+from quantmill.graph.pools import breaks_integer_pool
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
 from quantmill.stages.dispatch.exact import exact_values
@@ -76,6 +77,8 @@ class Selection:
             return "this precision leaves activations in float"
         if rule.constraint == "same_as_input" and not ops.is_passive(node):
             return "it interpolates between values"
+        if self._target.integer_kernels and breaks_integer_pool(node):
+            return "the integer kernel cannot pool with these attributes"
         if any(value.is_initializer() for value in activations(node)):
             return "one operand is a constant"
         is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))

@@ -6,6 +6,7 @@ import torch
 from quantmill import ops
 from quantmill.graph.editing import operand
 from quantmill.graph.operands import activation_bounds
+from quantmill.graph.pools import breaks_integer_pool
 from quantmill.quantization import State, TensorQuantizationConfig
 from quantmill.stages.export.containers import container
 from quantmill.stages.export.editor import ExportEditor
@@ -50,8 +51,8 @@ class ActivationWriter:
         self._dequantized.add(value)
 
     def shield_float_layer(self, node: ir.Node) -> None:
-        """Hide a DQ from a layer that must stay in float."""
-        value = source = node.inputs[0] if node.op_type in _REQUANTIZED else None
+        """Hide a DQ from a layer, or a pool, that must stay in float."""
+        value = source = node.inputs[0] if node.op_type in _REQUANTIZED or breaks_integer_pool(node) else None
         while source is not None and (producer := source.producer()) is not None and ops.is_passive(producer):
             source = producer.inputs[0]
         if value is not None and source in self._dequantized:
