@@ -15,6 +15,7 @@ from quantmill.graph.layers import fold_into_layers, fold_pads, simplify_gemms
 from quantmill.graph.opsets import convert_opset
 from quantmill.graph.pools import simplify_pools
 from quantmill.graph.prepared import PreparedModel
+from quantmill.graph.products import use_matmuls
 from quantmill.graph.pruning import prune, remove_dead_code
 from quantmill.graph.saving import clone_model
 from quantmill.graph.sharing import separate_vectors, tie_tables
@@ -37,6 +38,7 @@ _STEPS: dict[str, Step] = {
     "tying embedding tables": tie_tables,
     "cancelling Transposes": cancel_transposes,
     "simplifying Gemm": simplify_gemms,
+    "writing products as MatMul": use_matmuls,
     "simplifying AveragePool": simplify_pools,
     "folding Pad into Conv": fold_pads,
     "folding BatchNorm, scales and biases into layers": fold_into_layers,

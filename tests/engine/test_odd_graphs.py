@@ -122,3 +122,20 @@ def test_average_pools_that_the_integer_kernel_gets_wrong(quantized, attributes,
     model = model_from(text, opset, w=weight(4, 4, 1, 1), v=weight(4, 4, 1, 1, seed=1))
     result = quantized(model, {"x": normal(160, 4, 7, 7)}, layers=2)
     assert ("QLinearAveragePool" in optimized_op_types(result.model_path)) == in_integers
+
+
+@pytest.mark.parametrize(
+    ("product", "shape", "layers"),
+    [
+        ('Einsum<equation="abc,cd->abd">(x, w)', (16, 8), 1),
+        ('Einsum<equation="dc, ...c -> ...d">(w, x)', (8, 16), 1),
+        ('Einsum<equation="abc,dce->abde">(x, w)', (2, 16, 4), 1),
+        ('Einsum<equation="...bc,bcd->...d">(x, w)', (6, 16, 8), 1),
+        ("Gemm<transB=1>(w, flat)", (8, 96), 0),
+    ],
+)
+def test_dense_layers_written_as_other_products(quantized, product, shape, layers):
+    model = model_from(f"g (float[N,6,16] x) => (float[] y) {{ flat = Flatten(x)  y = {product} }}", w=weight(*shape))
+    data = {"x": normal(96, 6, 16)}
+    result = quantized(model, data, layers)
+    assert 28 <= sqnr_db(run(model, data), run(result.model_path, data)) < 60
