@@ -139,3 +139,8 @@ def test_dense_layers_written_as_other_products(quantized, product, shape, layer
     data = {"x": normal(96, 6, 16)}
     result = quantized(model, data, layers)
     assert 28 <= sqnr_db(run(model, data), run(result.model_path, data)) < 60
+
+
+def test_a_residual_add_after_a_flat_matmul(quantized):
+    text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w)  b = Add(a, x)  y = MatMul(b, v) }"
+    quantized(model_from(text, **KERNELS), {"x": normal(160, 16)}, layers=2, calibration="minmax")

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from quantmill.graph.editing import operand
+from quantmill.graph.editing import is_op, only_reader, operand, rank_of
 from quantmill.graph.operands import permutation, stored_weight, weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
@@ -36,6 +36,8 @@ class Writer:
         for value, config in zip(node.outputs, operation.outputs, strict=False):
             if config.rounds or (config.state is State.OVERLAPPED and _needs_its_own_pair(operation)):
                 self._activations.write_output(value, config)
+        if self._target.integer_kernels and operation.reads_integers and _would_absorb_an_add(operation.node):
+            node.op_type = "Gemm"
 
     def _write_input(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
         original = operand(operation.node, index)
@@ -60,6 +62,12 @@ class Writer:
         variable, transpose = self._plan.variable(stored_weight(value) or value), value.producer()
         order = None if transpose is None else permutation(transpose, variable.value.ndim)
         return Parameter(variable, operation.inputs[index], order)
+
+
+def _would_absorb_an_add(node: ir.Node) -> bool:
+    """The runtime makes one Gemm of a MatMul and an Add, which has no integer kernel with a float addend."""
+    is_flat = is_op(node, "MatMul") and all(rank_of(operand(node, index)) == 2 for index in (0, 1))
+    return is_flat and is_op(only_reader(node.outputs[0]), "Add")
 
 
 def _needs_its_own_pair(operation: OperationQuantizationConfig) -> bool:
