@@ -144,3 +144,14 @@ def test_dense_layers_written_as_other_products(quantized, product, shape, layer
 def test_a_residual_add_after_a_flat_matmul(quantized):
     text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w)  b = Add(a, x)  y = MatMul(b, v) }"
     quantized(model_from(text, **KERNELS), {"x": normal(160, 16)}, layers=2, calibration="minmax")
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("operands", ['(a, "", scales)', '(a, "", "", sizes)'])
+def test_a_resize_of_chosen_axes(quantized, mode, operands):
+    text = f"""g (float[N,4,7,7] x) => (float[N,4,H,W] y) {{
+        a = Conv(x, w)  b = Resize<mode="{mode}", axes=[2,3]>{operands}  y = Conv(b, v)
+    }}"""
+    kernels = {"w": weight(4, 4, 1, 1), "v": weight(4, 4, 1, 1, seed=1)}
+    model = model_from(text, 18, scales=np.float32([2, 3]), sizes=np.array([9, 12]), **kernels)
+    quantized(model, {"x": normal(160, 4, 7, 7)}, layers=2)

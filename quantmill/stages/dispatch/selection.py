@@ -79,6 +79,8 @@ class Selection:
             return "it interpolates between values"
         if self._target.integer_kernels and breaks_integer_pool(node):
             return "the integer kernel cannot pool with these attributes"
+        if self._target.integer_kernels and node.op_type == "Resize" and "axes" in node.attributes:
+            return "the integer kernel cannot resize chosen axes"
         if any(value.is_initializer() for value in activations(node)):
             return "one operand is a constant"
         is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))

@@ -4,7 +4,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.editing import operand
+from quantmill.graph.editing import is_op, operand
 from quantmill.graph.operands import activation_bounds
 from quantmill.graph.pools import breaks_integer_pool
 from quantmill.quantization import State, TensorQuantizationConfig
@@ -57,6 +57,11 @@ class ActivationWriter:
             source = producer.inputs[0]
         if value is not None and source in self._dequantized:
             node.replace_input_with(0, self._editor.before(node, _OPAQUE_COPY, [value]))
+
+    def shield_resize(self, node: ir.Node) -> None:
+        """The runtime moves the Transposes of its channels-last kernels through a Resize, and overlooks `axes`."""
+        if is_op(node, "Resize") and "axes" in node.attributes and operand(node, 0).dtype == ir.DataType.FLOAT:
+            node.replace_input_with(0, self._editor.before(node, "Einsum", [operand(node, 0)], equation="...->..."))
 
     def _quantizing(self, config: Config) -> list[Step]:
         policy, steps = config.policy, list[Step]()
