@@ -155,3 +155,12 @@ def test_a_resize_of_chosen_axes(quantized, mode, operands):
     kernels = {"w": weight(4, 4, 1, 1), "v": weight(4, 4, 1, 1, seed=1)}
     model = model_from(text, 18, scales=np.float32([2, 3]), sizes=np.array([9, 12]), **kernels)
     quantized(model, {"x": normal(160, 4, 7, 7)}, layers=2)
+
+
+def test_a_pad_of_chosen_axes(quantized):
+    text = """g (float[N,4,7,7] x) => (float[N,4,H,W] y) {
+        a = Conv(x, w)  b = Pad<mode="reflect">(a, pads, "", axes)  y = Conv(b, v)
+    }"""
+    kernels = {"w": weight(4, 4, 1, 1), "v": weight(4, 4, 1, 1, seed=1)}
+    model = model_from(text, 18, pads=np.array([1, 0, 2, 0]), axes=np.array([2, -1]), **kernels)
+    quantized(model, {"x": normal(160, 4, 7, 7)}, layers=2)

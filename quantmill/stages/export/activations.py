@@ -58,9 +58,10 @@ class ActivationWriter:
         if value is not None and source in self._dequantized:
             node.replace_input_with(0, self._editor.before(node, _OPAQUE_COPY, [value]))
 
-    def shield_resize(self, node: ir.Node) -> None:
-        """The runtime moves the Transposes of its channels-last kernels through a Resize, and overlooks `axes`."""
-        if is_op(node, "Resize") and "axes" in node.attributes and operand(node, 0).dtype == ir.DataType.FLOAT:
+    def shield_chosen_axes(self, node: ir.Node) -> None:
+        """The runtime moves its channels-last kernels' Transposes through a Resize or Pad, and overlooks `axes`."""
+        has_axes = "axes" in node.attributes if is_op(node, "Resize") else is_op(node, "Pad") and len(node.inputs) > 3
+        if has_axes and operand(node, 0).dtype == ir.DataType.FLOAT:
             node.replace_input_with(0, self._editor.before(node, "Einsum", [operand(node, 0)], equation="...->..."))
 
     def _quantizing(self, config: Config) -> list[Step]:

@@ -25,7 +25,7 @@ class Writer:
         operation = self._plan.operations.get(name_of(node))
         if operation is None or not operation.reads_integers:
             self._activations.shield_float_layer(node)
-            self._activations.shield_resize(node)
+            self._activations.shield_chosen_axes(node)
         if operation is None:
             return
         if operation.inputs[0].policy.dynamic:
