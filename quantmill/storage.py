@@ -10,8 +10,16 @@ from quantmill.errors import InputError
 
 
 def write_versioned_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
-    text = json.dumps({"format_version": version, **content}, indent=1, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8")
+    """Write a line for each key, and for each item of a list at the top."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+
+    def lines(value: Any) -> str:
+        return (
+            "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]" if value and isinstance(value, list) else encode(value)
+        )
+
+    members = (f" {encode(key)}: {lines(value)}" for key, value in {"format_version": version, **content}.items())
+    path.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="utf-8")
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:

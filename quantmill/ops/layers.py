@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.conversion import widened
+from quantmill.ops.products import product
 from quantmill.ops.registry import NotNative, input_rank, op
 from quantmill.ops.roles import Role
 from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes, per_channel, split_padding
@@ -97,9 +98,8 @@ def gemm(
     if not a.is_floating_point() or (a.ndim, b.ndim) != (2, 2):
         raise NotNative
     a, b = a.T if transA else a, b.T if transB else b
-    if c is not None:
-        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
-    return a @ b if alpha == 1 else alpha * (a @ b)
+    y = product(a, b) if alpha == 1 else alpha * product(a, b)
+    return y if c is None or beta == 0 else y.add(c, alpha=beta)
 
 
 def _matmul_axis(node: ir.Node, index: int) -> int | None:
@@ -110,7 +110,7 @@ def _matmul_axis(node: ir.Node, index: int) -> int | None:
 @op("MatMul", Role.WEIGHT, Role.WEIGHT, weight_axis=_matmul_axis)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     _require_product_kernel(a)
-    return a @ b
+    return product(a, b)
 
 
 @op("Einsum")

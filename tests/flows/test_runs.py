@@ -12,7 +12,10 @@ import yaml
 
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
-STAGES = ["example", "load", "dispatch", "observe", "calibrate", "train", "export", "size", "verify", "latency"]
+STAGES = [
+    *("example", "load", "dispatch", "observe", "calibrate", "refine"),
+    *("train", "export", "size", "verify", "latency"),
+]
 
 
 def losses(command, run):
@@ -40,7 +43,6 @@ def test_the_table_shows_what_was_measured(first):
 def test_mlflow_holds_the_whole_run(first, example, tmp_path):
     command, run = first.command, first.run
     metrics = json.loads((first.folder / "out" / "metrics.json").read_text())
-    metrics.pop("format_version", None)
     assert run.info.status == "FINISHED"
     assert {name: run.data.metrics[name] for name in metrics} == metrics
     assert (run.data.params["train.method"], run.data.params["target"]) == ("lsq", "onnxruntime")
@@ -75,7 +77,7 @@ def test_inputs_count_by_content_and_another_observer_needs_no_second_pass(comma
     paths = [f"model.path={folder}/model.onnx", f"data.path={folder}/data.npz", f"eval.path={folder}/eval.npz"]
     done = command.run(*paths, f"output_dir={folder}/out", "calibration=percentile", "verify=none", cwd=tmp_path)
     assert stages(done.stdout, "reused") == ["load", "dispatch", "observe"]
-    assert stages(done.stdout, "computed") == ["calibrate", "export", "size"]
+    assert stages(done.stdout, "computed") == ["calibrate", "refine", "export", "size"]
     assert "sqnr_db" not in json.loads((folder / "out" / "metrics.json").read_text())
 
     shutil.copy(folder / "eval.npz", folder / "data.npz")
@@ -140,6 +142,6 @@ def test_the_minilm_experiment_needs_nothing_from_the_user(command, tmp_path):
         pytest.skip(f"The model cannot be downloaded: {type(error).__name__}")
     done = command.run("+experiment=minilm", cwd=tmp_path)
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
-    assert metrics["size_ratio"] > 3
-    assert metrics["cosine"] > 0.9
+    assert metrics["size_ratio"] > 3.7
+    assert metrics["sqnr_db"] > 20
     assert noise(done.stderr) == []

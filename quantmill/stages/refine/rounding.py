@@ -11,6 +11,7 @@ from torch.nn import functional
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.walking import name_of
+from quantmill.ops.products import product
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.refine.gptq import compensated
@@ -91,14 +92,17 @@ def _collect(plan: Plan, layers: list[Layer], samples: Samples, device: torch.de
             visible = tensor if layer.node.op_type == "Conv" else batch.unhidden(tensor)
             columns = _cut(layer.sample_rows(visible, math.ceil(rows_per_sample * batch.count)))
             found = hessians[_key(layer)]
-            if isinstance(found.sums, torch.Tensor):
-                found.sums.baddbmm_(columns, columns.mT)
-            else:
-                found.sums = columns @ columns.mT
+            found.sums += _outer_products(columns)
             found.rows += columns.shape[-1]
 
     watch(TorchExecutor(plan, device), readers.keys(), samples, "Measuring correlations", accumulate)
     return hessians
+
+
+def _outer_products(columns: torch.Tensor) -> torch.Tensor:
+    if columns.shape[1] < _WIDEST_PART // 4:  # As in a depthwise Conv: many small problems.
+        return columns @ columns.mT
+    return torch.stack([product(part, part.T) for part in columns.contiguous()])
 
 
 def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch.Tensor:
