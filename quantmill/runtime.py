@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+from quantmill.errors import InputError
 
 Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -32,4 +35,18 @@ def open_session(model: Path | bytes, options: ort.SessionOptions | None = None)
 def runner_of(session: ort.InferenceSession) -> Runner:
     """Return a function from inputs by name to outputs by name."""
     names = [output.name for output in session.get_outputs()]
-    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
+
+    def run(feed: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(zip(names, session.run(None, feed), strict=True))
+        except InvalidArgument as error:
+            raise unrunnable_sample(error) from error
+
+    return run
+
+
+def unrunnable_sample(error: Exception) -> InputError:
+    cause = str(error).strip().splitlines()[0].rstrip(".")
+    return InputError(
+        f"The model cannot run one of the samples: {cause}. Check its ids, or the tokenizer that made them."
+    )

@@ -34,9 +34,6 @@ class Split:
     def eval_digest(self) -> str | None:
         return self.verify.digest if self.has_eval else None
 
-    def with_batch_size(self, size: int) -> "Split":
-        return self._changed(lambda part: part.with_batch_size(size))
-
     def one_at_a_time(self) -> "Split":
         """Whatever batch size a stage may ask for later."""
         return self._changed(lambda part: replace(part, runs_in_batches=False))

@@ -98,7 +98,7 @@ def test_a_fixed_batch_wins_and_its_padding_is_trimmed():
 
 
 def test_a_split_can_fall_back_to_batches_of_one():
-    split = opened(VECTOR, source=numbered(16)).with_batch_size(1)
+    split = opened(VECTOR, source=numbered(16)).one_at_a_time()
     assert {part.batch_size for part in (split.fit, split.calibration, split.select, split.verify)} == {1}
 
 

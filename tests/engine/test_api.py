@@ -173,3 +173,13 @@ def test_inspect_needs_no_data_even_if_made_up_inputs_do_not_run(tmp_path):
     assert "1 MatMul   quantized: 8-bit weights, 8-bit inputs" in text
     assert "1 Tanh     float: the onnxruntime target has no integer form of this op" in text
     assert "x: float32[N, K]" in text and "data.path=samples.npz" in text
+
+
+@pytest.mark.parametrize("part", ["data", "eval"])
+def test_one_token_id_out_of_range_is_bad_input(tmp_path, part):
+    text = "g (int64[N,4] x) => (float[N,4,16] y) { e = Gather(table, x) y = MatMul(e, w) }"
+    model = model_from(text, table=normal(20, 16), w=weight(16, 16))
+    parts = {name: np.random.default_rng(seed).integers(0, 20, (64, 4)) for seed, name in enumerate(["data", "eval"])}
+    parts[part][40, 0] = 20
+    with pytest.raises(quantmill.InputError, match="cannot run one of the samples"):
+        quantmill.quantize(model, **parts, output_dir=tmp_path)

@@ -81,3 +81,10 @@ def test_the_visible_positions_of_a_padded_batch_come_out_well(tmp_path):
     result = quantmill.quantize(model, data, output_dir=tmp_path)
     assert sqnr_db(run(model, data)[0][visible], run(result.model_path, data)[0][visible]) > 35
     assert result.metrics["sqnr_db"] > 35
+
+
+def test_a_few_held_out_samples_do_not_license_clipping_what_they_never_showed():
+    model = model_from("g (float[N,64,200] x) => (float[N,8,200] y) { y = Conv(x, w) }", w=weight(8, 64, 1))
+    data = normal(16, 64, 200)
+    data[Case(model, {"x": data}).data.calibration.indices[0], 0, 0] = 100
+    assert input_range(Case(model, {"x": data}).calibrated("auto"), "Y") > 90

@@ -1,5 +1,6 @@
 """`calibration=auto`: each tensor gets the observer that harms the outputs least, on samples that it has not seen."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from quantmill.stages.sensitivity import sensitivities
 Config = TensorQuantizationConfig
 
 _SAMPLES = 24
+_SAMPLES_TO_TRUST = 16
 # Rounding errors cancel, but clipping pushes every value the same way, which a sum of squares understates.
 _CLIPPING_WEIGHT = 3
 # A dynamic scale costs a pass over the tensor, and makes a result depend on the rest of its batch.
@@ -36,11 +38,19 @@ class _HeldOut:
 
 
 def choose_ranges(
-    plan: Plan, candidates: Mapping[Config, list[Range]], select: Samples, device: torch.device | str
+    plan: Plan,
+    candidates: Mapping[Config, list[Range]],
+    seen: Mapping[Config, Histogram],
+    select: Samples,
+    device: torch.device | str,
 ) -> dict[Config, Range | None]:
     """Return the best of each root's candidates, or None where only a dynamic scale holds."""
     held_out = _measure(plan, candidates, select, device)
-    errors = {root: _errors(held_out[root].histogram, ranges, root) for root, ranges in candidates.items()}
+    doubt = max(0.0, 1 - len(select) / _SAMPLES_TO_TRUST)
+    errors = {
+        root: _errors(_blended(held_out[root].histogram, seen[root], doubt), ranges, root)
+        for root, ranges in candidates.items()
+    }
     least = {root: float(values.min()) for root, values in errors.items()}
     able = {root for root, ports in plan.groups().items() if all(port.config.may_be_dynamic for port in ports)}
     dynamic = {root: held_out[root].dynamic_error if root in able else torch.inf for root in candidates}
@@ -71,9 +81,19 @@ def _measure(
     return held_out
 
 
+def _blended(held_out: Histogram, seen: Histogram, doubt: float) -> Histogram:
+    """Very few held-out samples miss the tails, so calibration's values join them, each with the mean effect."""
+    if not doubt:
+        return held_out
+    effect = float(held_out.counts.sum()) / float(seen.counts.sum())
+    trusted = dataclasses.replace(held_out, counts=held_out.counts * (1 - doubt))
+    return trusted + dataclasses.replace(seen, counts=seen.counts * (doubt * effect))
+
+
 def _errors(histogram: Histogram, ranges: list[Range], root: Config) -> torch.Tensor:
     left, right, effects = histogram.intervals()
-    scales, offsets = scale_from_range(*torch.tensor(ranges).T, root.policy)
+    lows, highs = torch.tensor(ranges).T
+    scales, offsets = scale_from_range(lows, highs, root.policy)
     lowest, highest = (((code - offsets) * scales)[:, None] for code in (root.policy.qmin, root.policy.qmax))
     middle = (left + right) / 2
     clipping = (middle - middle.clamp(lowest, highest)).square() @ effects

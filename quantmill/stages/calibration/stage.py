@@ -39,7 +39,8 @@ def calibrate(
         if is_free or (root in ranges and ranges[root] is None):
             _make_dynamic(root, ports)
         elif (chosen := root.fixed_range or ranges.get(root)) is not None:
-            root.activate(*scale_from_range(*torch.tensor(chosen), root.policy))
+            low, high = torch.tensor(chosen)
+            root.activate(*scale_from_range(low, high, root.policy))
         else:
             for port in ports:
                 port.config.keep_float("no calibration sample gave it a value other than zero")
@@ -87,7 +88,7 @@ def _ranges(
         for root, histogram in track(histograms.items(), "Scaling activations", len(histograms))
     }
     if settings.method == "auto":
-        return choose_ranges(plan, candidates, select, device)
+        return choose_ranges(plan, candidates, histograms, select, device)
     return {root: ranges[0] for root, ranges in candidates.items()}
 
 

@@ -26,7 +26,7 @@ _ROWS_PER_BATCH = 1024
 def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
     """Return a copy with tuned biases, or None if no layer has one."""
     plan = plan.copy()
-    biases = {layer: bias for layer in layers_of(plan) if (bias := _bias_of(layer)) is not None}
+    biases = {layer: found for layer in layers_of(plan) if (found := _bias_of(layer)) is not None}
     for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
         weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
         assert weight.stored_value is not None

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.editing import attribute, operand
+from quantmill.graph.editing import attribute, only_reader, operand, rank_of
 from quantmill.graph.operands import permutation, stored_weight, weight_indices
 from quantmill.ops.windows import Window, pad_last_axes
 from quantmill.quantization import OperationQuantizationConfig, Plan, TensorQuantizationConfig
@@ -39,7 +39,7 @@ class Layer:
     @property
     def shape(self) -> tuple[int, ...]:
         assert self.weight.const_value is not None
-        return self.weight.const_value.shape.numpy()
+        return tuple(self.weight.const_value.shape.numpy())
 
     @property
     def inputs(self) -> int:
@@ -57,6 +57,13 @@ class Layer:
     @property
     def groups(self) -> int:
         return int(attribute(self.node, "group", 1))
+
+    def is_on_axis(self, value: ir.Value, axis: int) -> bool:
+        return self.channel_axis == axis or rank_of(value) == 2
+
+    def can_rescale(self, value: ir.Value, axis: int) -> bool:
+        """Whether its channels are on this axis of its input or output, and no other op reads its weight."""
+        return only_reader(self.weight) is self.node and self.is_on_axis(value, axis)
 
     def blocks(self, weight: torch.Tensor) -> torch.Tensor:
         """Return the weight by group, output channel, input channel and tap."""
@@ -77,8 +84,9 @@ class Layer:
         return chosen.reshape(len(chosen), self.groups, -1).transpose(0, 1)
 
     def _patches(self, tensor: torch.Tensor) -> torch.Tensor:
-        geometry = [attribute(self.node, name) for name in ("strides", "dilations", "pads")]
-        window = Window.over(tensor.shape[2:], self.shape[2:], *geometry, attribute(self.node, "auto_pad", "NOTSET"))
+        strides, dilations, pads = (attribute(self.node, name) for name in ("strides", "dilations", "pads"))
+        auto_pad = attribute(self.node, "auto_pad", "NOTSET")
+        window = Window.over(tensor.shape[2:], self.shape[2:], strides, dilations, pads, auto_pad)
         patches = pad_last_axes(tensor, window.before, window.after)
         for axis, dilation in enumerate(window.dilations):
             patches = patches.unfold(2 + axis, window.spans[axis], window.strides[axis])[..., ::dilation]

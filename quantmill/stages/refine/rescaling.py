@@ -12,8 +12,10 @@ from quantmill.graph import PreparedModel, clone_model
 from quantmill.graph.editing import Editor, only_reader, operand
 from quantmill.graph.naming import all_values
 from quantmill.graph.walking import name_of
+from quantmill.stages.refine.channelwise import axes_after_channels
+from quantmill.stages.refine.folding import Operand
 from quantmill.stages.refine.layers import Layer
-from quantmill.stages.refine.regions import Operand, Region
+from quantmill.stages.refine.regions import Region
 
 
 def rescale(source: PreparedModel, factors: Mapping[Region, torch.Tensor]) -> tuple[PreparedModel, set[str]]:
@@ -45,7 +47,7 @@ class _Rewriter:
         for old in region.new_ops:
             value = self._values[old.name]
             uses = [(self._nodes[node.name], index) for node, index in old.uses() if (node, index) in region.inner_uses]
-            vector = _trailed(factors, 0 if region.values[old] == -1 else len(old.shape or ()) - 2)
+            vector = _trailed(factors, axes_after_channels(old, region.values[old]) or 0)
             inner = self._enter(value, vector) if old in region.entries else self._exit(value, vector)
             for node, index in uses:
                 node.replace_input_with(index, inner)
@@ -78,7 +80,7 @@ class _Rewriter:
                 node.replace_input_with(index, self.editor.constant(name_of(value), product))
 
 
-def _product(tensor: ir.TensorProtocol, multipliers: list[np.ndarray]) -> ir.TensorProtocol:
+def _product(tensor: ir.TensorProtocol, multipliers: list[np.ndarray]) -> ir.LazyTensor:
     """Computed on use, so that the new model holds no second copy of the weights."""
     shape = np.broadcast_shapes(tensor.shape.numpy(), *(multiplier.shape for multiplier in multipliers))
     return ir.LazyTensor(

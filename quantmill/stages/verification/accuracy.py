@@ -103,7 +103,7 @@ class _SimulationCheck:
         if delivered < min(promised - _TOLERATED_DEPARTURE_DB, _FLOAT_NOISE_DB):
             findings.warnings.append(
                 f"ONNX Runtime gives {delivered:.1f} dB at {self._delivered.worst} where the simulation gives "
-                f"{promised:.1f} dB. On x86 without VNNI, its 8-bit kernels can saturate."
+                f"{promised:.1f} dB. One known cause is an x86 processor without VNNI, whose 8-bit kernels saturate."
             )
         return findings
 
