@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from quantmill import ops
 
-# A narrower table is a lookup of anchors or class values, not an embedding: one scale a row would save nothing.
-_NARROWEST_EMBEDDING = 16
+# A table with fewer rows or columns holds anchors or token types. Rounding it would save next to nothing.
+_SMALLEST_TABLE = 16
 
 
 def stored_weight(value: ir.Value) -> ir.Value | None:
@@ -64,4 +64,4 @@ def _is_weight(node: ir.Node, value: ir.Value) -> bool:
         return True
     shape = stored.const_value.shape.numpy()
     is_table = stored is value and len(shape) == 2 and node.attributes.get_int("axis", 0) in (0, -2)
-    return is_table and shape[1] >= _NARROWEST_EMBEDDING
+    return is_table and min(shape) >= _SMALLEST_TABLE

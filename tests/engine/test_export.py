@@ -112,3 +112,14 @@ def test_the_export_of_a_random_graph_loads_and_equals_the_simulation(seed, targ
     for reference, simulation, result in results:
         # A tie that falls the other way moves a value by a step, but far less often than rounding does.
         assert sqnr_db(simulation, result) > min(sqnr_db(reference, simulation) + 6, 70)
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w4a8"])
+def test_a_matmuls_bias_runs_inside_its_integer_kernel(precision):
+    text = "g (float[N,6,16] x) => (float[N,6,8] y) { h = MatMul(x, w) y = Add(b, h) }"
+    case = Case(model_from(text, w=weight(16, 8), b=normal(8)), {"x": normal(32, 6, 16)}, precision=precision)
+    plan = case.calibrated()
+    path = case.exported(plan)
+    onnx.checker.check_model(path, full_check=True)
+    assert sorted(optimized_op_types(path)) == ["DequantizeLinear", "MatMulIntegerToFloat", "QuantizeLinear"]
+    assert sqnr_db(simulated(plan, case.feed)[0], run(path, case.feed)[0]) > 80

@@ -30,8 +30,17 @@ def export(plan: Plan, target: Target, folder: Path) -> None:
     rounded = {value.name for value in plan.rounded_parameters()}
     for name in (plan.tuned.keys() - rounded) & model.graph.initializers.keys():
         model.graph.initializers[name].const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
+    _forget_inner_shapes(model)
     save_onnx(model, folder / MODEL_FILE)
     plan.write_encodings(folder)
+
+
+def _forget_inner_shapes(model: ir.Model) -> None:
+    """The runtime infers what it needs. Given more, it forms SkipLayerNormalization, which is slower than its parts."""
+    for node in model.graph:
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.shape = None
 
 
 def _require_exportable(plan: Plan) -> None:

@@ -8,9 +8,9 @@ from quantmill.graph.walking import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
 from quantmill.settings import Target
 from quantmill.stages.export.activations import ActivationWriter, absorbs
-from quantmill.stages.export.dynamic import DynamicWriter
 from quantmill.stages.export.editor import ExportEditor
 from quantmill.stages.export.parameters import Parameter, ParameterWriter
+from quantmill.stages.export.products import ProductWriter
 
 
 class Writer:
@@ -19,7 +19,7 @@ class Writer:
         editor = ExportEditor(model)
         self._activations = ActivationWriter(editor, target.integer_kernels)
         self._parameters = ParameterWriter(editor, target.integer_kernels)
-        self._dynamic = DynamicWriter(editor)
+        self._products = ProductWriter(editor)
 
     def write(self, node: ir.Node) -> None:
         operation = self._plan.operations.get(name_of(node))
@@ -39,6 +39,8 @@ class Writer:
                 self._activations.write_output(value, config)
         if self._target.integer_kernels and operation.reads_integers and _would_absorb_an_add(operation.node):
             node.op_type = "Gemm"
+        elif operation.reads_integers and operation.inputs[0].may_be_dynamic and _has_float_bias(operation.node):
+            self._products.write_static(node)
 
     def _write_input(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
         original = operand(operation.node, index)
@@ -56,7 +58,7 @@ class Writer:
         parameter = self._parameter(operation, 1)
         if node.attributes.get_int("transB", 0):
             parameter = parameter._replace(order=(parameter.order or [0, 1])[::-1])
-        self._dynamic.replace(node, self._parameters.encoded(node, parameter))
+        self._products.write_dynamic(node, self._parameters.encoded(node, parameter))
 
     def _parameter(self, operation: OperationQuantizationConfig, index: int) -> Parameter:
         value = operand(operation.node, index)
@@ -69,6 +71,13 @@ def _would_absorb_an_add(node: ir.Node) -> bool:
     """The runtime makes one Gemm of a MatMul and an Add, which has no integer kernel with a float addend."""
     is_flat = is_op(node, "MatMul") and all(rank_of(operand(node, index)) == 2 for index in (0, 1))
     return is_flat and is_op(only_reader(node.outputs[0]), "Add")
+
+
+def _has_float_bias(node: ir.Node) -> bool:
+    reader = only_reader(node.outputs[0])
+    if reader is None or not (is_op(node, "MatMul") and is_op(reader, "Add") and rank_of(operand(node, 1)) == 2):
+        return False
+    return any(value is not None and value.is_initializer() and rank_of(value) == 1 for value in reader.inputs)
 
 
 def _needs_its_own_pair(operation: OperationQuantizationConfig) -> bool:
