@@ -1,5 +1,6 @@
 """The stages chained in memory, with no Prefect, Hydra or MLflow."""
 
+import gc
 import logging
 import os
 import tempfile
@@ -63,6 +64,7 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
         plan, gains = _make_plan(inputs, checked)
         export(plan, checked.target, exported)
+        gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
         findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
         publish(output_dir, exported, findings.metrics, checked)
     for warning in findings.warnings:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import logging
 import time
 from collections.abc import Mapping
@@ -46,6 +47,8 @@ class Job:
         """Return the stage's result from the store, and say in a line whether it had to be computed."""
         began = time.monotonic()
         entry = self.store.fetch(stage, {name: _plain(value) for name, value in depends_on.items()}, build)
+        if not entry.reused:
+            gc.collect()  # Graphs are cyclic, so the stage's weights would otherwise stay in memory through the next.
         how = "reused" if entry.reused else f"computed in {time.monotonic() - began:.1f} s"
         logger.info("%-10s %-20s %s", stage, how, entry.summary)
         self.tracker.tag({f"stage.{stage}": "reused" if entry.reused else "computed"})
