@@ -31,8 +31,8 @@ def main() -> int:
         shutil.rmtree(source)
     sqnr = json.loads((folder / "quantmill" / "metrics.json").read_text(encoding="utf-8"))["sqnr_db"]
     peak, bar = run["peak_mb"] / 1000, 2 * size + _ALLOWANCE_GB
-    header = ["Model, GB", "Seconds", "SQNR dB", "Peak GB", "Bar", ""]
-    row = [f"{size:.2f}", f"{run['wall_seconds']:.0f}", f"{sqnr:.1f}", f"{peak:.2f}", f"at most {bar:.2f}"]
+    header = ["Model, GB", "SQNR dB", "Peak GB", "Bar", ""]
+    row = [f"{size:.2f}", f"{sqnr:.1f}", f"{peak:.2f}", f"at most {bar:.2f}"]
     rewrite(options.docs, "large_model", [table(header, [[*row, verdict(peak <= bar)]])])
     return 0 if peak <= bar else 1
 
