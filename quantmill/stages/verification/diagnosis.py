@@ -31,6 +31,8 @@ def diagnose(plan: Plan, samples: Samples, device: torch.device | str) -> str:
 
 def _only(plan: Plan, parameters: bool) -> Plan:
     plan = plan.copy()
+    if not parameters:
+        plan.tuned.clear()  # They were moved to suit their rounding, and are an error without it.
     for _, value, config in plan.ports():
         if value.is_initializer() != parameters or config.derived_from:
             config.keep_float("left out of this trial")
