@@ -130,10 +130,12 @@ def test_no_compiler_is_needed(quantized, monkeypatch):
     quantized(linear(), ROWS, layers=1, train="lsq", train__steps=5)
 
 
-def test_products_that_saturate_without_vnni(quantized):
-    """All codes are near their maximum. Such a processor gets a warning instead, and fails this test."""
-    data = {"x": 1 - np.abs(normal(160, 16, std=0.02))}
-    quantized(linear(w=1 - np.abs(normal(16, 16, std=0.02))), data, layers=1)
+def test_products_that_saturate_without_vnni_come_out_right_or_get_a_warning(tmp_path):
+    """All codes are near their maximum."""
+    model, data = linear(w=1 - np.abs(normal(16, 16, std=0.02))), 1 - np.abs(normal(160, 16, std=0.02))
+    result = quantmill.quantize(model, data, output_dir=tmp_path)
+    is_right = sqnr_db(run(model, {"x": data})[0], run(result.model_path, {"x": data})[0]) >= 28
+    assert is_right != any("VNNI" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("method", ["lsq", "pact"])
