@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.errors import InputError
+from quantmill.graph.editing import operand
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, State, TensorQuantizationConfig
@@ -33,7 +34,7 @@ class Wiring:
         if choice.precision.activation_bits is not None:
             policy = policy_of(self._target.activations, choice.precision.activation_bits)
             if choice.rule.constraint == "same_as_input" and node.inputs[0] in self._rounded_at_source:
-                policy = self._rounded_at_source[_input(node, 0)].policy
+                policy = self._rounded_at_source[operand(node, 0)].policy
             for index in activation_indices(node) if choice.covers("input") else ():
                 inputs[index] = self._reader(node, index, policy)
                 inputs[index].may_be_dynamic = choice.rule.dynamic and _has_dynamic_kernel(node, policy)
@@ -45,7 +46,7 @@ class Wiring:
 
     def _reader(self, node: ir.Node, index: int, policy: Policy) -> Config:
         """A value is rounded once for each policy: by its producer, or else with the scale of its first reader."""
-        value, config = _input(node, index), Config(_input_id(node, index), policy)
+        value, config = operand(node, index), Config(_input_id(node, index), policy)
         source = self._rounded_at_source.get(value)
         if source is not None and source.policy == policy:
             config.follow(source, State.OVERLAPPED)
@@ -54,11 +55,11 @@ class Wiring:
         return config
 
     def _weight(self, node: ir.Node, index: int) -> Config:
-        value = _input(node, index)
+        value = operand(node, index)
         transpose = value.producer()
         if transpose is None:
             return self._reader(node, index, self._weight_policies[value])
-        policy = self._weight_policies[_input(transpose, 0)]
+        policy = self._weight_policies[operand(transpose, 0)]
         if transpose not in self.operations:
             stored = self._reader(transpose, 0, policy)
             moved = self._rounded_at_source[value] = _overlapped(_output_id(transpose, 0), stored)
@@ -130,12 +131,6 @@ def _overlapped(id: str, other: Config) -> Config:
     config = Config(id, other.policy)
     config.follow(other, State.OVERLAPPED)
     return config
-
-
-def _input(node: ir.Node, index: int) -> ir.Value:
-    value = node.inputs[index]
-    assert value is not None
-    return value
 
 
 def _input_id(node: ir.Node, index: int) -> str:
