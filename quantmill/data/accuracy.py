@@ -31,7 +31,7 @@ class Accuracy(Scorer):
     def __init__(self, output: str, strict: bool) -> None:
         self._output, self._strict = output, strict
         self._truths: Counter[int] = Counter()
-        self._hits: Counter[str] = Counter()
+        self._hits: list[np.ndarray] = []  # By answer: top-1 (of a probability), top-1 of a logit, top-5.
         self._classes = 0
         self._probabilities = True  # Until a lone output leaves [0, 1].
         self._mismatch: str | None = None
@@ -47,30 +47,37 @@ class Accuracy(Scorer):
             if self._strict:
                 raise InputError(f"eval.score=top1 does not apply: {self._mismatch}. Check eval.output and the labels.")
             self._truths[-1] += batch.count
+            self._hits.append(np.zeros((batch.count, 3), bool))
             return
         self._truths.update(truth.tolist())
-        self._count_hits(output.reshape(len(truth), -1), truth)
+        self._hits.append(np.stack(self._judge(output.reshape(len(truth), -1), truth), axis=1))
 
-    def _count_hits(self, scores: np.ndarray, truth: np.ndarray) -> None:
+    def _judge(self, scores: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
         if scores.shape[1] > 1:
             self._classes = scores.shape[1]
             # Ties go to the lower class, as with argmax; NaN sorts last.
             best = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :5] == truth[:, None]
             best &= ~np.isnan(scores.astype(np.float64)).all(axis=1, keepdims=True)
-            self._hits.update(top1=int(best[:, 0].sum()), top5=int(best.sum()))
-        elif scores.dtype.kind == "f":
+            return [best[:, 0], best[:, 0], best.any(axis=1)]
+        if scores.dtype.kind == "f":
             value = scores[:, 0]
             self._probabilities &= bool((np.abs(value - 0.5) <= 0.5 + _PROBABILITY_SLACK).all())
-            for reading, threshold in (("logit", 0.0), ("probability", 0.5)):
-                self._hits[reading] += int((((value > threshold) == truth) & ~np.isnan(value)).sum())
-        else:
-            self._hits["top1"] += int((scores[:, 0] == truth).sum())
+            return [((value > threshold) == truth) & ~np.isnan(value) for threshold in (0.5, 0.0, 0.5)]
+        return [scores[:, 0] == truth] * 3
+
+    def _top1_and_top5(self) -> np.ndarray:
+        return np.concatenate([np.zeros((0, 3), bool), *self._hits]).T[[0 if self._probabilities else 1, 2]]
 
     def result(self) -> dict[str, float]:
-        total = max(self._truths.total(), 1)
-        hits = self._hits["top1"] + self._hits["probability" if self._probabilities else "logit"]
-        extra = {"score_top5": 100 * self._hits["top5"] / total} if self._classes > 5 else {}
-        return {"score": 100 * hits / total, **extra}
+        top1, top5 = (100 * int(hits.sum()) / max(self.units, 1) for hits in self._top1_and_top5())
+        return {"score": top1, **({"score_top5": top5} if self._classes > 5 else {})}
+
+    @property
+    def units(self) -> int:
+        return self._truths.total()
+
+    def resampled(self, times: np.ndarray) -> np.ndarray:
+        return np.asarray(100 * (times @ self._top1_and_top5()[0]) / times.sum(axis=1))
 
     def chance_warning(self) -> str | None:
         if self._mismatch:

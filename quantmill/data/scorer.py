@@ -29,6 +29,15 @@ class Scorer(ABC):
     def result(self) -> dict[str, float]:
         """Return "score", and any others under names that begin with "score_"."""
 
+    @property
+    @abstractmethod
+    def units(self) -> int:
+        """How many parts of the score a bootstrap can draw from: samples, as a rule."""
+
+    @abstractmethod
+    def resampled(self, times: np.ndarray) -> np.ndarray:
+        """Return a score for each row of `times`, which says how often each unit counts."""
+
     def chance_warning(self) -> str | None:
         """After a pass with the float model, say so if its score is no better than guessing."""
         return None
@@ -45,23 +54,33 @@ class UserScorer(Scorer):
             instance: Any = found() if isinstance(found, type) else None
             self._call = getattr(instance, "update", found)
         self._instance: Any = instance
-        self._total, self._count = 0.0, 0
+        self._values: list[float] = []  # One for each sample if the function gives that, else one for each batch.
+        self._counts: list[int] = []
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         with blamed_on(self._what):
             value = self._call({name: batch.trim(output) for name, output in outputs.items()}, batch.labels)
             if self._instance is None:
-                self._total += self._number(value) * batch.count
-                self._count += batch.count
+                values = self._numbers(value)
+                by_sample = values.shape[:1] == (batch.count,)
+                self._values += values.reshape(batch.count if by_sample else 1, -1).mean(axis=1).tolist()
+                self._counts += [1] * batch.count if by_sample else [batch.count]
 
     def result(self) -> dict[str, float]:
         if self._instance is None:
-            return {"score": self._total / max(self._count, 1)}
+            return {"score": float(self.resampled(np.ones(self.units)))}
         with blamed_on(self._what):
-            return {"score": self._number(self._instance.result())}
+            return {"score": float(self._numbers(self._instance.result()).mean())}
 
-    def _number(self, value: object) -> float:
+    @property
+    def units(self) -> int:
+        return len(self._values)
+
+    def resampled(self, times: np.ndarray) -> np.ndarray:
+        return np.asarray(times @ np.multiply(self._values, self._counts) / np.maximum(times @ self._counts, 1))
+
+    def _numbers(self, value: object) -> np.ndarray:
         values = to_numpy(value)
         if values.dtype.kind not in "biuf" or not values.size or not math.isfinite(values.mean()):
             raise InputError(f"{self._what} returned {value!r}. Return a finite number, or one for each sample.")
-        return float(values.mean())
+        return values.astype(np.float64)

@@ -52,9 +52,16 @@ class Spearman(Scorer):
                 self._waiting[pair] = embedding
 
     def result(self) -> dict[str, float]:
-        first, second = _centred_ranks(self._predicted), _centred_ranks(self._truths)
-        spread = math.sqrt((first @ first) * (second @ second))
-        return {"score": min(max(100 * float(first @ second) / spread, 0.0), 100.0) if spread else 0.0}
+        return {"score": float(self.resampled(np.ones((1, self.units)))[0]) if self.units else 0.0}
+
+    @property
+    def units(self) -> int:
+        return len(self._truths)
+
+    def resampled(self, times: np.ndarray) -> np.ndarray:
+        first, second = _centred_ranks(self._predicted, times), _centred_ranks(self._truths, times)
+        spread = np.sqrt((times * first**2).sum(axis=1) * (times * second**2).sum(axis=1))
+        return np.asarray(np.clip(100 * (times * first * second).sum(axis=1) / np.maximum(spread, 1e-30), 0, 100))
 
     def chance_warning(self) -> str | None:
         score = self.result()["score"]
@@ -66,7 +73,8 @@ class Spearman(Scorer):
         )
 
 
-def _centred_ranks(values: list[float]) -> np.ndarray:
-    """Return ranks less their mean. Equal values share the mean of their ranks."""
-    _, inverse, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[inverse] - len(values) / 2
+def _centred_ranks(values: list[float], times: np.ndarray) -> np.ndarray:
+    """Return ranks less their mean, where each value counts as a row of `times` says. Equal values share a rank."""
+    _, inverse, sizes = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
+    counts = np.add.reduceat(times[:, np.argsort(inverse)], np.cumsum(sizes) - sizes, axis=1)
+    return np.asarray((np.cumsum(counts, axis=1) - counts / 2)[:, inverse] - times.sum(axis=1, keepdims=True) / 2)

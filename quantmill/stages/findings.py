@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from quantmill.storage import read_versioned_json, write_versioned_json
 
@@ -16,6 +17,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     score_name: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # For the report. Must fit in JSON, so no NaN or infinity.
 
     @classmethod
     def merged(cls, *parts: "Findings") -> "Findings":
@@ -24,6 +26,7 @@ class Findings:
             [warning for part in parts for warning in part.warnings],
             [note for part in parts for note in part.notes],
             next((part.score_name for part in parts if part.score_name), None),
+            {name: value for part in parts for name, value in part.details.items()},
         )
 
     def save(self, folder: Path) -> None:
