@@ -1,6 +1,6 @@
 """How much an error in each element of a tensor moves the model's outputs, to first order."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -29,19 +29,30 @@ def sensitivities(
     The square of one gradient, taken along random signs, estimates that without bias.
     """
     outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
-    small = samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE))
     with repeatable():
-        for batch in tracked_batches(small, "Weighing errors") if names else ():
+        for batch in small_batches(samples) if names else ():
             with torch.enable_grad():
-                results = executor.run_through(taps.around, batch.inputs, outputs).values()
-                visible = (batch.unhidden(as_numbers(result)) for result in results)
-                gradients = taps.gradients(sum(map(_along_random_signs, visible)))
+                gradients = taps.gradients(probe(executor.run_through(taps.around, batch.inputs, outputs), batch))
             while gradients:
                 name, tensor, gradient = gradients.pop()
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass as they are.
                     yield name, tensor, torch.ones_like(tensor) / (tensor.square().nansum() + _TINY), batch
                 else:
                     yield name, tensor, gradient.square().nan_to_num_(0, 0), batch
+
+
+def small_batches(samples: Samples) -> Iterator[Batch]:
+    return tracked_batches(samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE)), "Weighing errors")
+
+
+def probe(outputs: Mapping[str, Any], batch: Batch) -> torch.Tensor | int:
+    """Return a number whose squared change is, on average, the outputs' relative squared error."""
+    return sum(_along_random_signs(batch.unhidden(as_numbers(output))) for output in outputs.values())
+
+
+def tap(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the same values, with a gradient of their own."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
 
 class _Taps:
@@ -68,19 +79,18 @@ class _Taps:
 
     def gradients(self, total: torch.Tensor | int) -> list[tuple[str, torch.Tensor, torch.Tensor | None]]:
         """Return what was tapped since the last call."""
-        tapped = [(name, tap) for (name, _), (_, tap) in self._tapped.items() if tap.numel()]
+        tapped = [(name, view) for (name, _), (_, view) in self._tapped.items() if view.numel()]
         self._tapped = {}
         found: Sequence[torch.Tensor | None] = [None] * len(tapped)
         if isinstance(total, torch.Tensor) and total.requires_grad and tapped:
-            found = torch.autograd.grad(total, [tap for _, tap in tapped], allow_unused=True)
-        return [(name, tap.detach(), gradient) for (name, tap), gradient in zip(tapped, found, strict=True)]
+            found = torch.autograd.grad(total, [view for _, view in tapped], allow_unused=True)
+        return [(name, view.detach(), gradient) for (name, view), gradient in zip(tapped, found, strict=True)]
 
     def _tap(self, value: ir.Value | None, tensor: torch.Tensor) -> torch.Tensor:
         assert value is not None
         key = name_of(value), id(tensor)  # A Loop makes several tensors of one name. Keeping each keeps its id taken.
         if key not in self._tapped:
-            tap = tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
-            self._tapped[key] = tensor, tap
+            self._tapped[key] = tensor, tap(tensor)
         return self._tapped[key][1]
 
 

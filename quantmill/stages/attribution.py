@@ -1,0 +1,162 @@
+"""What each rounding adds to the error of the outputs, from one float pass and its gradients.
+
+Each rounding is tried on the float model's own values, and its error is carried to the outputs to first order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from quantmill.data import Samples
+from quantmill.executor import TorchExecutor
+from quantmill.executor.runner import Compute
+from quantmill.graph.editing import is_op, operand
+from quantmill.graph.judged import fitted_names
+from quantmill.graph.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.walking import name_of
+from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
+from quantmill.stages.sensitivity import probe, small_batches, tap
+from quantmill.stages.watching import repeatable
+
+Errors = dict[str, float]  # By the id of a port's config: the relative squared error that it adds to the outputs.
+_Trial = tuple[Errors, str, Callable[[], torch.Tensor]]  # Where to count it, and the tensor as that port leaves it.
+
+
+@dataclass
+class LayerError:
+    name: str
+    op_type: str
+    weights: float = 0.0
+    activations: float = 0.0
+    tensors: dict[str, float] = field(default_factory=dict)
+
+
+def layer_errors(plan: Plan, samples: Samples, device: torch.device | str = "cpu") -> list[LayerError]:
+    """Return the ops that round something, the most harmful first. A fused activation counts with its layer."""
+    (errors,), hosts = port_errors([plan], samples, device), fusions(plan)
+    layers: dict[ir.Node, LayerError] = {}
+    for node, value, config in plan.ports():
+        if config.id in errors:
+            owner, error, weight = hosts.get(node, node), errors[config.id], stored_weight(value)
+            layer = layers.setdefault(owner, LayerError(name_of(owner), owner.op_type))
+            layer.weights += error if weight else 0
+            layer.activations += 0 if weight else error
+            name = name_of(weight or value)
+            layer.tensors[name] = layer.tensors.get(name, 0) + error
+    return sorted(layers.values(), key=lambda layer: -layer.weights - layer.activations)
+
+
+def fusions(plan: Plan) -> dict[ir.Node, ir.Node]:
+    """Return, for each op that runs inside the kernel of the op before it, that op."""
+    hosts = (item for item in plan.operations.values() if item.is_active and item.outputs[0].state is State.OVERLAPPED)
+    return {reader: host.node for host in hosts for reader in host.node.outputs[0].consumers()}
+
+
+def port_errors(plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu") -> list[Errors]:
+    """The plans must share one model. A layer's weights are counted together, at the first of them."""
+    executor, outputs = TorchExecutor(plans[0].model, device), fitted_names(plans[0].model.ir)
+    tracer, batches = _Tracer(plans), 0
+    with repeatable():
+        for batch in small_batches(samples):
+            with torch.enable_grad():
+                total = probe(executor.run_through(tracer.around, batch.inputs, outputs), batch)
+            if isinstance(total, torch.Tensor) and total.requires_grad:
+                total.backward()
+            tracer.count_unreached()
+            batches += 1
+    return [{id: error / batches for id, error in errors.items()} for errors in tracer.errors]
+
+
+class _Tracer:
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.errors: list[Errors] = [defaultdict(float) for _ in plans]
+        self._plans = plans
+        self._waiting: dict[object, tuple[torch.Tensor, list[_Trial]]] = {}
+        self._weights: dict[TensorQuantizationConfig, torch.Tensor] = {}
+
+    def around(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+        users = zip(self._plans, self.errors, strict=True)
+        found = [(plan, errors, item) for plan, errors in users if (item := plan.operations.get(name_of(node)))]
+        if not found:
+            return compute(inputs)
+
+        def roundings(port: int, tensor: Any) -> list[_Trial]:
+            configs = ((errors, [*operation][port]) for _, errors, operation in found)
+            return [(errors, own.id, partial(own.fake_quantize, tensor)) for errors, own in configs if own.rounds]
+
+        fed = [
+            item if value is None or value.is_initializer() else self._watched(node, item, roundings(port, item))
+            for port, (value, item) in enumerate(zip(node.inputs, inputs, strict=True))
+        ]
+        results = list(compute(fed))
+        weighed = [
+            (errors, operation.inputs[index].id, partial(self._with_rounded_weights, plan, operation, inputs, compute))
+            for plan, errors, operation in found
+            for index in weight_indices(node)[:1]
+            if operation.inputs[index].dominated_by.rounds
+        ]
+        if weighed:
+            first = next(index for index, item in enumerate(results) if item is not None)
+            results[first] = self._watched(node, results[first], weighed)
+        made = enumerate(results[: len(node.outputs)], len(inputs))
+        return [self._watched(node, item, roundings(port, item)) for port, item in made]
+
+    def count_unreached(self) -> None:
+        """An op without a gradient is in the way: assume that their errors pass as they are."""
+        for key in list(self._waiting):
+            self._count(key, False, None)
+
+    def _watched(self, node: ir.Node, tensor: Any, trials: list[_Trial]) -> Any:
+        if not trials or tensor is None or not tensor.numel():
+            return tensor
+        key, watched = object(), tap(tensor)
+        self._waiting[key] = tensor.detach(), trials
+        watched.register_hook(partial(self._count, key, tensor.ndim > 3 or is_op(node, "Conv", "ConvTranspose")))
+        return watched
+
+    @torch.no_grad()
+    def _count(self, key: object, channels_first: bool, gradient: torch.Tensor | None) -> None:
+        tensor, trials = self._waiting.pop(key)
+        for errors, id, rounded in trials:
+            error = (rounded() - tensor).nan_to_num_(0, 0, 0)
+            if gradient is None:
+                effects = error / tensor.nan_to_num(0, 0, 0).norm().clamp(min=1e-15)
+            else:
+                effects = _by_channel(error.mul_(gradient), channels_first)
+            errors[id] += float(effects.nan_to_num(0, 0, 0).double().square().sum())
+
+    def _with_rounded_weights(
+        self, plan: Plan, operation: OperationQuantizationConfig, inputs: list[Any], compute: Compute
+    ) -> torch.Tensor:
+        node, fed = operation.node, list(inputs)
+        for index, value in enumerate(node.inputs):
+            if index in weight_indices(node):
+                root = operation.inputs[index].dominated_by
+                fed[index] = self._rounded_weight(plan, operand(node, index), root, inputs[index].device)
+            elif value is not None and value.name in plan.tuned:
+                fed[index] = plan.tuned[name_of(value)].to(inputs[index])
+        result: torch.Tensor = next(item for item in compute(fed) if item is not None)
+        return result
+
+    def _rounded_weight(
+        self, plan: Plan, value: ir.Value, root: TensorQuantizationConfig, device: torch.device
+    ) -> torch.Tensor:
+        stored, transpose = stored_weight(value), value.producer()
+        assert stored is not None
+        if (weight := self._weights.get(root)) is None:
+            weight = root.fake_quantize(plan.variable(stored).value.to(device))
+            if not plan.model.is_large:
+                self._weights[root] = weight
+        return weight if transpose is None else weight.permute(permutation(transpose, weight.ndim))
+
+
+def _by_channel(effects: torch.Tensor, channels_first: bool) -> torch.Tensor:
+    """Within a channel errors may add up, as clipping's do. Between channels they are taken to be independent."""
+    if effects.ndim < 3:
+        return effects
+    return effects.sum(list(range(2, effects.ndim)) if channels_first else 1)
