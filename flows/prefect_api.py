@@ -17,6 +17,8 @@ EMBEDDED = "QUANTMILL_EMBEDDED_PREFECT"  # Set for the command and the processes
 _DRAIN_SECONDS = 20
 _STOP_SECONDS = 60
 _LONGEST_LOG = 1 << 20
+# A run needs no pages, blocks or automations, and each would slow the start.
+_LEAN = ("PREFECT_UI_ENABLED", "PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED")
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def server_process(folder: Path) -> Iterator[Callable[[], str]]:
         process = subprocess.Popen(
             [sys.executable, "-m", prefect_server.__name__],
             cwd=folder,
-            env={**inherited, **PREFECT_QUIET, "PREFECT_HOME": str(folder), "PREFECT_UI_ENABLED": "false"},
+            env={**inherited, **PREFECT_QUIET, **dict.fromkeys(_LEAN, "false"), "PREFECT_HOME": str(folder)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -13,6 +13,8 @@ from typing import Any, TextIO
 
 from filelock import FileLock
 
+from quantmill.tasks.collector import importing
+
 READY = "ready"
 
 
@@ -23,10 +25,11 @@ def serve() -> None:
     servers: list[Any] = []
     threading.Thread(target=_stop_with_parent, args=(servers,), daemon=True).start()
 
-    import uvicorn
-    from prefect.server.api.server import create_app
+    with importing():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=True, final=True)
+        app = create_app(ephemeral=True)
     # Connections stay open for the length of a run, so that the client never writes to one as it is being closed.
     config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_keep_alive=3600, timeout_graceful_shutdown=2)
     # Servers that start together would otherwise each create the database.

@@ -12,6 +12,7 @@ from quantmill.flows import terminal
 from quantmill.flows.prefect_api import prefect_api
 from quantmill.outputs import check_writable
 from quantmill.settings import Settings
+from quantmill.tasks.collector import importing
 from quantmill.tasks.leases import lease_seconds
 from quantmill.tasks.shared_store import shared_url
 from quantmill.tasks.sources import local_model, named_as, require_model_with_data
@@ -67,11 +68,12 @@ def services(runs: Sequence[Settings], pool: str | None = None) -> Iterator[None
         )
     with prefect_api() as wait_until_ready:
         # An embedded server starts in its own process meanwhile.
-        import quantmill.flows.quantize  # noqa: F401
-        from quantmill.tasks import pools
-        from quantmill.tasks.mlflow_store import open_experiment
+        with importing():
+            import quantmill.flows.quantize  # noqa: F401
+            from quantmill.tasks import pools
+            from quantmill.tasks.mlflow_store import open_experiment
 
-        open_experiment()
+            open_experiment()
         wait_until_ready()
         pools.require_pools([pool] if pool else [])
         yield

@@ -16,7 +16,7 @@ _ORCHESTRATING = ("quantmill", "hydra-core", "mlflow", "prefect")
 
 
 def package_versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **_versions(_COMPUTING + _READING + _ORCHESTRATING)}
+    return {"python": platform.python_version(), **_versions(_COMPUTING + _READING), **_versions(_ORCHESTRATING)}
 
 
 @cache
@@ -47,6 +47,7 @@ def processor() -> str:
     return "\n".join(facts)
 
 
+@cache
 def _versions(packages: tuple[str, ...]) -> dict[str, str]:
     found = {}
     for package in packages:

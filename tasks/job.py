@@ -17,6 +17,7 @@ from quantmill.settings import Settings
 from quantmill.stages.verification import runtime_version
 from quantmill.tasks import devices, pools
 from quantmill.tasks.carrying import send_inputs
+from quantmill.tasks.collector import exempt_imports
 from quantmill.tasks.environment import home
 from quantmill.tasks.faults import TransientError
 from quantmill.tasks.fingerprint import engine_digest, processor
@@ -36,6 +37,7 @@ class Job:
     is_for_another = False  # Whether it only computes stages that another run has placed on a pool.
 
     def __init__(self, settings: Settings, workspace: Path, record: Record, by: str, sweep: str | None = None) -> None:
+        exempt_imports()  # On a worker it is Prefect that has done the importing.
         self.settings, self.workspace, self.record, self.sweep = settings, workspace, record, sweep
         self.store = Store(home() / "store", SharedStore(url) if (url := shared_url()) else None, workspace, by)
         self.pool: str | None = None  # The pool that this process works for. Stages placed on it run here.

@@ -8,7 +8,6 @@ from urllib.parse import quote
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy.exc import SQLAlchemyError
 
 from quantmill.errors import InputError
@@ -66,6 +65,8 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
 
 def _create(database: Path) -> None:
     """MLflow cannot open a store whose creation was cut short, so it gets its name only when it is whole."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # Slow, and of no use beside a server.
+
     draft = database.with_name(f"mlflow.draft-{os.getpid()}.db")
     for leftover in database.parent.glob("mlflow.draft-*"):
         leftover.unlink()
