@@ -93,4 +93,5 @@ def noise(stderr):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    """The report names its own folder, so it differs between runs that are otherwise the same."""
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != "report.html"}
