@@ -26,7 +26,8 @@ from quantmill.tasks.shared_store import SharedStore, shared_url
 from quantmill.tasks.sources import named_as, with_local_paths
 from quantmill.tasks.store import Builder, Entry, Store
 
-_ON_DEVICE = ("observe", "calibrate", "refine", "budget", "train", "verify")
+_ON_DEVICE = ("observe", "calibrate", "refine", "search", "replan", "budget", "train", "verify")
+_TIMED = ("search", "latency")
 
 logger = logging.getLogger("quantmill")
 
@@ -65,7 +66,7 @@ class Job:
         """What a stage's key says of the hardware. A pool goes by its name, so that it need not be asked."""
         if pool := self.settings.placement.pool_of(stage):
             return ["pool", pool, self.settings.device]
-        if stage in ("verify", "latency"):
+        if stage in ("verify", *_TIMED):
             return [self.flow_device, processor(), str(runtime_version(self.settings.target))]
         return [self.flow_device]
 
@@ -118,11 +119,12 @@ class Job:
         self.inputs = with_batch_size(self.inputs, self.settings.data.batch_size)
 
     def _build(self, stage: str, build: Builder, folder: Path) -> str:
+        sharing_the_host = devices.timing if stage in _TIMED else devices.computing
         if stage not in _ON_DEVICE:
-            with (devices.timing if stage == "latency" else devices.computing)(self.sweep):
+            with sharing_the_host(self.sweep):
                 return build(folder)
         setting = self._device_setting(self.settings.placement.pool_of(stage))
-        with devices.claimed_device(setting) as self.device, devices.computing(self.sweep), watching_memory(stage):
+        with devices.claimed_device(setting) as self.device, sharing_the_host(self.sweep), watching_memory(stage):
             return build(folder)
 
     def _device_setting(self, pool: str | None) -> str:
