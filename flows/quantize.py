@@ -15,6 +15,7 @@ from quantmill.flows.prefect_run import attending, link_runs, own_pool
 from quantmill.gates import GateError, missed_gates, score_sign
 from quantmill.memory import OutOfMemoryError
 from quantmill.stages.findings import Findings
+from quantmill.stages.report import Run, render
 from quantmill.tasks import pools, presence, recovery
 from quantmill.tasks.checking import check_inputs
 from quantmill.tasks.faults import explaining_faults
@@ -91,9 +92,10 @@ def publish(job: Job, exported: Entry, measured: list[Entry]) -> Result:
     findings = Findings.merged(*(Findings.load(entry.folder) for entry in measured))
     for warning in findings.warnings:
         logger.warning("%s", warning)
-    written = outputs.publish(folder, exported.folder, findings.metrics, settings)
     sign = score_sign(settings, job.inputs)
     missed = missed_gates(settings.gate, findings.metrics, sign)
+    report = render(Run(findings, settings, missed, job.inputs.source, job.inputs.data))
+    written = outputs.publish(folder, exported.folder, findings.metrics, settings, report)
     verdict = "missed" if missed else "met" if settings.gate.stated() else None
     record.tag({"score_name": findings.score_name, "gates": verdict, "gates.missed": "\n".join(missed)})
     record.log_metrics(findings.metrics)

@@ -22,6 +22,7 @@ from quantmill.stages.calibration import calibrate, collect_statistics, needs_on
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import MODEL_FILE, export, read_encodings
 from quantmill.stages.refine import refine
+from quantmill.stages.report import Run, TrainingCurves, render
 from quantmill.stages.training import fit_to_budget, train
 from quantmill.stages.verification import Findings, measure_latency, measure_size, verify
 
@@ -72,8 +73,10 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         export(plan, checked.target, exported, checked.export)
         gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
         findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
-        publish(output_dir, exported, findings.metrics, checked)
         missed = missed_gates(checked.gate, findings.metrics, score_sign(checked, inputs))
+        in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
+        report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
+        publish(output_dir, exported, findings.metrics, checked, report)
     for warning in findings.warnings:
         _log.warning("%s", warning)
     result = Result(output_dir / MODEL_FILE, findings.metrics, findings.warnings, [*plan.model.notes, *findings.notes])
@@ -125,7 +128,9 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings]:
     if settings.train.method != "none":
         with watching_memory("train"):
             settings.train = fit_to_budget(plan, data.fit, data.select, settings.train, device)  # For config.yaml too.
-            plan = train(plan, data.fit, data.select, settings.train, settings.seed, device)
+            curves = TrainingCurves()
+            plan = train(plan, data.fit, data.select, settings.train, settings.seed, device, curves.add)
+            gains = Findings.merged(gains, curves.findings())
     return plan, gains
 
 

@@ -27,7 +27,7 @@ def check_writable(output_dir: Path, model: str | None = None) -> None:
             pass
     except OSError as error:
         raise _unwritable(output_dir, error) from error
-    for name in (*_EXPORTED, "metrics.json", "config.yaml"):
+    for name in (*_EXPORTED, "metrics.json", "config.yaml", "report.html"):
         if (output_dir / name).is_dir():
             raise InputError(f"{output_dir / name} is a folder, where a file must go. Choose another output_dir.")
     replaced = [(output_dir / name).resolve() for name in (*_EXPORTED, *_FOR_QNN)]
@@ -35,12 +35,14 @@ def check_writable(output_dir: Path, model: str | None = None) -> None:
         raise InputError(f"The result would overwrite the float model {model}. Choose another output_dir.")
 
 
-def publish(output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings) -> list[Path]:
+def publish(
+    output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None = None
+) -> list[Path]:
     """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=output_dir) as temporary:
-            staged = _stage(Path(temporary), export_folder, metrics, settings)
+            staged = _stage(Path(temporary), export_folder, metrics, settings, report)
             # An earlier run's encodings show that qnn/ is not a folder of the user's own.
             earlier = [*_EXPORTED, *(_FOR_QNN if (output_dir / _FOR_QNN[-1]).is_file() else ())]
             for name in staged:
@@ -54,7 +56,9 @@ def publish(output_dir: Path, export_folder: Path, metrics: Mapping[str, float],
     return list(dict.fromkeys(output_dir / Path(name).parts[0] for name in staged))
 
 
-def _stage(folder: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings) -> list[str]:
+def _stage(
+    folder: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None
+) -> list[str]:
     names = [name for name in (*_EXPORTED, *_FOR_QNN) if (export_folder / name).exists()]
     for name in names:
         (folder / name).parent.mkdir(exist_ok=True)
@@ -64,9 +68,10 @@ def _stage(folder: Path, export_folder: Path, metrics: Mapping[str, float], sett
             dataclasses.asdict(settings), Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True
         ),
         "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
+        **({} if report is None else {"report.html": report}),
     }
     for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).write_text(text, encoding="utf-8", errors="replace")  # A sample's file name may be any bytes.
     return [*names, *texts]
 
 

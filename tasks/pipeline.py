@@ -37,4 +37,5 @@ def _make_plan(job: Job) -> tuple[Entry, Entry, list[Entry]]:
         if settings.train.max_minutes is not None:
             job.settings = dataclasses.replace(settings, train=training.budget(job, model, plan))
         plan = training.train(job, model, plan)
+        findings.append(plan)
     return model, plan, findings

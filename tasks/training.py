@@ -6,6 +6,7 @@ from pathlib import Path
 from quantmill.data.user_code import code_digest
 from quantmill.settings import TrainSettings
 from quantmill.stages import training
+from quantmill.stages.report import TrainingCurves
 from quantmill.storage import read_versioned_json, write_versioned_json
 from quantmill.tasks.job import Job
 from quantmill.tasks.shared_store import STORE_FORMAT
@@ -37,9 +38,11 @@ def train(job: Job, model: Entry, plan: Entry) -> Entry:
 
     def build(folder: Path) -> str:
         history: list[tuple[int, dict[str, str]]] = []
+        curves = TrainingCurves()
 
         def on_step(step: int, metrics: dict[str, float]) -> None:
             history.append((step, {name: str(value) for name, value in metrics.items()}))  # JSON has no NaN.
+            curves.add(step, metrics)
             job.record.log_metrics(metrics, step)
 
         trained = training.train(
@@ -53,6 +56,7 @@ def train(job: Job, model: Entry, plan: Entry) -> Entry:
             checkpoints_beside(folder),
         )
         trained.save(folder)
+        curves.findings().save(folder)
         write_versioned_json(folder / _HISTORY, STORE_FORMAT, {"steps": history})
         return f"{settings.method}, {history[-1][0]} steps"
 

@@ -29,7 +29,7 @@ class Accuracy(Scorer):
     name = "top-1"
 
     def __init__(self, output: str, strict: bool) -> None:
-        self._output, self._strict = output, strict
+        self.output, self._strict = output, strict
         self._truths: Counter[int] = Counter()
         self._hits: list[np.ndarray] = []  # By answer: top-1 (of a probability), top-1 of a logit, top-5.
         self._classes = 0
@@ -37,13 +37,13 @@ class Accuracy(Scorer):
         self._mismatch: str | None = None
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
-        output, labels = np.asarray(batch.trim(outputs[self._output])), np.asarray(batch.labels)
+        output, labels = np.asarray(batch.trim(outputs[self.output])), np.asarray(batch.labels)
         if output.ndim > 1 and labels.shape == (1, len(output)):  # The sample is itself a batch.
             labels = labels[0]
         truth = class_numbers(labels)
         rows = output.shape[0] if output.ndim else 1
         if truth is None or not output.size or (rows != len(truth) and (len(truth), output.ndim) != (1, 1)):
-            self._mismatch = f"output '{self._output}' of shape {list(output.shape)} has no one answer for each label"
+            self._mismatch = f"output '{self.output}' of shape {list(output.shape)} has no one answer for each label"
             if self._strict:
                 raise InputError(f"eval.score=top1 does not apply: {self._mismatch}. Check eval.output and the labels.")
             self._truths[-1] += batch.count

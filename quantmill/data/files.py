@@ -45,5 +45,8 @@ class FileSource(Source):
     def label(self, index: int) -> np.ndarray | None:
         return None if self._labels is None else self._labels[index, ...]
 
+    def name(self, index: int) -> str:
+        return self._names[index]
+
     def fingerprint(self, index: int) -> bytes:
         return bytes(self._hashes[index * _HASH_BYTES : (index + 1) * _HASH_BYTES])

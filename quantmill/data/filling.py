@@ -51,6 +51,9 @@ class Filled(Source):
     def __len__(self) -> int:
         return len(self._source)
 
+    def name(self, index: int) -> str:
+        return self._source.name(index)
+
     def read(self, index: int) -> Sample:
         sample = self._source.read(index)
         made = {spec.name: self._shaped(spec, value, sample) for spec, value in self._values.items()}

@@ -46,6 +46,10 @@ class Source(ABC):
     def label(self, index: int) -> np.ndarray | None:
         return self.read(index).label
 
+    def name(self, index: int) -> str:
+        """Return what a person can find the sample by."""
+        return f"sample {index}"
+
     def fingerprint(self, index: int) -> bytes:
         """Return a value that is equal for samples of equal content."""
         return self.read(index).fingerprint()

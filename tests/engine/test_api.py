@@ -50,6 +50,7 @@ quantmill.quantize({str(example / "model.onnx")!r}, {str(example / "data.npz")!r
         "encodings.json",
         "metrics.json",
         "model.onnx",
+        "report.html",
     ]
 
 
@@ -141,7 +142,7 @@ def test_a_poor_result_says_so_and_names_the_layer_at_fault(tmp_path):
     text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w) wide = Mul(a, sizes) y = MatMul(wide, v) }"
     model = model_from(text, w=weight(16, 16), sizes=sizes, v=weight(16, 16, seed=1) / sizes[:, None])
     (warning,) = quantmill.quantize(model, normal(160, 16), refine="none", output_dir=tmp_path).warnings
-    assert "under the 20 dB" in warning and "on their own are Y (" in warning
+    assert "under the 20 dB" in warning and "the layers that add most are Y (100%)." in warning
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
 """The exported file against the float model, and against the simulation."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from quantmill.data import Batch, Samples, make_scorer
+from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names, judged_tensors
@@ -20,13 +18,15 @@ from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Fidelity
 from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification import openvino
-from quantmill.stages.verification.diagnosis import diagnose
+from quantmill.stages.verification.answers import Answers
+from quantmill.stages.verification.diagnosis import causes, diagnose
 from quantmill.stages.verification.kernels import check_kernels
 from quantmill.stages.verification.rules import check_rules
 from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, runner_exposing, what_ran
 from quantmill.stages.verification.saturation import can_saturate, remedy_for_saturation
 from quantmill.stages.verification.sessions import session_exposing
 from quantmill.stages.verification.steps import compare_steps
+from quantmill.storage import file_digest
 
 _POOR_SQNR_DB = 20.0
 _SAMPLES_TO_SIMULATE = 16
@@ -47,16 +47,19 @@ def verify(
     """Raise `VerificationError` if the file breaks the target's rules, or departs from the simulation."""
     structure = _check_structure(plan, target, exported, samples, device)
     findings = _compare(plan, target, source, exported, samples, evaluation, device)
+    diagnosis = diagnose(plan, samples, device)
     if findings.metrics["sqnr_db"] < _POOR_SQNR_DB:
+        is_the_runtimes = findings.details.get("departure", {}).get("simulated_db", 0) >= _POOR_SQNR_DB
+        why = "The simulation is above that, so look to the runtime." if is_the_runtimes else causes(diagnosis)
         findings.warnings.append(
             f"The result is {findings.metrics['sqnr_db']:.1f} dB from float, under the {_POOR_SQNR_DB:.0f} dB at which "
-            f"a model usually keeps its accuracy. {diagnose(plan, samples, device)} "
-            "Keep those in float with overrides, use more bits, or train."
+            f"a model usually keeps its accuracy. {why}"
         )
+    findings.details["model_sha256"] = file_digest(exported)
     for output, names in judged_tensors(plan.model.ir).items():
         if names != [output]:
             findings.notes.append(f"{output} is an integer, random or variable in length: judged at {some_of(names)}.")
-    return Findings.merged(findings, structure)
+    return Findings.merged(findings, structure, diagnosis)
 
 
 def _check_structure(
@@ -84,7 +87,7 @@ def _compare(
     names = judged_names(plan.model.ir)
     run_float, run_exported = _runners(plan, target, source, exported, names)
     fidelity, simulation = Fidelity(names), _SimulationCheck(plan, names, device)
-    answers = _Answers(source, samples, evaluation)
+    answers = Answers(source.interface, samples, evaluation, names)
     for batch in tracked_batches(samples, "Verifying"):
         reference, result = run_float(batch.inputs), run_exported(batch.inputs)
         fidelity.add(reference, result, batch)
@@ -127,46 +130,14 @@ class _SimulationCheck:
         findings = Findings({"simulation_sqnr_db": self._match.sqnr_db})
         promised, delivered = self._promised.sqnr_db, self._delivered.sqnr_db
         figures = f"{delivered:.1f} dB at {self._delivered.worst} where the simulation gives {promised:.1f} dB"
+        if delivered < min(promised - _TOLERATED_DEPARTURE_DB, _FLOAT_NOISE_DB):
+            findings.details["departure"] = {"file_db": delivered, "simulated_db": promised}
         if may_saturate:
+            findings.details["saturation_remedy"] = remedy_for_saturation(target)
             findings.warnings.append(
                 f"This processor has no VNNI, so its 8-bit kernels can saturate: the file gives {figures}. "
                 f"To serve on such processors, use {remedy_for_saturation(target)}."
             )
-        elif delivered < min(promised - _TOLERATED_DEPARTURE_DB, _FLOAT_NOISE_DB):
+        elif "departure" in findings.details:
             findings.warnings.append(f"End to end, the file gives {figures}.")
         return findings
-
-
-class _Answers:
-    """The task's score for both models, and how often their first outputs name the same winner."""
-
-    def __init__(self, source: SourceModel, samples: Samples, evaluation: EvalSettings) -> None:
-        self._output = source.interface.outputs[0].name
-        self._scorers = [make_scorer(evaluation, samples, source.interface) for _ in ("float", "quantized")]
-        self._same = self._total = 0
-
-    def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
-        for scorer, outputs in zip(self._scorers, (reference, result), strict=True):
-            if scorer is not None:
-                scorer.update(outputs, batch)
-        expected, actual = (_winners(outputs[self._output], batch) for outputs in (reference, result))
-        if expected is not None and actual is not None and expected.shape == actual.shape:
-            self._same += int((expected == actual).sum())
-            self._total += expected.size
-
-    def findings(self) -> Findings:
-        findings = Findings({"agreement": 100 * self._same / self._total} if self._total else {})
-        for prefix, scorer in zip(("float_", ""), self._scorers, strict=True):
-            if scorer is not None:
-                findings.score_name = scorer.name
-                scores = scorer.result()
-                findings.metrics |= {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
-        return findings
-
-
-def _winners(output: Any, batch: Batch) -> np.ndarray | None:
-    if not isinstance(output, np.ndarray):
-        return None
-    if output.dtype.kind != "f":
-        return np.asarray(batch.trim(output))
-    return batch.trim(output).argmax(-1) if output.ndim in (2, 3) and output.shape[-1] > 1 else None

@@ -1,11 +1,12 @@
 """The time of one sample through the float file and through the quantized one."""
 
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from quantmill.data import Samples
 from quantmill.graph import SourceModel
@@ -29,8 +30,11 @@ def measure_latency(source: SourceModel, exported: Path, samples: Samples, threa
     if runtime_version(target) is None:
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
-    float_ms, quantized_ms = _medians_ms(target, [source.path, exported], feed, threads)
+    rounds = _rounds_ms(target, [source.path, exported], feed, threads)
+    float_ms, quantized_ms = np.median(rounds, axis=0).tolist()
     findings = Findings({"float_latency_ms": float_ms, "latency_ms": quantized_ms, "speedup": float_ms / quantized_ms})
+    quartiles = np.percentile(rounds, [25, 75], axis=0).T.tolist()
+    findings.details["latency"] = {"quartiles_ms": quartiles, "rounds": len(rounds), "runtime": runtime_version(target)}
     if target.integer_kernels and is_served_here(target) and quantized_ms >= float_ms > _TOO_QUICK_TO_TELL_MS:
         findings.warnings.append(
             "The quantized model is slower than float on this processor. "
@@ -39,7 +43,7 @@ def measure_latency(source: SourceModel, exported: Path, samples: Samples, threa
     return findings
 
 
-def _medians_ms(target: Target, models: list[Path], feed: Mapping[str, Any], threads: int) -> list[float]:
+def _rounds_ms(target: Target, models: list[Path], feed: Mapping[str, Any], threads: int) -> np.ndarray:
     """The models take turns, so that a change in the machine's load falls on all."""
     runners = [open_runner(target, path, threads) for path in models]
 
@@ -57,7 +61,7 @@ def _medians_ms(target: Target, models: list[Path], feed: Mapping[str, Any], thr
     deadline = time.perf_counter() + _SECONDS
     while len(rounds) < _LEAST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
         rounds.append(one_round())
-    return [1000 * statistics.median(side) for side in zip(*rounds, strict=True)]
+    return 1000 * np.array(rounds)
 
 
 def costliest_ops(target: Target, exported: Path, feed: Mapping[str, Any], threads: int) -> str:

@@ -1,7 +1,8 @@
 """The size and versions of the file, and the layers that did not shrink or do not compute in integers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -10,13 +11,14 @@ from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.graph.vetting import external_files, read_proto
 from quantmill.graph.walking import name_of
 from quantmill.graph.weights import read_model
-from quantmill.quantization import Plan, State
+from quantmill.quantization import Plan, Platform, State
 from quantmill.stages.export.versions import oldest_onnxruntime
 from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification.kernels import wants_integer_kernel
 
 _MEGABYTE = 1e6
 _LEAST_LISTED_WEIGHT = 1024
+_MOST_NAMED = 12
 
 
 def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
@@ -27,7 +29,29 @@ def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
         if reason := _why_float(plan, node):
             by_reason[reason].append(name_of(node))
     notes = [f"In float, as {reason}: {some_of(names)}." for reason, names in by_reason.items()]
-    return Findings.merged(Findings(metrics, notes=notes), _versions(read_model(exported)))
+    findings = Findings(metrics, notes=notes, details={"ops": _census(plan, by_reason)})
+    return Findings.merged(findings, _versions(read_model(exported)))
+
+
+def _census(plan: Plan, layers_in_float: dict[str, list[str]]) -> dict[str, Any]:
+    """Count the ops by platform, and those in float by reason: first the reasons that keep layers there."""
+    op_types = {name_of(node): node.op_type for node in plan.model.ir.graph.all_nodes()}
+    by_reason = {reason: dict.fromkeys(names) for reason, names in layers_in_float.items()}
+    for name, reason in plan.reasons.items():
+        if plan.platforms[name] is Platform.FLOAT:
+            by_reason.setdefault(reason, {})[name] = None
+    groups = [
+        {
+            "reason": reason,
+            "layers": len(layers_in_float.get(reason, ())),
+            "op_types": Counter(op_types[name] for name in names).most_common(),
+            "count": len(names),
+            "names": list(names)[:_MOST_NAMED],
+        }
+        for reason, names in by_reason.items()
+    ]
+    counts = Counter(plan.platforms.values())
+    return {"counts": {platform.value: counts[platform] for platform in Platform}, "in_float": groups}
 
 
 def _versions(model: ir.Model) -> Findings:

@@ -1,0 +1,144 @@
+"""What to try next, drawn from the run's own findings."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from quantmill.errors import InputError
+from quantmill.settings import Override, Precision
+from quantmill.stages.findings import some_of
+from quantmill.stages.report.commands import overrides_word, pattern_for
+from quantmill.stages.report.run import Run
+from quantmill.stages.report.verdict import SAFE_SQNR_DB, latency_reading, score_reading
+
+_MOST_WIDENED = 3
+_LEAST_SHARE = 0.1  # Of the error, for a layer to be worth an override of its own.
+_MOST_OVERRIDES = 40  # A list replaces the config's, so it must repeat them all.
+_AMPLE_SQNR_DB = 35.0
+
+
+@dataclass(frozen=True)
+class Advice:
+    title: str
+    why: str
+    words: tuple[str, ...] = ()  # Overrides. There are none where the user must bring something.
+
+
+def advise(run: Run) -> list[Advice]:
+    if not run.is_verified:
+        return [Advice("Verify the file", "Its accuracy and speed are unknown until then.", ("verify=auto",))]
+    # Where the runtime adds most of the error, what the simulation blames is beside the point.
+    simulated = [] if "departure" in run.findings.details else [*_layers(run), *_methods(run)]
+    replanning = [*_saturation(run), *_search(run), *simulated, *_smaller(run)]
+    if run.settings.export.encodings is not None:  # While it is set, no setting of the plan is read.
+        replanning = [replace(item, words=(*item.words, "export.encodings=null")) for item in replanning]
+    return [*replanning, *_evidence(run)]
+
+
+def _lacks_accuracy(run: Run) -> bool:
+    score = score_reading(run)
+    is_poor = run.findings.metrics["sqnr_db"] < SAFE_SQNR_DB or (score is not None and score.tone == "warn")
+    return is_poor or bool(run.misses("min_sqnr_db") or run.misses("max_drop"))
+
+
+def _can_run(run: Run, precision: str) -> bool:
+    try:
+        replace(run.settings, precision=precision)
+    except InputError:
+        return False
+    return precision != run.settings.precision
+
+
+def _search(run: Run) -> Iterator[Advice]:
+    yield from ()
+
+
+def _saturation(run: Run) -> Iterator[Advice]:
+    if remedy := run.findings.details.get("saturation_remedy"):
+        why = "The 8-bit kernels of this processor can saturate. Weights of 7 bits cannot make them."
+        yield Advice("If you serve on processors without VNNI", why, (remedy,))
+
+
+def _layers(run: Run) -> Iterator[Advice]:
+    found = run.findings.details.get("sensitivity", {"layers": []})
+    widened: dict[str, str] = {}
+    layers = []
+    for layer in found["layers"][:_MOST_WIDENED]:
+        more = _widening(run, layer) | widened
+        if (
+            layer["share"] >= _LEAST_SHARE
+            and sum(precision == "float" for precision in more.values()) < found["weighted"]
+        ):
+            widened, layers = more, [*layers, layer]
+    if not layers or len(run.settings.overrides) + len(widened) > _MOST_OVERRIDES:
+        return
+    share, names = sum(layer["share"] for layer in layers), [layer["name"] for layer in layers]
+    others = " An activation is widened for the ops on both sides of it." * bool(widened.keys() - names)
+    added = [Override(pattern_for(name), precision=precision) for name, precision in widened.items()]
+    yield Advice(
+        f"For more accuracy, widen the most sensitive layer{'s' * (len(layers) > 1)}",
+        f"Simulated, {share:.0%} of the error comes from {some_of(names)}.{others} It may cost speed or size.",
+        (overrides_word([*run.settings.overrides, *added]),),
+    )
+
+
+def _widening(run: Run, layer: dict[str, Any]) -> dict[str, str]:
+    """Return the precisions, by op, that relieve the layer's larger error."""
+    now = Precision.parse(run.settings.precision)
+    if layer["weights"] > 0.5:
+        names, wanted = [layer["name"]], _with_8_bit_weights(now)
+    else:
+        names, wanted = layer["rounded_by"], f"w{now.weight_bits}"
+    return dict.fromkeys(names, wanted if _can_run(run, wanted) else "float")
+
+
+def _with_8_bit_weights(precision: Precision) -> str:
+    return (
+        "fp8" if precision.is_float8 else "w8" + (f"a{precision.activation_bits}" if precision.activation_bits else "")
+    )
+
+
+def _methods(run: Run) -> Iterator[Advice]:
+    settings, found = run.settings, run.findings.details.get("sensitivity")
+    if not _lacks_accuracy(run):
+        return
+    if settings.refine.method == "none":
+        yield Advice("Refine", "Each refinement is kept only if it helps on held-out samples.", ("refine=auto",))
+    if found and found["layers"]:
+        side = "weights" if found["weights"] > 0.5 else "activations"
+        now, share = Precision.parse(settings.precision), max(found["weights"], 1 - found["weights"])
+        if side == "weights":
+            wider = [_with_8_bit_weights(now)]
+        else:
+            bits = [f"a{bits}" for bits in (8, 16) if bits > (now.activation_bits or 16)]
+            wider = [f"w{now.weight_bits}{suffix}" for suffix in (*bits, "")]
+        for precision in [item for item in wider if _can_run(run, item)][:1]:
+            why = f"Simulated, {share:.0%} of the error comes from rounding them."
+            yield Advice(f"Give the {side} more bits", why, (f"precision={precision}",))
+    if settings.train.method == "none":
+        why = "The model learns to imitate the float one, at the same size and speed. It needs no labels, but time."
+        yield Advice("Train", why, ("train=lsq",))
+
+
+def _smaller(run: Run) -> Iterator[Advice]:
+    sqnr_db, now = run.findings.metrics["sqnr_db"], Precision.parse(run.settings.precision)
+    narrower = "w4a8" if now.activation_bits else "w4"
+    has_room = sqnr_db > _AMPLE_SQNR_DB and not _lacks_accuracy(run)
+    if now.weight_bits > 4 and (has_room or run.misses("max_size_mb")) and _can_run(run, narrower):
+        why = f"They take half the room, and cost accuracy. The outputs are now {sqnr_db:.0f} dB from float."
+        yield Advice("For a smaller file, try 4-bit weights", why, (f"precision={narrower}",))
+    if latency_reading(run).tone == "warn" and now.activation_bits and _can_run(run, f"w{now.weight_bits}"):
+        why = "Rounded activations gain no speed here, so they only add error. For speed alone, keep the float model."
+        yield Advice("Quantize only the weights", why, (f"precision=w{now.weight_bits}",))
+
+
+def _evidence(run: Run) -> Iterator[Advice]:
+    score, sqnr_db = score_reading(run), run.findings.metrics["sqnr_db"]
+    if score is None:
+        yield Advice("Score it on your task", "Give labelled samples as eval.path, or a function as eval.score.")
+    elif score.text.startswith("Too few"):
+        yield Advice("Verify on more samples", "Four times as many in eval.path halve the score's interval.")
+    if not run.settings.gate.stated() and not _lacks_accuracy(run):
+        why = "A later run that falls more than 1 dB short of this one then fails, and registers nothing."
+        yield Advice("Hold later runs to this result", why, (f"gate.min_sqnr_db={math.floor(10 * sqnr_db - 10) / 10}",))

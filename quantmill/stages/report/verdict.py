@@ -1,0 +1,69 @@
+"""What the figures amount to, in words."""
+
+from dataclasses import dataclass
+
+from quantmill.stages.report.run import Run
+
+SAFE_SQNR_DB = 20.0
+_FEWEST_UNITS = 30  # A bootstrap of fewer gives intervals that are too narrow.
+_NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.
+
+
+@dataclass(frozen=True)
+class Reading:
+    tone: str  # good, warn, bad or plain.
+    text: str
+
+
+def verdict(run: Run) -> Reading:
+    stated, score = len(run.settings.gate.stated()), score_reading(run)
+    if run.missed:
+        return Reading("bad", "Misses its gate" if stated == 1 else f"Misses {len(run.missed)} of {stated} gates")
+    if not run.is_verified:
+        return Reading("plain", "Not verified")
+    if stated:
+        return Reading("good", {1: "Meets its gate", 2: "Meets both gates"}.get(stated, f"Meets all {stated} gates"))
+    if run.findings.metrics["sqnr_db"] < SAFE_SQNR_DB:
+        return Reading("warn", "Far from the float model")
+    if score is not None and score.tone == "warn":
+        return Reading("warn", "Scores below the float model")
+    if latency_reading(run).tone == "warn":
+        return Reading("warn", "Close to the float model, but slower")
+    return Reading("good", "Close to the float model")
+
+
+def score_reading(run: Run) -> Reading | None:
+    metrics, score = run.findings.metrics, run.findings.details.get("score")
+    if not {"score", "float_score"} <= metrics.keys():
+        return None
+    if not score or score["interval"] is None:
+        return Reading("plain", "No interval: this score is not given sample by sample.")
+    least, most = sorted(-end if score["higher_is_better"] else end for end in score["interval"])  # Of the loss.
+    size, allowed = abs(metrics["float_score"]), run.settings.gate.max_drop
+    bearable = allowed if allowed is not None and allowed > 0 else _NEGLIGIBLE * size
+    # The rule of three: what harms fewer than 3 samples in n may well harm none of those at hand.
+    unseen = 3 / score["units"] * size
+    if score["units"] < _FEWEST_UNITS:
+        return Reading("plain", "Too few samples to tell whether the score changed.")
+    if most < 0:
+        return Reading("good", "The gain is more than chance.")
+    if least > 0:
+        is_small = most <= bearable
+        return Reading("plain" if is_small else "warn", f"The loss is {'small, but ' * is_small}more than chance.")
+    if most > bearable or unseen > bearable:
+        return Reading("plain", f"Too few samples to tell: a loss of over {bearable:.2g} cannot be ruled out.")
+    return Reading("good", f"No change beyond chance, and a loss of over {bearable:.2g} is unlikely.")
+
+
+def latency_reading(run: Run) -> Reading:
+    timing = run.findings.details.get("latency")
+    if timing is None:
+        return Reading("plain", "Not measured.")
+    if not run.settings.target.integer_kernels:
+        return Reading("plain", "This target is for measuring accuracy, and is not meant to be fast.")
+    (float_low, float_high), (low, high) = timing["quartiles_ms"]
+    if high < float_low:
+        return Reading("good", "Faster by more than the spread.")
+    if low > float_high:
+        return Reading("warn", "Slower by more than the spread.")
+    return Reading("plain", "The spreads overlap: no clear difference.")

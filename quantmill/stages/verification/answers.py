@@ -1,0 +1,107 @@
+"""The two models' answers: their scores, how often they agree, and the samples on which they differ most."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from quantmill.data import Batch, Samples, make_scorer, score_changes
+from quantmill.data.accuracy import Accuracy, class_numbers
+from quantmill.data.roles import embedding, token_roles
+from quantmill.graph.interface import Interface
+from quantmill.settings import EvalSettings
+from quantmill.stages.fidelity import Closeness, as_numbers
+from quantmill.stages.findings import Findings
+
+_SHOWN = 8
+_INTERVAL = 2.5, 97.5
+
+
+class Answers:
+    """`judged` names the tensors on which a sample's error is measured."""
+
+    def __init__(self, interface: Interface, samples: Samples, evaluation: EvalSettings, judged: list[str]) -> None:
+        self._output, self._judged = interface.outputs[0].name, judged
+        self._scorers = [make_scorer(evaluation, samples, interface) for _ in ("float", "quantized")]
+        self._classified = self._scorers[0].output if isinstance(self._scorers[0], Accuracy) else None
+        self._embeds = self._classified is None and "ids" in token_roles(interface) and bool(embedding(interface))
+        self._same = self._total = self._seen = self._flipped = 0
+        self._most_changed: list[dict[str, Any]] = []
+
+    def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
+        for scorer, outputs in zip(self._scorers, (reference, result), strict=True):
+            if scorer is not None:
+                scorer.update(outputs, batch)
+        if winners := _winners(reference[self._output], result[self._output], batch):
+            self._same += int((winners[0] == winners[1]).sum())
+            self._total += winners[0].size
+        if self._classified not in (None, self._output):
+            winners = _winners(reference[str(self._classified)], result[str(self._classified)], batch)
+        changes = list(self._changes(reference, result, batch, None if self._embeds else winners))
+        self._flipped += sum(change.get("before") != change.get("after") for change in changes)
+        self._most_changed = heapq.nsmallest(_SHOWN, self._most_changed + changes, key=_least_changed_last)
+        self._seen += batch.count
+
+    def _changes(
+        self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch, winners: list[np.ndarray] | None
+    ) -> Iterator[dict[str, Any]]:
+        pairs = [[_by_sample(side[name], batch) for side in (reference, result)] for name in self._judged]
+        pairs = [pair for pair in pairs if all(pair)]
+        labels = class_numbers(batch.labels) if self._classified and batch.labels is not None else None
+        for row in range(batch.count if pairs else 0):
+            sqnr_db = min(_sqnr_db(before[row], after[row]) for before, after in pairs)
+            change: dict[str, Any] = {"position": self._seen + row, "sqnr_db": sqnr_db}
+            if winners and winners[0].size == batch.count and winners[0].dtype.kind in "biu":
+                change["before"], change["after"] = (int(side.flat[row]) for side in winners)
+                change["label"] = None if labels is None else int(labels[row])
+            yield change
+
+    def findings(self) -> Findings:
+        findings = Findings({"agreement": 100 * self._same / self._total} if self._total else {})
+        findings.details["changed"] = {"flipped": self._flipped, "samples": self._most_changed}
+        before, after = self._scorers
+        if before is None or after is None:
+            return findings
+        for prefix, scorer in (("float_", before), ("", after)):
+            scores = scorer.result()
+            findings.metrics |= {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
+        changes = score_changes(before, after)
+        findings.score_name = after.name
+        findings.details["score"] = {
+            "higher_is_better": after.higher_is_better,
+            "units": after.units,
+            "interval": None if changes is None else np.percentile(changes, _INTERVAL).tolist(),
+        }
+        return findings
+
+
+def _least_changed_last(change: dict[str, Any]) -> tuple[bool, float]:
+    return change.get("before") == change.get("after"), change["sqnr_db"]
+
+
+def _sqnr_db(reference: torch.Tensor, result: torch.Tensor) -> float:
+    closeness = Closeness()
+    closeness.add(reference, result)
+    return closeness.sqnr_db
+
+
+def _by_sample(output: Any, batch: Batch) -> list[torch.Tensor]:
+    """Return nothing for an output that has no batch axis in front."""
+    tensor, size = as_numbers(output), batch.count + batch.padding
+    if tensor.shape[:1] != (size,):
+        return [tensor] if batch.count == 1 else []
+    if batch.visible is not None and tensor.shape[:-1] == batch.visible.shape:
+        return [row[visible] for row, visible in zip(tensor, batch.visible, strict=True)]
+    return list(tensor)
+
+
+def _winners(reference: Any, result: Any, batch: Batch) -> list[np.ndarray] | None:
+    if not (isinstance(reference, np.ndarray) and isinstance(result, np.ndarray) and reference.shape == result.shape):
+        return None
+    sides = [np.asarray(batch.trim(side)) for side in (reference, result)]
+    if reference.dtype.kind != "f":
+        return sides
+    return [side.argmax(-1) for side in sides] if reference.ndim in (2, 3) and reference.shape[-1] > 1 else None
