@@ -3,13 +3,16 @@
 Results are kept in the work folder, so a stopped benchmark goes on where it was. Exits with 1 if a trial fails.
 """
 
+import itertools
 import random
 import shutil
 import sqlite3
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from subprocess import Popen
 
 import psutil
 
@@ -19,6 +22,7 @@ from benchmarks.servers import Host, kill_with_children, parser_for, serving
 from quantmill.storage import file_digest
 
 _SETTINGS = ["calibration=minmax", "refine=none", "train=lsq", "train.steps=100", "verify=none"]
+_ON_THE_POOL = ["observe", "calibrate", "train"]
 _CHECKS = ["Same bytes", "No finished stage repeated", "No process left", "No run left RUNNING"]
 
 
@@ -30,13 +34,7 @@ def main() -> int:
     work = options.work / "killing"
     host = Host(work / "command")
     words = [*host.example(), *_SETTINGS]
-    if kept(work / "undisturbed.json") is None:
-        together = [host.start(*words, f"output_dir=out-{number}") for number in range(4)]
-        succeeded = [process.wait() for process in together].count(0)
-        _empty(host.home / "store")
-        seconds = host.seconds(*words)
-        keep(work / "undisturbed.json", {"seconds": seconds, "bytes": _bytes(host), "together": succeeded})
-    whole = kept(work / "undisturbed.json") or {}
+    whole = kept(work / "undisturbed.json") or keep(work / "undisturbed.json", _undisturbed(host, words))
     trials = {
         "The command": [
             kept(work / f"command-{n}.json") or keep(work / f"command-{n}.json", _kill_command(host, words, whole, n))
@@ -48,21 +46,56 @@ def main() -> int:
         [killed, str(len(found)), *(str(sum(trial[check] for trial in found)) for check in _CHECKS)]
         for killed, found in trials.items()
     ]
-    note = f"Of four commands started at once on a new home, {whole['together']} succeeded."
-    rewrite(options.docs, "killing", [table(["Killed", "Trials", *_CHECKS], rows), note])
+    done = sorted({trial["stages_finished"] for found in trials.values() for trial in found})
+    notes = (
+        f"The kills came with {', '.join(map(str, done))} stages finished. Of four commands started at once on a new "
+        f"home, {whole['together']} succeeded with those same bytes."
+    )
+    rewrite(options.docs, "killing", [table(["Killed", "Trials", *_CHECKS], rows), notes])
     return 0 if whole["together"] == 4 and all(len(set(row[1:])) == 1 for row in rows) else 1
 
 
+def _undisturbed(host: Host, words: list[str]) -> Record:
+    """A phase is the time from one line of progress to the next, from the start to the first, or after the last."""
+    codes = [process.wait() for process in [host.start(*words, f"output_dir=out-{n}") for n in range(4)]]
+    _empty(host.home / "store")
+    process, times = host.start(*words), {"start": time.perf_counter()}
+    for stage in _progress(host, process):
+        times[stage] = time.perf_counter()
+    if process.wait():
+        sys.exit(f"The undisturbed run failed: see the log in {host.home}")
+    lengths = [end - start for start, end in itertools.pairwise([*times.values(), time.perf_counter()])]
+    found = _bytes(host.home / "out")
+    together = sum(not code and _bytes(host.home / f"out-{n}") == found for n, code in enumerate(codes))
+    return {"phases": dict(zip(times, lengths, strict=True)), "bytes": found, "together": together}
+
+
+def _progress(host: Host, process: Popen[bytes]) -> Iterator[str]:
+    """Yield the name of each stage as the command reports it."""
+    seen = 0
+    while process.poll() is None:
+        lines = [line.split() for line in (host.home / "quantmill.log").read_text().splitlines()]
+        stages = [line[0] for line in lines if line[1:2] in (["checked"], ["computed"])]
+        yield from stages[seen:]
+        seen = len(stages)
+        time.sleep(0.02)
+
+
 def _kill_command(host: Host, words: list[str], whole: Record, seed: int) -> Record:
-    _empty(host.home / "store", host.home / "out")
-    process = host.start(*words)
-    time.sleep(random.Random(seed).uniform(0, whole["seconds"]))
-    was_running = process.poll() is None
-    process.kill()
-    process.wait()
+    """The phases take turns, or most kills would fall among the imports. A kill that comes too late is drawn again."""
+    phase, length = list(whole["phases"].items())[-1 - seed % len(whole["phases"])]
+    draws = random.Random(seed)
+    while True:
+        _empty(host.home / "store", host.home / "out")
+        process = host.start(*words)
+        if phase == "start" or phase in _progress(host, process):
+            time.sleep(draws.uniform(0, length))
+        process.kill()
+        if process.wait():
+            break
     finished = _finished(host.home / "store")
-    host.seconds(*words)
-    return _judge(host, host.home / "store", finished, whole) | {"was_running": was_running}
+    succeeded = host.start(*words).wait() == 0
+    return _judge(host, host.home / "store", finished, whole, succeeded)
 
 
 def _kill_workers(work: Path, words: list[str], whole: Record, count: int) -> list[Record]:
@@ -83,32 +116,34 @@ def _kill_workers(work: Path, words: list[str], whole: Record, count: int) -> li
 def _kill_worker(user: Host, pool: Host, words: list[str], whole: Record, seed: int) -> Record:
     shared, start = Path(user.variables["QUANTMILL_STORE"]), ("worker", "start", "--pool", "gpu")
     _empty(user.home / "store", user.home / "out", pool.home / "store", shared)
+    stage, names = _ON_THE_POOL[-1 - seed % len(_ON_THE_POOL)], list(whole["phases"])
     worker = pool.start(*start, module="prefect")
-    process = user.start(*words, "placement.calibrate=gpu", "placement.train=gpu", "placement.wait_seconds=40")
+    process = user.start(*words, "placement.calibrate=gpu", "placement.train=gpu", "placement.wait_seconds=120")
     try:
-        while not list(shared.glob("workers/*.lease")) and process.poll() is None:
-            time.sleep(0.05)
-        time.sleep(random.Random(seed).uniform(0, whole["seconds"] / 5))
-        was_running = bool(list(shared.glob("workers/*.lease")))
+        while not list(shared.glob(f"{stage}/*")) and process.poll() is None:  # Its lease comes first.
+            time.sleep(0.01)
+        time.sleep(random.Random(seed).uniform(0, whole["phases"][names[names.index(stage) - 1]]))
         kill_with_children(worker)
         finished = _finished(shared)
         worker = pool.start(*start, module="prefect")
-        process.wait()
+        succeeded = process.wait() == 0
+        return _judge(user, shared, finished, whole, succeeded)
     finally:
         kill_with_children(worker)
         kill_with_children(process)
-    return _judge(user, shared, finished, whole) | {"was_running": was_running}
 
 
-def _judge(host: Host, store: Path, finished: dict[Path, int], whole: Record) -> Record:
+def _judge(host: Host, store: Path, finished: dict[Path, int], whole: Record, succeeded: bool) -> Record:
     with closing(sqlite3.connect(host.home / "mlflow.db")) as database:
         [[running]] = database.execute("SELECT count(*) FROM runs WHERE status = 'RUNNING'")
     left = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             left += [process] if Path(process.cwd()).is_relative_to(host.home) else []
-    outcomes = _bytes(host) == whole["bytes"], finished.items() <= _finished(store).items(), not left, not running
-    return dict(zip(_CHECKS, outcomes, strict=True)) | {"stages_finished": len({file.parent for file in finished})}
+    same = succeeded and _bytes(host.home / "out") == whole["bytes"]
+    outcomes = same, finished.items() <= _finished(store).items(), not left, not running
+    stages = {file.parents[1].name for file in finished} - {"input"}
+    return dict(zip(_CHECKS, outcomes, strict=True)) | {"stages_finished": len(stages)}
 
 
 def _finished(store: Path) -> dict[Path, int]:
@@ -118,8 +153,8 @@ def _finished(store: Path) -> dict[Path, int]:
     return {file: file.stat().st_mtime_ns for file in files}
 
 
-def _bytes(host: Host) -> list[str]:
-    files = [host.home / "out" / name for name in ("model.onnx", "encodings.json", "metrics.json")]
+def _bytes(folder: Path) -> list[str]:
+    files = [folder / name for name in ("model.onnx", "encodings.json", "metrics.json")]
     return [file_digest(file) for file in files if file.exists()]
 
 

@@ -1,7 +1,6 @@
 """The `quantmill` command. Help and config errors come before anything slow is imported."""
 
 import argparse
-import os
 import signal
 import sys
 import traceback
@@ -41,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             terminal.show_error(str(error))
         except KeyboardInterrupt:
             terminal.show_error("Interrupted. Finished stages are kept, and the same command goes on from them.")
-        except BrokenPipeError:  # As after `| head`. Python flushes the stream again at exit, and would complain.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:
+            terminal.discard_output()
         except Exception:
             traceback.print_exc()
     return 1

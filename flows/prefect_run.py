@@ -63,6 +63,8 @@ def link_runs(tracker: "Tracker") -> None:
     tracker.tag({"prefect.flow_run_id": str(run.id), "prefect.flow_run_url": prefect, "mlflow.note.content": note})
     link = f"{_public(mlflow)}/#/experiments/{tracker.experiment}/runs/{tracker.run_id}"
     create_link_artifact(link, "This run in MLflow", key="mlflow-run")
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(run.id, tracker.name)
 
 
 def _public(url: str) -> str:

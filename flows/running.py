@@ -13,6 +13,7 @@ from quantmill.flows.prefect_api import prefect_api
 from quantmill.outputs import check_writable
 from quantmill.settings import Settings
 from quantmill.tasks.collector import importing
+from quantmill.tasks.faults import require_room
 from quantmill.tasks.leases import lease_seconds
 from quantmill.tasks.shared_store import shared_url
 from quantmill.tasks.sources import local_model, named_as, require_model_with_data
@@ -66,6 +67,7 @@ def services(runs: Sequence[Settings], pool: str | None = None) -> Iterator[None
             "Work pools need a Prefect server that stays up, and a store that the workers can reach. Set "
             "PREFECT_API_URL, and QUANTMILL_STORE to a folder or an s3:// URL."
         )
+    require_room()
     with prefect_api() as wait_until_ready:
         # An embedded server starts in its own process meanwhile.
         with importing():

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +43,7 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = redact(record.getMessage())
         if record.levelno < logging.WARNING:
-            print(self._prefix + message, flush=True)
+            _progress(self._prefix + message)
         elif message not in self._warned:
             self._warned.add(message)
             print(f"warning: {message}", file=sys.stderr, flush=True)
@@ -59,12 +60,14 @@ def showing_log(prefix: str = "") -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.addHandler(printer)
     logging.getLogger().addHandler(silence)
+    raising, logging.raiseExceptions = logging.raiseExceptions, False  # Prefect prints each log that it cannot send.
     try:
         with warnings.catch_warnings():
             if not sys.warnoptions:
                 warnings.showwarning = lambda *_, **__: None  # A filter would lose to those that libraries add.
             yield
     finally:
+        logging.raiseExceptions = raising
         logging.getLogger().removeHandler(silence)
         logger.removeHandler(printer)
         logger.setLevel(level)
@@ -76,7 +79,20 @@ def show_error(message: str) -> None:
 
 
 def show_heading(text: str) -> None:
-    print(f"\n{text}", flush=True)
+    _progress(f"\n{text}")
+
+
+def discard_output() -> None:
+    """For when the reader has gone, as after `| head`. Python flushes the stream again at exit, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _progress(line: str) -> None:
+    """That nobody reads it is no reason to stop the work."""
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        discard_output()
 
 
 def show_result(result: Result) -> None:

@@ -20,7 +20,7 @@ from quantmill.flows.prefect_api import drain
 from quantmill.flows.ranking import Objective, merits
 from quantmill.flows.sweeping import trial_named
 from quantmill.settings import Settings
-from quantmill.tasks.faults import ServiceError, describe
+from quantmill.tasks.faults import ServiceError, describe, explaining_faults
 from quantmill.tasks.result import Result
 
 
@@ -75,7 +75,8 @@ class Attempts:
         trial = {"name": name, "sweep": self.sweep, "by": self.by(name), "submitted": self.submitted.get(name)}
         try:
             settings = self.placed(trial_named(name, to_settings(config)).settings)
-            return Outcome(name, 0, quantize(dataclasses.asdict(settings), trial=trial))
+            with explaining_faults():
+                return Outcome(name, 0, quantize(dataclasses.asdict(settings), trial=trial))
         except GateError as miss:
             return Outcome(name, 3, miss.result, str(miss))
         except Exception as error:

@@ -28,6 +28,12 @@ def workspaces(alive: bool) -> list[Path]:
     return [folder for folder in _root().iterdir() if folder.is_dir() and _is_locked(folder) == alive]
 
 
+def abandon(folder: Path) -> None:
+    """Leave the folder as a killed run would, for the next run to find. A new name takes no room on the disk."""
+    with suppress(OSError):
+        folder.rename(folder.with_suffix(".abandoned"))
+
+
 def clear(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):

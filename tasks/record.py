@@ -46,13 +46,16 @@ class Record:
         content = {item.name: getattr(self, item.name) for item in dataclasses.fields(Record)}
         draft = folder.with_suffix(".draft")
         draft.mkdir(parents=True)
-        for name, file in self.files.items():
-            (draft / "files" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, draft / "files" / name)
-        if self.model:
-            shutil.copytree(self.model["folder"], draft / "model")
-        write_versioned_json(draft / _FILE, _FORMAT, content)
-        draft.rename(folder)
+        try:
+            for name, file in self.files.items():
+                (draft / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, draft / "files" / name)
+            if self.model:
+                shutil.copytree(self.model["folder"], draft / "model")
+            write_versioned_json(draft / _FILE, _FORMAT, content)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     @staticmethod
     def load(folder: Path) -> "Record":

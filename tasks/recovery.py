@@ -52,7 +52,7 @@ def log_unlogged(client: MlflowClient) -> tuple[int, int]:
 def end_killed_runs(client: MlflowClient, experiment: str) -> list[Run]:
     """Mark the runs whose process is gone, clear what they left behind, and return them."""
     dead = presence.workspaces(alive=False)
-    names, alive = {folder.name for folder in dead}, {folder.name for folder in presence.workspaces(alive=True)}
+    names, alive = {folder.stem for folder in dead}, {folder.stem for folder in presence.workspaces(alive=True)}
     killed = []
     for run in client.search_runs([experiment], "attributes.status = 'RUNNING'"):
         workspace = run.data.tags.get(WORKSPACE_TAG)
@@ -63,7 +63,7 @@ def end_killed_runs(client: MlflowClient, experiment: str) -> list[Run]:
             killed.append(run)
     for run in killed:
         if client.get_run(run.info.run_id).info.status == "RUNNING":  # It may have ended of itself meanwhile.
-            client.set_tag(run.info.run_id, "error", "Its process was killed.")
+            client.set_tag(run.info.run_id, "error", "Its process was killed, or could not record how it ended.")
             client.set_terminated(run.info.run_id, "KILLED")
     for folder in dead:
         presence.clear(folder)

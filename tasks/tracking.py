@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 
 from quantmill.outputs import publish
 from quantmill.settings import Settings
-from quantmill.tasks import recovery
+from quantmill.tasks import presence, recovery
 from quantmill.tasks.faults import describe
 from quantmill.tasks.fingerprint import package_versions
 from quantmill.tasks.leases import lease_seconds, repeating
@@ -32,9 +32,9 @@ logger = logging.getLogger("quantmill")
 class Tracker(Record):
     """Sends every few seconds: often enough to watch, and no drag on training. MLflow's failures stop nothing."""
 
-    def __init__(self, client: MlflowClient, experiment: str, run_id: str) -> None:
+    def __init__(self, client: MlflowClient, experiment: str, run_id: str, name: str) -> None:
         super().__init__(run_id)
-        self.client, self.experiment = client, experiment
+        self.client, self.experiment, self.name = client, experiment, name
         self.model_id: str | None = None
         self.failure: str | None = None  # Of the last try.
         self._due_at = 0.0
@@ -65,7 +65,7 @@ def tracked_run(name: str, workspace: Path, tags: Mapping[str, str] | None = Non
     client, experiment = open_experiment()
     versions = {f"version.{package}": version for package, version in package_versions().items()}
     tags = {**(tags or {}), **versions, recovery.WORKSPACE_TAG: workspace.name}
-    tracker = Tracker(client, experiment, client.create_run(experiment, run_name=name, tags=tags).info.run_id)
+    tracker = Tracker(client, experiment, client.create_run(experiment, run_name=name, tags=tags).info.run_id, name)
     try:
         with repeating(lambda: client.set_tag(tracker.run_id, recovery.ALIVE_TAG, int(time.time())), lease_seconds()):
             yield tracker
@@ -76,14 +76,15 @@ def tracked_run(name: str, workspace: Path, tags: Mapping[str, str] | None = Non
         raise
     finally:
         if not tracker.flush():
-            _keep_for_later(tracker)
+            _keep_for_later(tracker, workspace)
 
 
-def _keep_for_later(tracker: Tracker) -> None:
+def _keep_for_later(tracker: Tracker, workspace: Path) -> None:
     try:
         tracker.save(recovery.unlogged_folder(tracker.client) / tracker.run_id)
         remedy = "The next run logs it, and so does: quantmill log"
     except OSError as error:
+        presence.abandon(workspace)
         remedy = f"Nor could it be kept ({error.strerror}), so run the command again."
     logger.warning("MLflow did not take all of run %s (%s). %s", tracker.run_id, tracker.failure, remedy)
 
