@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import logging
 import os
 import threading
 import time
@@ -13,15 +14,18 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from quantmill.errors import InputError
+from quantmill.errors import InputError, suggest
 from quantmill.flows import terminal
 from quantmill.flows.composing import to_settings
 from quantmill.flows.prefect_api import drain
 from quantmill.flows.ranking import Objective, merits
 from quantmill.flows.sweeping import trial_named
 from quantmill.settings import Settings
+from quantmill.tasks.collector import importing
 from quantmill.tasks.faults import ServiceError, describe, explaining_faults
 from quantmill.tasks.result import Result
+
+logger = logging.getLogger("quantmill")
 
 
 @dataclass
@@ -52,6 +56,10 @@ class Attempts:
                 stack.callback(drain)
             terminal.show_heading(f"Trial {number + 1}{f' of {self.count}' if self.count else ''}: {name}")
             outcome = self._attempt(name, config)
+            known = outcome.result.metrics if outcome.result else {}
+            for metric in (objective.metric for objective in self.objectives):
+                if known and metric not in known:  # Said now, since a search may go on for hours.
+                    logger.warning("A trial has no metric %s, and cannot be ranked. %s", metric, suggest(metric, known))
         (self.folder / f"{number:09}.json").write_text(json.dumps(dataclasses.asdict(outcome)), encoding="utf-8")
         return merits(outcome.result, self.objectives) if outcome.result else None
 
@@ -69,8 +77,9 @@ class Attempts:
         return f"{self.sweep}/{name}"
 
     def _attempt(self, name: str, config: DictConfig) -> Outcome:
-        from quantmill.flows.quantize import quantize
-        from quantmill.gates import GateError
+        with importing():
+            from quantmill.flows.quantize import quantize
+            from quantmill.gates import GateError
 
         trial = {"name": name, "sweep": self.sweep, "by": self.by(name), "submitted": self.submitted.get(name)}
         try:

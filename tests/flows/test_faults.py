@@ -1,7 +1,13 @@
 """What goes wrong around a run: the network, the disk, the memory, MLflow and the work pools."""
 
+import logging
+import os
+import shutil
 import socket
+import subprocess
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +15,7 @@ import yaml
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from quantmill.errors import InputError
+from quantmill.flows.terminal import showing_log
 from quantmill.tasks import stages as tasks
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
@@ -39,6 +46,53 @@ def test_a_full_disk_is_named_and_harms_nothing(command, tiny, monkeypatch, tmp_
     assert "The disk is full" in message
     monkeypatch.undo()
     assert stages(command.call(*tiny, "verify=none", "seed=22", cwd=tmp_path).stdout, "computed") == ["export", "size"]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Yield a folder that is a disk of 40 MB to programs started with a prefix, that prefix, and our way in."""
+    (folder := tmp_path / "disk").mkdir()
+    if not shutil.which("unshare"):
+        pytest.skip("Needs Linux's unshare")
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && echo mounted && cat', folder]
+    with subprocess.Popen(mount, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("Needs the right to make a mount namespace")
+        prefix = "nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"
+        yield folder, prefix, Path(f"/proc/{holder.pid}/root{folder}")
+
+
+@pytest.mark.long
+def test_a_disk_that_fills_under_the_databases_too_is_named_and_harms_nothing(small_disk, tiny, tmp_path):
+    folder, prefix, inside = small_disk
+    command = Command(folder / "home", prefix=prefix)
+    words = *tiny, "train=lsq", "train.steps=200", "verify=none", f"output_dir={folder}/out"
+    with command.start(*words, cwd=tmp_path) as process:
+        next(line for line in process.stdout if line.startswith("calibrate"))
+        with pytest.raises(OSError, match="No space"):
+            (inside / "filler").write_bytes(bytes(50 << 20))
+        [message] = noise(process.communicate()[1])
+    assert (process.returncode, "The disk is full" in message) == (1, True)
+    assert "The disk is full" in command.run(*words, cwd=tmp_path, code=1).stderr
+    (inside / "filler").unlink()
+    assert stages(command.run(*words, cwd=tmp_path).stdout, "computed") == ["train", "export", "size"]
+    shutil.copy(inside / "home" / "mlflow.db", tmp_path)
+    assert [run.info.status for run in Command(tmp_path).runs()] == ["KILLED", "FINISHED"]
+
+
+def test_a_home_with_no_room_is_refused_before_a_database_is_touched(monkeypatch, tmp_path):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=4096))
+    [message] = Command(tmp_path / "home").call(cwd=tmp_path, code=1).stderr.splitlines()
+    assert f"The disk is full at {tmp_path / 'home'}" in message
+    assert not list((tmp_path / "home").iterdir())
+
+
+def test_progress_that_nobody_reads_does_not_stop_the_work():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as closed, redirect_stdout(closed), showing_log():
+        logging.getLogger("quantmill").info("load")
+        assert os.path.samestat(os.fstat(writing), Path(os.devnull).stat())
 
 
 def test_out_of_memory_halves_the_batch_and_the_config_repeats_the_run(command, tiny, monkeypatch, tmp_path):

@@ -58,6 +58,7 @@ def test_prefect_recorded_every_task_before_its_server_stopped(first):
     rows = first.command.prefect_rows("SELECT flow_run_id, name, state_type FROM task_run ORDER BY start_time")
     recorded = [(name.rpartition("-")[0], state) for run, name, state in rows if run == flow_run]
     assert recorded == [(name, "COMPLETED") for name in ["check_inputs", *STAGES[1:], "publish", "register"]]
+    assert (flow_run, first.run.info.run_name) in first.command.prefect_rows("SELECT id, name FROM flow_run")
 
 
 def test_a_saved_config_runs_again_from_anywhere_and_recomputes_nothing(first, command, tmp_path):

@@ -84,6 +84,11 @@ def test_a_sweep_goes_on_after_a_trial_fails(command, tiny, tmp_path):
     assert sorted(contents(tmp_path / "out" / finished.info.run_name)) == OUTPUTS
 
 
+def test_a_misspelt_objective_is_named_after_the_first_trial(command, tiny, tmp_path):
+    done = command.call(*tiny, "-m", "verify=none", "--objective", "size_md", cwd=tmp_path, code=2)
+    assert [line.split()[0] for line in done.stderr.splitlines() if "size_mb?" in line] == ["warning:", "error:"]
+
+
 @pytest.mark.long
 def test_parallel_trials_compute_a_shared_stage_once(command, tiny, tmp_path):
     words = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "calibration=minmax,percentile", "seed=12"

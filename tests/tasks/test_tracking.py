@@ -82,6 +82,15 @@ def test_a_run_of_another_host_is_marked_killed_only_after_long_silence(client):
     assert [client.get_run(run).info.status for run in runs] == ["KILLED", "RUNNING", "RUNNING", "RUNNING"]
 
 
+def test_a_run_that_can_be_neither_logged_nor_kept_is_ended_by_the_next(client, caplog, tmp_path):
+    with tracked(settings()) as tracker:
+        tracker.log_files([tmp_path / "unreadable.onnx"])
+    assert "Nor could it be kept" in caplog.text
+    assert not list(recovery.unlogged_folder(client).glob("*.draft"))
+    assert [run.info.run_id for run in recovery.end_killed_runs(client, tracker.experiment)] == [tracker.run_id]
+    assert not list((home() / "running").iterdir())
+
+
 def test_runs_that_start_together_share_one_new_store(tmp_path):
     (tmp_path / "mlflow.draft-1.db").write_bytes(b"left by a killed run")
     script = "from quantmill.tasks.mlflow_store import open_experiment; print(open_experiment()[1])"

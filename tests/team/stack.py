@@ -65,13 +65,13 @@ class Stack:
         self._start_postgres()
         self.start("prefect")
         self.start("mlflow")
-        self._wait_until_healthy("s3")
+        self.wait_until_healthy("s3")
         assert self.start("bucket").wait() == 0, self.log("bucket")
         del self.processes["bucket"]
-        self._wait_until_healthy("prefect")
+        self.wait_until_healthy("prefect")
         self.start("cpu-worker")
         self.start("gpu-worker")
-        self._wait_until_healthy("mlflow")
+        self.wait_until_healthy("mlflow")
 
     def down(self):
         for name in reversed(list(self.processes)):
@@ -127,12 +127,12 @@ class Stack:
         with (folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write("unix_socket_directories = ''\nfsync = off\n")
         self.start("postgres", user, PGDATA=str(folder / "data"))
-        self._wait_until_healthy("postgres")
+        self.wait_until_healthy("postgres")
         psql = ["psql", "-h", "127.0.0.1", "-p", self.ports["5432"], "-U", env["POSTGRES_USER"], "-q", "postgres"]
         script = self.config["configs"]["databases"]["content"]
         subprocess.run(psql, input=script, text=True, check=True, env=env | {"PGPASSWORD": env["POSTGRES_PASSWORD"]})
 
-    def _wait_until_healthy(self, name):
+    def wait_until_healthy(self, name):
         check = [self.local(name, word) for word in self.config["services"][name]["healthcheck"]["test"][1:]]
         url = re.search(r"http://[^' ]+", " ".join(check))
 

@@ -154,3 +154,18 @@ def test_the_s3_store_is_listed_and_supplies_inputs(team, tmp_path):
     listed = team.command.call("cache", "--max-size", "0", cwd=tmp_path).stdout.partition("s3://")[2]
     assert "Others are in use" in listed
     assert "calibrate" in listed
+
+
+@pytest.mark.long
+def test_a_run_outlives_the_mlflow_server_and_is_logged_when_it_is_back(team, tmp_path):
+    with team.command.start(*team.inputs, *QUICK, "train=lsq", "train.steps=100", cwd=tmp_path) as process:
+        next(line for line in process.stdout if line.startswith("inputs"))
+        team.stack.kill("mlflow")
+        stderr = process.communicate()[1]
+    assert (process.returncode, noise(stderr), "quantmill log" in stderr) == (0, [], True)
+    team.stack.start("mlflow")
+    team.stack.wait_until_healthy("mlflow")
+    assert "Runs logged: 1." in team.command.call("log", cwd=tmp_path).stdout
+    run = team.command.mlflow.get_run(team.command.runs()[-1].info.run_id)
+    assert (run.info.status, len(run.outputs.model_outputs)) == ("FINISHED", 1)
+    assert run.data.metrics.items() > json.loads((tmp_path / "out" / "metrics.json").read_text()).items()
