@@ -87,7 +87,8 @@ def test_a_run_that_can_be_neither_logged_nor_kept_is_ended_by_the_next(client, 
         tracker.log_files([tmp_path / "unreadable.onnx"])
     assert "Nor could it be kept" in caplog.text
     assert not list(recovery.unlogged_folder(client).glob("*.draft"))
-    assert [run.info.run_id for run in recovery.end_killed_runs(client, tracker.experiment)] == [tracker.run_id]
+    recovery.end_killed_runs(client, tracker.experiment)
+    assert client.get_run(tracker.run_id).info.status == "KILLED"
     assert not list((home() / "running").iterdir())
 
 
