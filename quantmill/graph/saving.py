@@ -32,7 +32,12 @@ def clone_model(model: ir.Model) -> ir.Model:
     """Return a new graph that shares only the weight tensors, which nothing changes in place."""
     clone = model.clone()
     for value in all_values(clone):
-        value.type = copy.deepcopy(value.type)  # Setting a value's dtype changes its type object in place.
+        # Setting a value's dtype changes its type object in place.
+        kind = value.type
+        if isinstance(kind, ir.TensorType):
+            value.type = ir.TensorType(kind.dtype, denotation=kind.denotation)
+        else:
+            value.type = copy.deepcopy(kind)
     return clone
 
 

@@ -93,7 +93,7 @@ def _errors(histogram: Histogram, ranges: list[Range], root: Config) -> torch.Te
     left, right, effects = histogram.intervals()
     lows, highs = torch.tensor(ranges).T
     scales, offsets = scale_from_range(lows, highs, root.policy)
-    lowest, highest = (((code - offsets) * scales)[:, None] for code in (root.policy.qmin, root.policy.qmax))
-    middle = (left + right) / 2
-    clipping = (middle - middle.clamp(lowest, highest)).square() @ effects
+    step, zero, middle = scales.numpy()[:, None], offsets.numpy()[:, None], (left.numpy() + right.numpy()) / 2
+    excess = middle - middle.clip((root.policy.qmin - zero) * step, (root.policy.qmax - zero) * step)
+    clipping = torch.from_numpy((excess**2 * effects.numpy()).sum(1))
     return squared_errors(left, right, effects, scales, offsets, root.policy) + (_CLIPPING_WEIGHT - 1) * clipping

@@ -6,6 +6,8 @@ exactly. A bin is at most 1/128 as wide as its values are large, so outliers cos
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ import torch
 _BINS = 1 << 16
 _SIGN = 1 << 15
 _FEW = 4096  # Sorting so many values is quicker than going through every bin.
+_CHUNK = 1 << 19  # The keys of so many values stay in the cache, and need no fresh pages.
 _EXPONENT = 0x7F80  # All set in infinities and NaNs.
 
 
@@ -32,8 +35,7 @@ class Histogram:
     def of(cls, tensor: torch.Tensor, weights: torch.Tensor | None = None) -> "Histogram":
         """With `weights`, an element counts as its weight."""
         values = _flat(tensor.detach().float(), tensor)
-        keys = (values.view(torch.int32) >> 16).bitwise_and_(_BINS - 1)
-        bins, counts = _counted(keys, None if weights is None else _flat(weights, tensor))
+        bins, counts = _counted(values, None if weights is None else _flat(weights, tensor))
         kept = (bins & _EXPONENT != _EXPONENT) & (counts != 0)
         found = cls.of_extremes(values)
         found.bins, found.counts = torch.from_numpy(bins[kept].astype(np.int64)), torch.from_numpy(counts[kept])
@@ -53,33 +55,47 @@ class Histogram:
         if not len(other.bins):
             return Histogram(self.bins, self.counts, low, high, non_finite)
         keys = np.concatenate([self.bins.numpy(), other.bins.numpy()])
-        order = np.argsort(keys.astype(np.uint16), kind="stable")  # A radix sort, at this width.
-        keys = keys[order]
-        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        sums = np.add.reduceat(torch.cat([self.counts, other.counts]).numpy()[order], starts)
-        return Histogram(torch.from_numpy(keys[starts]), torch.from_numpy(sums), low, high, non_finite)
+        bins, counts = _summed(keys, torch.cat([self.counts, other.counts]).numpy())
+        return Histogram(torch.from_numpy(bins), torch.from_numpy(counts), low, high, non_finite)
 
     def intervals(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return the left edges, right edges and counts of the bins, in rising order, as float64."""
-        magnitude = self.bins & (_SIGN - 1)
-        inner, outer = ((key << 16).int().view(torch.float32).double() for key in (magnitude, magnitude + 1))
-        negative = self.bins >= _SIGN
-        left, right = torch.where(negative, -outer, inner), torch.where(negative, -inner, outer)
-        order = left.argsort()
-        left, right = (edge[order].clamp(self.low, self.high) for edge in (left, right))
-        return left, right, self.counts[order].double()
+        bins = self.bins.numpy()
+        order = np.argsort(np.where(bins >= _SIGN, _SIGN - 1 - bins, bins), kind="stable")
+        keys = bins[order].astype(np.uint32)
+        inner, outer = ((key << 16).view(np.float32).astype(np.float64) for key in (keys, keys + 1))
+        left, right = (edge(inner, outer).clip(self.low, self.high) for edge in (np.minimum, np.maximum))
+        counts = self.counts.numpy()[order].astype(np.float64)
+        return torch.from_numpy(left), torch.from_numpy(right), torch.from_numpy(counts)
 
 
 def _flat(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """Flatten in the order in which `like` lies in memory, which saves a copy."""
+    if like.is_contiguous():
+        return tensor.flatten()
     return tensor.permute(sorted(range(like.ndim), key=like.stride, reverse=True)).flatten()
 
 
-def _counted(keys: torch.Tensor, weights: torch.Tensor | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return keys in rising order, and their counts."""
-    if len(keys) <= _FEW:
-        bins, places = np.unique(keys.numpy(force=True), return_inverse=True)
-        return bins, torch.bincount(torch.from_numpy(places), None if weights is None else weights.cpu()).numpy()
-    dense = torch.bincount(keys, weights, _BINS).numpy(force=True)
+def _counted(values: torch.Tensor, weights: torch.Tensor | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return bins in rising order, and their counts."""
+    if len(values) <= _FEW:
+        keys = values.numpy(force=True).view(np.uint32) >> 16
+        return _summed(keys, np.ones(len(keys), np.int64) if weights is None else weights.numpy(force=True))
+    # An accelerator gains nothing from chunks, and waits at each.
+    size = _CHUNK if values.is_cpu else len(values)
+    chunks = values.view(torch.int32).split(size)
+    counted = (
+        torch.bincount((chunk >> 16).bitwise_and_(_BINS - 1), shares, _BINS)
+        for chunk, shares in zip(chunks, repeat(None) if weights is None else weights.split(size), strict=False)
+    )
+    dense = reduce(torch.Tensor.add_, counted).numpy(force=True)
     bins = np.flatnonzero(dense != 0)
     return bins, dense[bins]
+
+
+def _summed(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each key once, in rising order, with the sum of its counts."""
+    order = np.argsort(keys.astype(np.uint16), kind="stable")  # A radix sort, at this width.
+    keys = keys[order]
+    (starts,) = np.concatenate([[True], keys[1:] != keys[:-1]]).nonzero()
+    return keys[starts], np.add.reduceat(counts[order], starts)

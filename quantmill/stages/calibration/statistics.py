@@ -68,7 +68,8 @@ def collect_statistics(
     summarize = Histogram.of_extremes if extremes_only else Histogram.of
 
     def observe(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        histograms[name] = histograms.get(name, Histogram()) + summarize(batch.unhidden(tensor))
+        found = summarize(batch.unhidden(tensor))
+        histograms[name] = histograms[name] + found if name in histograms else found
 
     watch(TorchExecutor(model, device), set(names), samples, "Calibrating", observe)
     return Statistics(histograms)

@@ -18,12 +18,14 @@ from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.refine.channels import Channels, survey
 from quantmill.stages.refine.equalization import peak_weights
+from quantmill.stages.refine.layers import Layer
 from quantmill.stages.refine.regions import Region, find_regions
 
 _STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0)
 _FLOORS = (0.1, 0.6)  # Channels below this quantile are treated as at it: a quiet one may not stay quiet.
 _CLIPPED_TOGETHER = 4  # A value that is clipped has neighbours that are too.
 _LEAST_GAIN = 1.05
+_PEAKS_AT_ONCE = 1 << 20
 # New ops cost time, so the least useful are left out until they would have saved this share of the error.
 _ERROR_SPARED_FOR_SPEED = 0.1
 
@@ -79,10 +81,12 @@ class _ErrorModel:
 
     def best(self) -> _Proposal:
         ones = torch.ones(2, self._region.channels)
-        candidates = [ones, *self._candidates()]
-        errors = torch.tensor([self._error(factors) for factors in candidates]).nan_to_num(torch.inf)
+        candidates = torch.stack([ones, *self._candidates()])
+        errors = self._errors(candidates).nan_to_num(torch.inf)
         index = int(errors.argmin()) if errors[0] > _LEAST_GAIN * errors.min() else 0
-        return _Proposal(self._region, candidates[index][0], float(errors[index]), float(errors[0] - errors[index]))
+        return _Proposal(
+            self._region, candidates[index, 0].clone(), float(errors[index]), float(errors[0] - errors[index])
+        )
 
     def _candidates(self) -> list[torch.Tensor]:
         """Each has two rows: the factors, and what each would have been without the batch that set its range."""
@@ -98,30 +102,31 @@ class _ErrorModel:
             candidates += [floored**strength for strength in _STRENGTHS[:-1:2]]
         return [factors / factors[0].median() for factors in candidates]
 
-    def _error(self, factors: torch.Tensor) -> float:
-        activations = sum(_activation_error(*item, factors) for item in self._rounded)
-        return activations + self._weight_noise * self._weight_error(factors[0])
+    def _errors(self, candidates: torch.Tensor) -> torch.Tensor:
+        activations = sum(_activation_errors(*item, candidates) for item in self._rounded)
+        weights = sum(self._weight_errors(layer, candidates[:, 0]) for layer in self._peaks)
+        return torch.as_tensor(activations + self._weight_noise * weights)
 
-    def _weight_error(self, factors: torch.Tensor) -> float:
-        total = 0.0
-        for layer, peaks in self._peaks.items():
-            policy, grouped = layer.config.policy, factors.reshape(layer.groups, 1, -1)
-            steps = (peaks * grouped).amax(2) / policy.qmax
-            steps = steps.amax() if policy.axis is None else steps
-            power = (self._seen[name_of(layer.input)].power.reshape(grouped.shape) / grouped**2).sum(2)
-            effect = self._seen[name_of(layer.node.outputs[0])].effect.reshape(layer.groups, -1)
-            total += layer.row_length / peaks.shape[2] * float((effect * steps**2 * power).sum()) / 12
-        return total
+    def _weight_errors(self, layer: Layer, factors: torch.Tensor) -> torch.Tensor:
+        peaks, policy = self._peaks[layer], layer.config.policy
+        grouped = factors.reshape(len(factors), layer.groups, 1, -1)
+        some = grouped.split(max(1, _PEAKS_AT_ONCE // peaks.numel()))
+        steps = torch.cat([(peaks * part).amax(3) for part in some]) / policy.qmax
+        steps = steps.amax((1, 2), keepdim=True) if policy.axis is None else steps
+        power = (self._seen[name_of(layer.input)].power.reshape(grouped.shape[1:]) / grouped**2).sum(3)
+        effect = self._seen[name_of(layer.node.outputs[0])].effect.reshape(layer.groups, -1)
+        return layer.row_length / peaks.shape[2] * (effect * steps**2 * power).sum((1, 2)) / 12
 
 
-def _activation_error(channels: Channels, policy: Policy, factors: torch.Tensor) -> float:
-    high, low = ((side[0] / factors[0]).max() for side in (channels.highs, channels.lows))
+def _activation_errors(channels: Channels, policy: Policy, candidates: torch.Tensor) -> torch.Tensor:
+    factors, unseen = candidates.unbind(1)
+    high, low = ((side[0] / factors).amax(1, keepdim=True) for side in (channels.highs, channels.lows))
     if policy.symmetric and policy.signed:
         high = low = torch.maximum(high, low)
-    step = (high + low) / (policy.qmax - policy.qmin)
-    noise = step**2 / 12 * (channels.effect_of_nonzeros * factors[0] ** 2).sum()
-    excess = (channels.highs[0] - high * factors[1]).relu() ** 2 + (channels.lows[0] - low * factors[1]).relu() ** 2
-    return float(noise + _CLIPPED_TOGETHER * (excess * channels.effect).sum() / channels.elements)
+    step = (high + low)[:, 0] / (policy.qmax - policy.qmin)
+    noise = step**2 / 12 * (channels.effect_of_nonzeros * factors**2).sum(1)
+    excess = (channels.highs[0] - high * unseen).relu() ** 2 + (channels.lows[0] - low * unseen).relu() ** 2
+    return noise + _CLIPPED_TOGETHER * (excess * channels.effect).sum(1) / channels.elements
 
 
 def _worthwhile(proposals: list[_Proposal], seen: Mapping[str, Channels]) -> list[_Proposal]:
