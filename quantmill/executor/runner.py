@@ -1,7 +1,7 @@
 """Runs a graph, or a block of it, node by node."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from quantmill import ops
 from quantmill.graph.walking import bodies, name_of
 from quantmill.runtime import unrunnable_sample
 
-Values = MutableMapping[str, Any]
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
 # Stands between the runner and each node: it gets the inputs, and returns the outputs.
 Around = Callable[[ir.Node, list[Any], Compute], Sequence[Any]]
@@ -51,6 +50,7 @@ class GraphRunner:
         self._device = device
         self._parameter = parameter
         self._operations: dict[ir.Node, _Operation] = {}
+        self._producers: dict[int, dict[str, tuple[int, ir.Node]]] = {}
         self._schedules: dict[tuple[int, frozenset[str], tuple[str, ...]], list[_Step]] = {}
 
     def run(self, feed: Mapping[str, Any], wanted: Sequence[str], around: Around = compute_plainly) -> list[Any]:
@@ -68,10 +68,11 @@ class GraphRunner:
                 local.pop(name, None)
         return [values[name] if name in values else self._read(_unproduced(graph, name), values) for name in wanted]
 
-    def _read(self, value: ir.Value, values: Values) -> Any:
+    def _read(self, value: ir.Value, values: ChainMap) -> Any:
         name = name_of(value)
-        if name in values:
-            return values[name]
+        for scope in values.maps:  # A ChainMap's own look-ups take longer than a small op.
+            if name in scope:
+                return scope[name]
         if value.is_initializer():
             return self._parameter(value)
         if not name:
@@ -115,15 +116,27 @@ class GraphRunner:
     def _plan_steps(self, graph: ir.Graph, given: frozenset[str], wanted: Sequence[str]) -> list[_Step]:
         needed = set(wanted)
         steps = []
-        for node in reversed(graph):
+        for node in self._last_to_first(graph, given, wanted):
             # A fed value stands, even if its node runs for the sake of another output.
             kept = tuple(name if name in needed and name not in given else None for name in map(name_of, node.outputs))
-            if not any(kept):
-                continue
-            read = {name_of(value) for value in (*node.inputs, *ops.outer_values(node)) if value is not None}
+            read = _names_read(node)
             steps.append(_Step(node, self._operation(node), kept, tuple(read - needed)))
             needed |= read
         return steps[::-1]
+
+    def _last_to_first(self, graph: ir.Graph, given: frozenset[str], wanted: Sequence[str]) -> list[ir.Node]:
+        """Return the nodes between `given` and `wanted`. No other is visited, so a small block is quick to find."""
+        if id(graph) not in self._producers:
+            places = {name_of(value): (place, node) for place, node in enumerate(graph) for value in node.outputs}
+            self._producers[id(graph)] = places
+        producers, found, pending = self._producers[id(graph)], dict[int, ir.Node](), list(wanted)
+        while pending:
+            name = pending.pop()
+            if name and name in producers and name not in given and producers[name][0] not in found:
+                place, node = producers[name]
+                found[place] = node
+                pending += _names_read(node)
+        return [found[place] for place in sorted(found, reverse=True)]
 
     def _operation(self, node: ir.Node) -> _Operation:
         if node not in self._operations:
@@ -132,6 +145,10 @@ class GraphRunner:
             outer_values = () if ops.is_native(node, opsets) else tuple(ops.outer_values(node))
             self._operations[node] = _Operation(ops.kernel_for(node, opsets), movable, bodies(node), outer_values)
         return self._operations[node]
+
+
+def _names_read(node: ir.Node) -> set[str]:
+    return {name_of(value) for value in (*node.inputs, *ops.outer_values(node)) if value is not None}
 
 
 def _unproduced(graph: ir.Graph, name: str) -> ir.Value:

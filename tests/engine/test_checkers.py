@@ -1,12 +1,17 @@
 """Each checker can fail: a file is damaged after export, and verification must name the place."""
 
+import cProfile
+import pstats
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 from quantmill.graph.weights import read_model
+from quantmill.runtime import session_options
 from quantmill.stages.verification import VerificationError
+from quantmill.stages.verification.kernels import profile
 from quantmill.stages.verification.rules import check_rules
 from quantmill.stages.verification.steps import compare_steps
 from quantmill.stages.verification.tensorrt import tensorrt_faults
@@ -158,3 +163,29 @@ def test_no_checker_fails_on_the_sound_export_of_a_random_graph(seed):
     assert check_rules(read_model(file.path), target_of(target)) > 0
     findings = compare_steps(file.plan, read_model(file.path), file.case.data.verify)
     assert findings.metrics["compared_tensors"] > 0 and findings.metrics["max_departure_steps"] <= 2
+
+
+def test_the_work_of_the_comparison_grows_in_step_with_the_graph():
+    def calls(layers):
+        steps = " ".join(f"h{at} = MatMul(x{at}, w{at}) x{at + 1} = Tanh(h{at})" for at in range(layers))
+        weights = {f"w{at}": weight(4, 4, seed=at) for at in range(layers)}
+        model = model_from(f"g (float[N,4] x0) => (float[N,4] x{layers}) {{ {steps} }}", **weights)
+        case = Case(model, {"x0": normal(16, 4)})
+        plan = case.calibrated()
+        exported = read_model(case.exported(plan))
+        with cProfile.Profile() as profiler:
+            compare_steps(plan, exported, case.data.verify)
+        return pstats.Stats(profiler).total_calls
+
+    _, small, middle, large = map(calls, (2, 4, 20, 36))  # The first fills the caches.
+    assert large - middle < 1.02 * (middle - small)
+
+
+@pytest.mark.parametrize(
+    ("product", "multiply_adds"), [("x, w", 2 * 4 * 4 * 4), ("w, x", 2 * 4 * 4 * 4), ("x, v", 2 * 4 * 4)]
+)
+def test_the_multiply_adds_of_a_product(product, multiply_adds, tmp_path):
+    text = f"g (float[2,4,4] x) => (y) {{ y = MatMul({product}) }}"
+    onnx.save(model_from(text, w=weight(4, 4), v=normal(4)), tmp_path / "model.onnx")
+    (kernel,) = profile(tmp_path / "model.onnx", {"x": normal(2, 4, 4)}, session_options())
+    assert kernel.multiply_adds == multiply_adds

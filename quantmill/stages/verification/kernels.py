@@ -84,7 +84,7 @@ def _kernel(line: str) -> Kernel | None:
 def _multiply_adds(op_type: str, inputs: Sequence[Sequence[int]], output: Sequence[int]) -> int:
     """The weights' shapes are listed only if the session does not prepack them."""
     if op_type in _PRODUCTS:
-        return math.prod(inputs[0]) * math.prod(output[-1:])
+        return _multiply_adds_of_product(inputs[0], output)
     if len(inputs) > _CONVOLUTIONS.get(op_type, math.inf):
         return math.prod(output) * math.prod(inputs[_CONVOLUTIONS[op_type]][1:])
     if op_type == "ConvTranspose" and len(inputs) > 1:
@@ -92,6 +92,12 @@ def _multiply_adds(op_type: str, inputs: Sequence[Sequence[int]], output: Sequen
     if op_type in ("GRU", "LSTM", "RNN") and len(inputs) > 2:
         return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
     return 0
+
+
+def _multiply_adds_of_product(left: Sequence[int], output: Sequence[int]) -> int:
+    if len(output) > len(left):  # The left operand is a weight, which meets each matrix of a batch.
+        return math.prod(output) * left[-1]
+    return math.prod(left) * (output[-1] if len(output) == len(left) else 1)  # With fewer axes, the right is a vector.
 
 
 def wants_integer_kernel(operation: OperationQuantizationConfig) -> bool:

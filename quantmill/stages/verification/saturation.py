@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.editing import Editor, input_at, is_op, nodes_of, operand
+from quantmill.graph.editing import Editor, input_at, is_op, nodes_of, operand, replace_input
 from quantmill.graph.operands import weight_indices
 from quantmill.graph.saving import to_proto
+from quantmill.numerics import Policy
 from quantmill.quantization import Plan
 from quantmill.runtime import open_session
 from quantmill.settings import Target
@@ -32,11 +33,15 @@ def can_saturate(plan: Plan, target: Target) -> bool:
     has_wide_products = any(
         operation.reads_integers
         and operation.inputs[0].policy.bits == 8
-        and 2 * 255 * -operation.inputs[index].policy.qmin > 2**15
+        and 2 * 255 * _largest_signed_code(operation.inputs[index].policy) > 2**15
         for operation in plan.operations.values()
         for index in weight_indices(operation.node)
     )
     return has_wide_products and target.runtime != "tensorrt" and processor_saturates()
+
+
+def _largest_signed_code(policy: Policy) -> int:
+    return max(-policy.qmin, policy.qmax) if policy.signed else 0
 
 
 def remedy_for_saturation(target: Target) -> str:
@@ -48,13 +53,32 @@ def make_weights_unsigned(model: ir.Model) -> None:
 
     The runtime's own switch for this, `session.x64quantprecision`, skips bodies and fails on shared zero points.
     """
-    editor = Editor(model)
+    editor, stored = Editor(model), dict[ir.Value, ir.Value]()
     for node in nodes_of(model, "DequantizeLinear", "MatMulInteger"):
         codes, zero_point = (1, 3) if is_op(node, "MatMulInteger") else (0, 2)
         offset = input_at(node, zero_point)
         is_activation = is_op(operand(node, codes).producer(), "QuantizeLinear")
         if offset is not None and offset.dtype == ir.DataType.INT8 and not is_activation:
             for index in (codes, zero_point):
-                wide = editor.before(node, "Cast", [operand(node, index)], to=int(ir.DataType.INT32))
-                shifted = editor.before(node, "Add", [wide, editor.constant("shift", np.array(128, np.int32))])
-                node.replace_input_with(index, editor.before(node, "Cast", [shifted], to=int(ir.DataType.UINT8)))
+                value = operand(node, index)
+                if value.const_value is None:
+                    node.replace_input_with(index, _shifted_on_load(editor, node, value))
+                    continue
+                if value not in stored:
+                    stored[value] = editor.constant(f"{value.name}_unsigned", _shifted(value.const_value))
+                replace_input(node, index, stored[value])
+
+
+def _shifted(codes: ir.TensorProtocol) -> ir.LazyTensor:
+    return ir.LazyTensor(
+        lambda: ir.Tensor(np.asarray(codes.numpy().view(np.uint8) ^ 128)),
+        ir.DataType.UINT8,
+        ir.Shape(codes.shape.numpy()),
+    )
+
+
+def _shifted_on_load(editor: Editor, reader: ir.Node, codes: ir.Value) -> ir.Value:
+    """For codes behind a Cast or a Transpose. The runtime folds all of it, but slowly in a large graph."""
+    wide = editor.before(reader, "Cast", [codes], to=int(ir.DataType.INT32))
+    shifted = editor.before(reader, "Add", [wide, editor.constant("shift", np.array(128, np.int32))])
+    return editor.before(reader, "Cast", [shifted], to=int(ir.DataType.UINT8))

@@ -112,6 +112,8 @@ def _measure(
 ) -> None:
     """Simulate one op, with any that is fused into it, from the file's values."""
     wanted = [name_of(value) for value in operation.node.outputs if value.name in seen]
+    if not wanted:
+        return
     last: dict[str, Any] = {}
 
     def around(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
@@ -121,8 +123,7 @@ def _measure(
 
         return executor.compute_quantized(node, inputs, remembering)
 
-    given = {name: tensor for name, tensor in seen.items() if name not in wanted}
-    for name, expected in executor.run_through(around, given, wanted).items():
+    for name, expected in executor.run_through(around, _nearest_before(operation.node, seen), wanted).items():
         index = [value.name for value in operation.node.outputs].index(name)
         config, actual = operation.outputs[index], seen[name].to(executor.device)
         if not actual.is_floating_point():
@@ -132,6 +133,20 @@ def _measure(
         else:
             step = _step_of(config, expected)
         gaps[name].add(expected, actual, step, config.scale is not None and not _ends_a_layer(executor.plan, operation))
+
+
+def _nearest_before(node: ir.Node, seen: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the few of the file's values from which `node` can be computed."""
+    given, visited, pending = {}, {node}, [node]
+    while pending:
+        reader = pending.pop()
+        for value in filter(None, (*reader.inputs, *ops.outer_values(reader))):
+            if value.name in seen:
+                given[name_of(value)] = seen[name_of(value)]
+            elif (producer := value.producer()) is not None and producer not in visited:
+                visited.add(producer)
+                pending.append(producer)
+    return given
 
 
 def _ends_a_layer(plan: Plan, operation: OperationQuantizationConfig) -> bool:
