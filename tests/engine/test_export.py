@@ -132,3 +132,23 @@ def test_the_runtimes_own_remedy_for_saturation_loads_the_file(own_kernels):
     options.add_session_config_entry("session.x64quantprecision", "1")
     (result,) = ort.InferenceSession(case.exported(plan), options).run(None, case.feed)
     assert sqnr_db(simulated(plan, case.feed)[0], result) > 45
+
+
+@pytest.mark.parametrize("shape", [(16,), (6, 16)])
+@pytest.mark.parametrize(
+    ("rest", "copies"),
+    [
+        ("y = Relu(h)", 1),
+        ("r = Relu(h) m = MatMul(r, v) y = Sub(m, r)", 1),
+        ("r = Clip(h, half) y = MatMul(r, v)", 1),
+        ("r = Relu(h) y = MatMul(r, v)", 0),
+    ],
+)
+def test_a_product_before_a_relu_gets_an_integer_kernel(shape, rest, copies):
+    axes = ",".join(map(str, ("N", *shape)))
+    text = f"g (float[{axes}] x) => (float[{axes}] y) {{ h = MatMul(x, w) {rest} }}"
+    model = model_from(text, w=weight(16, 16), v=weight(16, 16, seed=1), half=np.float32(0.5))
+    case = Case(model, {"x": normal(32, *shape)})
+    kernels = optimized_op_types(case.exported(case.calibrated()))
+    assert not {"FusedGemm", "FusedMatMul", "Gemm", "MatMul"} & set(kernels)
+    assert kernels.count("Sum") == copies

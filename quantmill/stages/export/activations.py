@@ -4,7 +4,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.editing import is_op, only_reader, operand
+from quantmill.graph.editing import is_op, operand
 from quantmill.graph.operands import activation_bounds
 from quantmill.graph.pools import breaks_integer_pool
 from quantmill.numerics import NumberFormat
@@ -64,9 +64,8 @@ class ActivationWriter:
             node.replace_input_with(0, self._editor.before(node, _OPAQUE_COPY, [value]))
 
     def shield_from_relu(self, layer: ir.Node) -> None:
-        """The runtime forms no MatMulNBits if a Relu or a Clip follows it, and no Q follows that."""
-        reader = only_reader(layer.outputs[0])
-        if reader is not None and is_op(reader, "Clip", "Relu"):
+        """The runtime gives a product no integer kernel if a Relu or a Clip follows it, and no Q follows that."""
+        for reader in layer.outputs[0].consumers():
             reader.replace_input_with(0, self._editor.before(reader, _OPAQUE_COPY, [layer.outputs[0]]))
 
     def shield_weight(self, layer: ir.Node, weight: ir.Value) -> ir.Value:

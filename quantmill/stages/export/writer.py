@@ -41,8 +41,21 @@ class Writer:
             node.op_type = "Gemm"
         elif operation.reads_integers and operation.inputs[0].may_be_dynamic and _has_float_bias(operation.node):
             self._products.write_static(node)
-        elif self._target.fuses_in_onnxruntime and any(config.policy.block_size for config in operation.inputs):
+        elif self._target.fuses_in_onnxruntime and self._is_before_a_lone_relu(operation):
             self._activations.shield_from_relu(node)
+
+    def _is_before_a_lone_relu(self, operation: OperationQuantizationConfig) -> bool:
+        """Whether a product's kernel would be followed by a Relu or a Clip, and no Q that does the same work."""
+        reader = only_reader(operation.node.outputs[0])
+        if reader is None or not (is_op(operation.node, "Gemm", "MatMul") and is_op(reader, "Clip", "Relu")):
+            return False
+        if not operation.reads_integers or operation.outputs[0].state is not State.FP32:
+            return any(config.policy.block_size for config in operation.inputs)
+        after = self._plan.variable(reader.outputs[0]).dest_op_configs
+        roots = {config.dominated_by if config and config.rounds else None for config in after}
+        if len(roots) != 1 or (root := roots.pop()) is None or reader.outputs[0].is_graph_output():
+            return True
+        return root.policy.dynamic or not absorbs(root, reader)
 
     def _write_input(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
         original = operand(operation.node, index)
