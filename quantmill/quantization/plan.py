@@ -57,17 +57,15 @@ class Plan:
             config.relink(configs)
         return Plan(self.model, operations, dict(self.platforms), dict(self.reasons), dict(self.tuned))
 
-    def write_encodings(self, folder: Path, more: Mapping[str, Any] | None = None) -> None:
+    def to_dict(self) -> dict[str, Any]:
         others = [
             {"name": name, "platform": self.platforms[name].value, "reason": reason}
             for name, reason in self.reasons.items()
         ]
-        quantized = [operation.to_dict() for operation in self.operations.values()]
-        content = {"quantized": quantized, "others": others, **(more or {})}
-        write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, content)
+        return {"quantized": [operation.to_dict() for operation in self.operations.values()], "others": others}
 
     def save(self, folder: Path) -> None:
-        self.write_encodings(folder)
+        write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, self.to_dict())
         save_file({name: tensor.contiguous() for name, tensor in self.tuned.items()}, folder / _TUNED_FILE)
 
     @classmethod

@@ -1,8 +1,4 @@
-"""From an earlier run's encodings.json, and the model.onnx beside it, back to a plan.
-
-Refinement and training change the graph and its weights, so the source model cannot stand in. encodings.json holds
-the graph, and leaves the large tensors to model.onnx.
-"""
+"""From an earlier run's encodings.json, and the model.onnx beside it, back to a plan."""
 
 import base64
 import json
@@ -18,34 +14,15 @@ from google.protobuf.message import DecodeError
 
 from quantmill import ops
 from quantmill.errors import InputError, first_line
-from quantmill.graph import Interface, PreparedModel, clone_model, protos, vetting
-from quantmill.graph.saving import is_large, to_proto
+from quantmill.graph import Interface, PreparedModel, protos, vetting
 from quantmill.graph.weights import read_model
 from quantmill.numerics import along, extremes, valid_scale
 from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.quantization.plan import ENCODINGS_FORMAT
 from quantmill.settings import Target
 from quantmill.stages.export.containers import require_exportable
-from quantmill.storage import file_digest, json_digest, require_readable
-
-MODEL_FILE = "model.onnx"
-
-
-def describe_graph(plan: Plan, exported: ir.Model, encoded: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    """`encoded` names, for each rounded parameter, its codes and its scale in `exported`."""
-    model, stored = clone_model(plan.model.ir), dict[str, dict[str, str]]()
-    biases = {port.value.name for port in plan.ports() if port.config.derived_from}
-    for name, value in model.graph.initializers.items():
-        assert value.const_value is not None
-        parts = {} if name in biases else dict(encoded.get(name, {}))
-        if name in exported.graph.initializers and (parts or is_large(value.const_value)):
-            parts["values"] = name
-        if parts:
-            stored[name], value.const_value = parts, ir.Tensor(np.zeros(0, np.float32), name=name)
-        elif name in plan.tuned:
-            value.const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
-    graph = to_proto(model).SerializeToString(deterministic=True)
-    return {"stored": stored, "graph": base64.b64encode(graph).decode()}
+from quantmill.stages.export.encodings import EDITABLE, MODEL_FILE, model_digests, plan_digest, ports_of
+from quantmill.storage import json_digest, require_readable
 
 
 def encodings_digest(path: Path) -> str:
@@ -58,10 +35,13 @@ def read_encodings(path: Path, interface: Interface, target: Target) -> Plan:
     content, beside = _read_json(path), path.with_name(MODEL_FILE)
     if content.get("target") != target.name:
         raise InputError(f"{path} was made for target={content.get('target')}, not {target.name}. Set that target.")
-    if not beside.is_file() or file_digest(beside) != content.get("model_sha256"):
-        raise InputError(f"{path} takes its weights from the {MODEL_FILE} of the same run. Put that beside it.")
-    vetting.external_files(vetting.read_proto(beside), beside)
+    _require_its_model(content, path, beside)
     try:
+        if plan_digest(content) != content["plan_sha256"]:
+            raise InputError(
+                f"{path} was changed in more than the values of its scales and offsets. Undo that change. For another "
+                "precision, or to keep an op in float, quantize again with overrides."
+            )
         proto = onnx.ModelProto.FromString(base64.b64decode(content["graph"]))
         names = [
             [spec.name for spec in (*side.inputs, *side.outputs)] for side in (protos.interface_of(proto), interface)
@@ -76,9 +56,18 @@ def read_encodings(path: Path, interface: Interface, target: Target) -> Plan:
         raise InputError(f"{path} is damaged: {cause}. Undo the edit, or quantize again.") from error
 
 
+def _require_its_model(content: dict[str, Any], path: Path, model: Path) -> None:
+    found = model_digests(model) if model.is_file() else {}
+    for key, name in (("model_sha256", model.name), ("data_sha256", f"{model.name}.data")):
+        expected = content.get(key)
+        if not found or (expected is not None and found[key] != expected):
+            raise InputError(f"{path} takes its weights from the {name} of the same run. Put that beside it.")
+    vetting.external_files(vetting.read_proto(model), model)
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())  # Given bytes, json finds the encoding by itself.
+        content = json.loads(path.read_bytes(), parse_float=_number)  # Given bytes, json finds the encoding by itself.
     except OSError as error:
         raise InputError(
             f"export.encodings {path} cannot be read: {error.strerror}. Give a run's encodings.json."
@@ -86,9 +75,18 @@ def _read_json(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"export.encodings {path} is not JSON: {error}. Give a run's encodings.json.") from error
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise InputError(f"export.encodings {path} is not quantmill's. Give the encodings.json beside a model.onnx.")
+        raise InputError(
+            f"export.encodings {path} has no number as its format_version. Give the encodings.json that quantmill "
+            "wrote beside a model.onnx."
+        )
     require_readable(str(path), content["format_version"], ENCODINGS_FORMAT)
     return content
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, and some tools write 8 as 8.0."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping[str, ir.Value]) -> Plan:
@@ -96,6 +94,9 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
         raise ValueError("its graph refers to other files")
     protos.hide_map_types(proto)
     model = ir.serde.deserialize_model(proto)
+    for port in ports_of(content):
+        if any(np.asarray(port[key]).dtype.kind not in "if" for key in port.keys() & EDITABLE):
+            raise ValueError(f"{port['id']} has a scale or an offset that is not a number")
     plan = Plan.from_dict(content, PreparedModel(model))
     roots = {value.name: config.dominated_by for _, value, config in plan.ports() if config.state.rounds}
     for name, parts in content["stored"].items():
@@ -103,10 +104,12 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
         tensor = found.get("values")
         if found.get("codes") is not None:
             codes = torch.from_numpy(found["codes"].numpy().astype(np.float32))  # type: ignore[union-attr]
-            policy, (scale, offset) = roots[name].policy, roots[name].encoding()
-            scale = ops.to_torch(found["scale"]).reshape(scale.shape)
-            if scale.shape != extremes(codes, policy)[0].shape:
-                raise ValueError(f"the scales of {name} do not fit its policy")
+            root, policy = roots[name], roots[name].policy
+            shape = extremes(codes, policy)[0].shape
+            if root.encoding()[0].shape != shape:
+                raise ValueError(f"{root.id} has the wrong number of scales: it takes {list(shape) or 'one'}")
+            scale = ops.to_torch(found["scale"]).reshape(shape)
+            offset = torch.tensor(content["code_offsets"].get(name, 0), dtype=scale.dtype).expand(shape)
             plan.tuned[name] = codes.sub_(along(offset, codes, policy)).mul_(along(scale, codes, policy))
             tensor = ir.Tensor(plan.tuned[name].numpy(), name=name) if tensor is None else tensor
         assert tensor is not None
@@ -114,6 +117,7 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
         value.const_value, value.type, value.shape = tensor, ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     for root in plan.groups():
         _require_usable(root)
+    _require_room_for_biases(plan)
     require_exportable(plan)
     return plan
 
@@ -125,7 +129,17 @@ def _require_usable(root: TensorQuantizationConfig) -> None:
     if scale.shape != offset.shape or (policy.axis is None and scale.ndim):
         raise ValueError(f"{root.id} has the wrong number of scales or offsets")
     if not torch.equal(scale, valid_scale(scale, policy)):
-        raise ValueError(f"{root.id} has a scale that its policy does not allow")
+        allowed = "a power of two" if policy.power_of_two else "a number"
+        raise ValueError(
+            f"{root.id} has a scale that its policy does not allow, as it takes {allowed} from 2^-60 to 2^60"
+        )
     low, high = (0, 0) if policy.symmetric else (policy.qmin, policy.qmax)
     if not torch.equal(offset, offset.round().clamp(low, high)):
         raise ValueError(f"{root.id} has an offset that is not a whole number from {low} to {high}")
+
+
+def _require_room_for_biases(plan: Plan) -> None:
+    for _, value, config in plan.ports():
+        if config.derived_from and (plan.variable(value).value.abs() / config.encoding()[0] >= 2.0**31).any():
+            sources = " and ".join(source.dominated_by.id for source in config.derived_from)
+            raise ValueError(f"the scales of {sources} are so small that the bias {value.name} overflows int32")

@@ -12,11 +12,10 @@ from quantmill.quantization import Plan
 from quantmill.settings import ExportSettings, Target
 from quantmill.stages.export.containers import opset_for, require_exportable
 from quantmill.stages.export.editor import put_tuned_floats
+from quantmill.stages.export.encodings import MODEL_FILE, write_encodings
 from quantmill.stages.export.qnn import write_qnn
-from quantmill.stages.export.reading import MODEL_FILE, describe_graph
 from quantmill.stages.export.versions import set_opset
 from quantmill.stages.export.writer import Writer
-from quantmill.storage import file_digest
 
 
 @torch.no_grad()
@@ -33,8 +32,7 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
     put_tuned_floats(plan, model)
     _forget_inner_shapes(model)
     save_onnx(model, folder / MODEL_FILE)
-    origin = {"target": target.name, "model_sha256": file_digest(folder / MODEL_FILE)}
-    plan.write_encodings(folder, origin | describe_graph(plan, model, writer.parameters.names()))
+    write_encodings(plan, target, model, writer.parameters.names(), folder)
     if target.runtime == "qnn":
         write_qnn(plan, folder, opset)
 
