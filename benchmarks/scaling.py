@@ -65,14 +65,22 @@ def memory(workspace: Workspace, form: str) -> tuple[str, bool]:
 
 
 def nodes(workspace: Workspace) -> tuple[str, bool]:
-    rows, paces = [], []
-    for blocks in (max(1, count // NODES_A_BLOCK) for count in workspace.options.nodes):
-        count = blocks * NODES_A_BLOCK
+    sizes, runs = [max(1, count // NODES_A_BLOCK) * NODES_A_BLOCK for count in workspace.options.nodes], []
+    for count in sizes:
         folder = emptied(workspace.options.work / "scaling" / f"nodes-{count}")
-        seconds = _run(workspace, folder, write_model(folder, blocks, _WIDTH))["seconds"]
-        paces.append(1000 * seconds / count)
-        rows.append([f"{count:,}", f"{seconds:.0f}", f"{paces[-1]:.1f}"])
-    return _judged(["Nodes", "Seconds", "Milliseconds a node"], rows, paces[-1] / paces[0], _GROWTH_A_NODE)
+        runs.append(_run(workspace, folder, write_model(folder, count // NODES_A_BLOCK, _WIDTH)))
+    parts = {
+        "ONNX Runtime opening its sessions": [run["opening_seconds"] for run in runs],
+        "All else": [run["seconds"] - run["opening_seconds"] for run in runs],
+        "The whole run": [run["seconds"] for run in runs],
+    }
+    rows = []
+    for name, seconds in parts.items():
+        growth = (seconds[-1] / sizes[-1]) / (seconds[0] / sizes[0])
+        rows.append([name, *(f"{part:.1f}" for part in seconds), f"{growth:.2f}"])
+    rows[-1] += [f"at most {_GROWTH_A_NODE}", verdict(met := growth <= _GROWTH_A_NODE)]
+    header = ["Part", *(f"Seconds at {count:,} nodes" for count in sizes), "Growth of the time a node", "Bar", ""]
+    return table(header, rows), met
 
 
 def _judged(header: list[str], rows: list[list[str]], growth: float, bar: float) -> tuple[str, bool]:
@@ -84,7 +92,7 @@ def main() -> int:
     parser = parser_for(__doc__)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--samples", nargs=2, type=int, default=[100, 1000])
-    parser.add_argument("--nodes", nargs="+", type=int, default=[2500, 5000, 10000])
+    parser.add_argument("--nodes", nargs="+", type=int, default=[2500, 10000])
     parser.add_argument("--refine", default="auto", help="quantmill's choice; none is quicker")
     workspace = Workspace(options := parser.parse_args())
     used = "Default settings." if options.refine == "auto" else f"Default settings, but for `refine={options.refine}`."
