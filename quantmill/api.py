@@ -23,6 +23,7 @@ from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import MODEL_FILE, export, read_encodings
 from quantmill.stages.refine import refine
 from quantmill.stages.report import Run, TrainingCurves, render
+from quantmill.stages.search import frozen, has_work, search
 from quantmill.stages.training import fit_to_budget, train
 from quantmill.stages.verification import Findings, measure_latency, measure_size, verify
 
@@ -69,7 +70,7 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         exported.mkdir()
         inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
         require_judgeable(checked, inputs)
-        plan, gains, inputs, checked = _make_plan_within_memory(inputs, checked)
+        plan, gains, checked, inputs = _make_plan_within_memory(inputs, checked)
         export(plan, checked.target, exported, checked.export)
         gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
         findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
@@ -101,22 +102,27 @@ def _settings_from(keywords: Mapping[str, Any]) -> Settings:
     return build(Settings, values)
 
 
-def _make_plan_within_memory(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Inputs, Settings]:
+def _make_plan_within_memory(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings, Inputs]:
     while True:
         try:
-            return *_make_plan(inputs, settings), inputs, settings
+            return *_make_plan(inputs, settings), inputs
         except OutOfMemoryError as error:
             stage = str(error)  # The stage's tensors are freed only once the exception is gone.
         settings = with_half_the_batch(settings, stage)
         inputs = with_batch_size(inputs, settings.data.batch_size)
 
 
-def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings]:
+def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings]:
+    """The settings come back with what the clock decided, for config.yaml."""
     if settings.export.encodings is not None:
-        return read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target), Findings()
+        return (
+            read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target),
+            Findings(),
+            settings,
+        )
     data, device = inputs.data, inputs.device
     model = load_model(inputs.source, inputs.probe, inputs.probe_results)
-    plan = dispatch(model, settings.target, settings.precision, settings.overrides)
+    plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)
     extremes_only = needs_only_extremes(settings.calibration)
     with watching_memory("calibrate"):
         statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device, extremes_only)
@@ -125,13 +131,17 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings]:
     if settings.refine.method != "none":
         with watching_memory("refine"):
             plan, gains = refine(plan, statistics, settings, data.calibration, data.select, device)
+    if has_work(settings, gains):
+        with watching_memory("search"):
+            plan, found = search(plan, gains, settings, inputs.source, data, device)
+        settings, gains = frozen(settings, found), Findings.merged(gains, found)
     if settings.train.method != "none":
         with watching_memory("train"):
-            settings.train = fit_to_budget(plan, data.fit, data.select, settings.train, device)  # For config.yaml too.
+            settings.train = fit_to_budget(plan, data.fit, data.select, settings.train, device)
             curves = TrainingCurves()
             plan = train(plan, data.fit, data.select, settings.train, settings.seed, device, curves.add)
             gains = Findings.merged(gains, curves.findings())
-    return plan, gains
+    return plan, gains, settings
 
 
 def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> Findings:

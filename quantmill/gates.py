@@ -38,6 +38,12 @@ def require_judgeable(settings: Settings, inputs: Inputs) -> None:
             "gate.max_drop needs a score, and these samples give none. Add labelled data as eval.path, or state "
             "gate.min_sqnr_db instead."
         )
+    searches_by_score = settings.search.method == "auto" and settings.gate.max_drop is not None
+    if searches_by_score and make_scorer(settings.eval, inputs.data.select, inputs.source.interface) is None:
+        raise InputError(
+            "search=auto never sees eval.path, so for gate.max_drop it needs labels in data.path. Add them, or state "
+            "gate.min_sqnr_db instead."
+        )
 
 
 def missed_gates(gate: GateSettings, metrics: Mapping[str, float], sign: int) -> list[str]:

@@ -3,7 +3,9 @@
 import dataclasses
 
 from quantmill.graph import PreparedModel
-from quantmill.tasks import measuring, stages, training
+from quantmill.stages.findings import Findings
+from quantmill.stages.search import frozen, has_work
+from quantmill.tasks import measuring, searching, stages, training
 from quantmill.tasks.job import Job
 from quantmill.tasks.store import Entry
 
@@ -33,6 +35,12 @@ def _make_plan(job: Job) -> tuple[Entry, Entry, list[Entry]]:
         plan = stages.refine(job, model, plan, statistics)
         model = plan if PreparedModel.is_saved_in(plan.folder) else model
         findings.append(plan)
+    refinement = Findings.merged(*(Findings.load(entry.folder) for entry in findings))
+    if settings.search.method == "auto":
+        findings.append(searching.search(job, model, plan, refinement))
+        job.settings = settings = frozen(settings, Findings.load(findings[-1].folder))
+    if has_work(settings, refinement):
+        findings.append(plan := searching.replan(job, model, plan, refinement))
     if settings.train.method != "none":
         if settings.train.max_minutes is not None:
             job.settings = dataclasses.replace(settings, train=training.budget(job, model, plan))

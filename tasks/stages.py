@@ -49,7 +49,7 @@ def read(job: Job) -> Entry:
 
 @stage_task
 def dispatch(job: Job, model: Entry) -> Entry:
-    target, precision, overrides = job.settings.target, job.settings.precision, job.settings.overrides
+    target, precision, overrides = job.settings.target, job.settings.precision, job.settings.early_overrides
 
     def build(folder: Path) -> str:
         plan = dispatch_model(PreparedModel.load(model.folder), target, precision, overrides)

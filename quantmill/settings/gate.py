@@ -20,5 +20,9 @@ class GateSettings:
             elif not math.isfinite(bound):
                 raise InputError(f"gate.{name} is {bound}. Give a finite number, or null for no gate.")
 
+    @property
+    def is_on_accuracy(self) -> bool:
+        return self.min_sqnr_db is not None or self.max_drop is not None
+
     def stated(self) -> dict[str, float]:
         return {field.name: bound for field in fields(self) if (bound := getattr(self, field.name)) is not None}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from quantmill.errors import InputError, require_positive
 
 # Stages that go wherever another goes.
-_FOLLOWS = {"observe": "calibrate", "budget": "train", "size": "verify", "latency": "verify"}
+_FOLLOWS = {"observe": "calibrate", "replan": "search", "budget": "train", "size": "verify", "latency": "verify"}
 
 
 @dataclass
@@ -16,6 +16,7 @@ class PlacementSettings:
     dispatch: str | None = None
     calibrate: str | None = None
     refine: str | None = None
+    search: str | None = None
     train: str | None = None
     export: str | None = None
     verify: str | None = None

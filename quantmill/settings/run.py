@@ -1,5 +1,6 @@
 """The settings of a whole run. The dataclasses are not frozen because Hydra overrides their fields."""
 
+import math
 import re
 from dataclasses import asdict, dataclass, field
 
@@ -14,6 +15,7 @@ from quantmill.settings.training import TrainSettings
 from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
+POOR_SQNR_DB = 20.0  # Under this, a model often loses accuracy.
 REFINEMENTS = ("bypass", "unfolding", "sparing", "equalization", "smoothing", "gptq", "bias_correction")
 
 
@@ -35,6 +37,7 @@ class Override:
     name: str | None = None
     op_type: str | None = None
     precision: str = "float"
+    late: bool = False  # Applied to the refined model, as a search's are, and not before calibration.
 
     def __post_init__(self) -> None:
         if self.name is None and self.op_type is None:
@@ -63,9 +66,14 @@ class RefineSettings:
 @dataclass
 class SearchSettings:
     method: str = "none"
+    objective: str = "speed"
+    floor_db: float | None = POOR_SQNR_DB  # With no gate, an 8-bit result under this is widened.
 
     def __post_init__(self) -> None:
-        require_choice("search.method", self.method, ["none"])
+        require_choice("search.method", self.method, ["none", "auto"])
+        require_choice("search.objective", self.objective, ["speed", "size"])
+        if self.floor_db is not None and not math.isfinite(self.floor_db):
+            raise InputError(f"search.floor_db is {self.floor_db}. Give a finite number, or null to widen nothing.")
 
 
 @dataclass
@@ -105,6 +113,13 @@ class Settings:
         unmeasured = [name for name in self.gate.stated() if name != "max_size_mb"]
         if unmeasured and self.verify.method == "none":
             raise InputError(f"gate.{unmeasured[0]} cannot be judged with verify=none. Use verify=auto.")
+        if self.search.method == "auto" and not self.gate.stated():
+            raise InputError(
+                "search=auto needs something to meet. State gate.min_sqnr_db, gate.max_drop, gate.min_speedup or "
+                "gate.max_size_mb."
+            )
+        if self.search.method == "auto" and self.export.encodings is not None:
+            raise InputError("export.encodings already holds a plan, so search=auto has none to find. Leave one out.")
         self.target.precision(self.precision)
         self.export.require_fits(self.target, self.precision)
         for index, override in enumerate(self.overrides):
@@ -116,3 +131,7 @@ class Settings:
             raise InputError(f"seed is {self.seed}. Give a whole number from 0 to {2**32 - 1}.")
         if not self.output_dir:
             raise InputError("output_dir is empty. Name a folder for the results.")
+
+    @property
+    def early_overrides(self) -> list[Override]:
+        return [override for override in self.overrides if not override.late]

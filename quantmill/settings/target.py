@@ -90,7 +90,7 @@ class Target:
             raise InputError("Dynamic scales need target.runtime=onnxruntime. Take dynamic off the target's rules.")
         _require_width("target.edge_bits", self.edge_bits)
         _require_width("target.table_bits", self.table_bits)
-        for text in self._known_precisions():
+        for text in self.known_precisions():
             try:
                 Precision.parse(text)
             except ValueError as error:
@@ -102,13 +102,13 @@ class Target:
 
     def precision(self, text: str, key: str = "precision") -> Precision:
         """Parse `text`, refusing a precision that this target cannot run."""
-        known = self._known_precisions()
+        known = self.known_precisions()
         if text in known:
             return Precision.parse(text)
         runs = ", ".join(self.precisions) + (" (N and M from 2 to 8)" if "N" in "".join(self.precisions) else "")
         raise InputError(f"{key}={text} does not run on target={self.name}, which runs {runs}. {suggest(text, known)}")
 
-    def _known_precisions(self) -> list[str]:
+    def known_precisions(self) -> list[str]:
         return [
             pattern.replace("N", str(weight)).replace("M", str(activation))
             for pattern in self.precisions

@@ -57,10 +57,15 @@ def fusions(plan: Plan) -> dict[ir.Node, ir.Node]:
     return {reader: host.node for host in hosts for reader in host.node.outputs[0].consumers()}
 
 
-def port_errors(plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu") -> list[Errors]:
-    """The plans must share one model. A layer's weights are counted together, at the first of them."""
+def port_errors(
+    plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu", *, as_matmulnbits: bool = False
+) -> list[Errors]:
+    """The plans must share one model. A layer's weights are counted together, at the first of them.
+
+    With `as_matmulnbits`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
+    """
     executor, outputs = TorchExecutor(plans[0].model, device), fitted_names(plans[0].model.ir)
-    tracer, batches = _Tracer(plans), 0
+    tracer, batches = _Tracer(plans, as_matmulnbits), 0
     with repeatable():
         for batch in small_batches(samples):
             with torch.enable_grad():
@@ -73,9 +78,9 @@ def port_errors(plans: Sequence[Plan], samples: Samples, device: torch.device | 
 
 
 class _Tracer:
-    def __init__(self, plans: Sequence[Plan]) -> None:
+    def __init__(self, plans: Sequence[Plan], as_matmulnbits: bool) -> None:
         self.errors: list[Errors] = [defaultdict(float) for _ in plans]
-        self._plans = plans
+        self._plans, self._as_matmulnbits = plans, as_matmulnbits
         self._waiting: dict[object, tuple[torch.Tensor, list[_Trial]]] = {}
         self._weights: dict[TensorQuantizationConfig, torch.Tensor] = {}
 
@@ -138,6 +143,8 @@ class _Tracer:
             if index in weight_indices(node):
                 root = operation.inputs[index].dominated_by
                 fed[index] = self._rounded_weight(plan, operand(node, index), root, inputs[index].device)
+                if self._as_matmulnbits and root.policy.block_size:
+                    fed[0] = _rounded_in_blocks(fed[0], root.policy.block_size)
             elif value is not None and value.name in plan.tuned:
                 fed[index] = plan.tuned[name_of(value)].to(inputs[index])
         result: torch.Tensor = next(item for item in compute(fed) if item is not None)
@@ -153,6 +160,12 @@ class _Tracer:
             if not plan.model.is_large:
                 self._weights[root] = weight
         return weight if transpose is None else weight.permute(permutation(transpose, weight.ndim))
+
+
+def _rounded_in_blocks(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    blocks = tensor.unflatten(-1, (-1, size))
+    scale = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return ((blocks / scale).round() * scale).flatten(-2)
 
 
 def _by_channel(effects: torch.Tensor, channels_first: bool) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The user's last word on the precision of single layers."""
 
+import glob
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -13,8 +14,11 @@ from quantmill.settings import Override
 def overridden(nodes: Sequence[ir.Node], overrides: Sequence[Override]) -> dict[ir.Node, str]:
     """Return the precision of each node that an override matches. A later override wins."""
     precisions: dict[ir.Node, str] = {}
+    by_name = {glob.escape(name_of(node)): node for node in nodes} if overrides else {}
     for index, override in enumerate(overrides):
-        precisions |= dict.fromkeys(_matching(nodes, override, f"overrides[{index}]"), override.precision)
+        node = by_name.get(override.name or "") if override.op_type is None else None  # A search writes thousands.
+        matches = [node] if node is not None else _matching(nodes, override, f"overrides[{index}]")
+        precisions |= dict.fromkeys(matches, override.precision)
     return precisions
 
 

@@ -25,7 +25,7 @@ _ROWS_PER_BATCH = 1024
 def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
     """Return a copy with tuned biases, or None if no layer has one."""
     plan = plan.copy()
-    biases = {layer: found for layer in layers_of(plan) if (found := _bias_of(layer)) is not None}
+    biases = {layer: found for layer in layers_of(plan) if (found := bias_of(layer)) is not None}
     for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
         weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
         assert weight.stored_value is not None
@@ -37,7 +37,7 @@ def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> 
     return plan if biases else None
 
 
-def _bias_of(layer: Layer) -> ir.Value | None:
+def bias_of(layer: Layer) -> ir.Value | None:
     """A MatMul's bias is the constant of the Add that follows it."""
     candidates, reader = [input_at(layer.node, 2)], only_reader(layer.node.outputs[0])
     if layer.node.op_type == "MatMul" and reader is not None and is_op(reader, "Add"):

@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+import onnx_ir as ir
 import torch
 from torch.nn import functional
 
@@ -37,11 +38,13 @@ class _Hessians:
 
 
 @torch.no_grad()
-def round_weights(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
-    """Return a copy with tuned weights, or None if no layer fits."""
+def round_weights(
+    plan: Plan, samples: Samples, device: torch.device | str, only: Collection[ir.Value] | None = None
+) -> Plan | None:
+    """Return a copy with tuned weights, all or `only` some, or None if no layer fits."""
     plan = plan.copy()
     # A weight that several layers share is rounded for the last.
-    layers = list({layer.weight: layer for layer in layers_of(plan)}.values())
+    layers = list({layer.weight: layer for layer in layers_of(plan) if only is None or layer.weight in only}.values())
     axes = {name_of(layer.input): layer.channel_axis for layer in layers}
     samples = enough_for(TorchExecutor(plan, device), axes, samples, _ROWS_TO_DRAW_FROM)
     for some in _within_memory(layers):

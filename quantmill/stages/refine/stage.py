@@ -58,6 +58,7 @@ def refine(
         del refinements["equalization"]  # With a scale for each channel there is nothing to even out.
     judge = Judge(TorchExecutor(plan, device), select, _SAMPLES_TO_JUDGE_ON)
     sqnr_db, findings, verdicts = judge.sqnr_db(TorchExecutor(plan, device)), Findings(), []
+    gains = []
     for name, refinement in refinements.items():
         candidate = refinement(plan, statistics)
         if candidate is None:
@@ -68,8 +69,10 @@ def refine(
         if is_kept:
             (plan, statistics), sqnr_db = candidate, sqnr_db + gain
         findings.metrics[f"{name}_gain_db"] = gain if is_kept else 0.0
+        gains.append({"name": name, "gain_db": gain, "kept": is_kept})
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
         del candidate
+    findings.details |= {"refinements": gains, "refined_sqnr_db": sqnr_db}
     if verdicts:
         findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
     return plan, findings
@@ -108,7 +111,7 @@ class _Refinements:
         return _paired(spare_light_runs(plan, self._samples, self._device, self._overridden(plan)), statistics)
 
     def _overridden(self, plan: Plan) -> Collection[ir.Node]:
-        return overridden(list(plan.model.ir.graph.all_nodes()), self._settings.overrides)
+        return overridden(list(plan.model.ir.graph.all_nodes()), self._settings.early_overrides)
 
     def _rescaled(self, plan: Plan, statistics: Statistics, factors: dict[Region, torch.Tensor]) -> Snapshot | None:
         if not factors:
@@ -122,7 +125,7 @@ class _Refinements:
         if model is None:
             return None
         settings = self._settings
-        plan = spared_again(dispatch(model, settings.target, settings.precision, settings.overrides), earlier)
+        plan = spared_again(dispatch(model, settings.target, settings.precision, settings.early_overrides), earlier)
         kept = {name: histogram for name, histogram in statistics.histograms.items() if name not in changed}
         missing = [name for name in observed_tensors(plan) if name not in kept]
         extremes_only = needs_only_extremes(settings.calibration)

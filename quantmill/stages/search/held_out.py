@@ -1,0 +1,99 @@
+"""How good a plan is on samples of `data.path`, and how much worse it may be on others."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantmill.data import Batch, Samples, Scorer, Split, score_changes
+from quantmill.runtime import Runner
+from quantmill.stages.batches import tracked_batches
+from quantmill.stages.fidelity import Closeness, Fidelity
+
+_MOST_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
+_LEAST_MARGIN_DB, _MOST_MARGIN_DB = 0.25, 4.0
+_ERRORS_OF_SQNR = 2  # Standard errors.
+
+
+class Accuracy(NamedTuple):
+    sqnr_db: float
+    sure_sqnr_db: float  # With the margin for chance.
+    drop: float | None = None
+    sure_drop: float | None = None
+
+
+def unseen(data: Split, most: int, *, or_seen: bool = False) -> Samples:
+    """Return samples that calibration did not fit on; then, with `or_seen`, those that it did."""
+    rest = data.fit.indices[len(data.calibration) :]
+    indices = np.concatenate([data.select.indices, rest, data.calibration.indices[: most * or_seen]])
+    return dataclasses.replace(data.select, indices=np.array(list(dict.fromkeys(indices))[:most]))
+
+
+class HeldOut:
+    def __init__(
+        self, samples: Samples, names: list[str], run_float: Runner, scorer: Callable[[], Scorer | None] = lambda: None
+    ) -> None:
+        self._names, self._scorer, self._float_scorer = names, scorer, scorer()
+        self._cases: list[tuple[Batch, Mapping[str, Any]]] = []
+        kept = 0
+        for batch in tracked_batches(samples, "Running the float model"):
+            reference = run_float(batch.inputs)
+            self._cases.append((batch, reference))
+            if self._float_scorer is not None:
+                self._float_scorer.update(reference, batch)
+            kept += sum(getattr(item, "nbytes", 0) for item in (*batch.inputs.values(), *reference.values()))
+            if kept > _MOST_BYTES:
+                break
+
+    def __len__(self) -> int:
+        return sum(batch.count for batch, _ in self._cases)
+
+    def judge(self, run: Runner) -> Accuracy:
+        scorer, parts = self._scorer(), []
+        for batch, reference in self._cases:
+            result = run(batch.inputs)
+            if scorer is not None:
+                scorer.update(result, batch)
+            parts += self._by_sample(reference, result, batch)
+        figures = [_sqnr_and_margin([part.tensors[name] for part in parts]) for name in self._names]
+        sqnrs = min(sqnr for sqnr, _ in figures), min(sqnr - margin for sqnr, margin in figures)
+        if scorer is None or self._float_scorer is None:
+            return Accuracy(*sqnrs)
+        return Accuracy(*sqnrs, *_drop_and_bound(self._float_scorer, scorer))
+
+    def _by_sample(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Iterator[Fidelity]:
+        """Outputs that have no axis of samples count as one."""
+        sizes = {tuple(getattr(side[name], "shape", ()))[:1] for side in (reference, result) for name in self._names}
+        if sizes != {(batch.count + batch.padding,)}:
+            yield self._compared(reference, result, batch)
+            return
+        for row in (slice(index, index + 1) for index in range(batch.count)):
+            one = Batch({}, None, 1, visible=None if batch.visible is None else batch.visible[row])
+            expected, actual = ({name: side[name][row] for name in self._names} for side in (reference, result))
+            yield self._compared(expected, actual, one)
+
+    def _compared(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Fidelity:
+        fidelity = Fidelity(self._names)
+        fidelity.add(reference, result, batch)
+        return fidelity
+
+
+def _sqnr_and_margin(parts: list[Closeness]) -> tuple[float, float]:
+    signal, noise = np.array([(part.signal, part.noise) for part in parts]).T
+    sqnr_db = Closeness(float(signal.sum()), float(noise.sum())).sqnr_db
+    if not (signal.sum() > 0 and 0 < noise.sum() < math.inf):
+        return sqnr_db, 0.0
+    # The standard error of the logarithm of a ratio of two means.
+    error_db = 10 / math.log(10) * float(np.std(signal / signal.mean() - noise / noise.mean())) / math.sqrt(len(parts))
+    return sqnr_db, min(_LEAST_MARGIN_DB + _ERRORS_OF_SQNR * error_db, _MOST_MARGIN_DB)
+
+
+def _drop_and_bound(before: Scorer, after: Scorer) -> tuple[float, float]:
+    """One standard error only: a few changed answers make it so large that two would pass next to nothing."""
+    drop = (before.result()["score"] - after.result()["score"]) * (1 if after.higher_is_better else -1)
+    if not math.isfinite(drop):
+        return math.inf, math.inf
+    changes = score_changes(before, after)
+    return drop, drop + (0.0 if changes is None else float(np.std(changes[np.isfinite(changes)])))

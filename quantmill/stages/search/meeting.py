@@ -1,0 +1,134 @@
+"""`search=auto`: the fastest or the smallest plan that meets the gates."""
+
+from collections import Counter
+
+import torch
+
+from quantmill.data import Split, first
+from quantmill.graph import SourceModel
+from quantmill.settings import Precision, Settings
+from quantmill.stages.findings import some_of
+from quantmill.stages.search import costs, timing
+from quantmill.stages.search.outcome import Outcome, changes
+from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.solver import Limit
+from quantmill.stages.search.space import START, Space
+from quantmill.stages.search.steering import Trial, explore
+from quantmill.stages.search.trying import SPEED_MARGIN, Examiner
+
+_SAMPLES_TO_WEIGH = 32
+_OTHER_COST = 0.04  # The most that the cost which is not the objective can add, as a share.
+_TIMING_NOISE = 1.03  # The starting plan stands unless another is faster by more than this.
+_UNGATED_GROWTH = 1.05
+_SIZE_MARGIN = 0.9998
+_WIDTHS = (2, 3, 4, 6, 8)  # Tried on a target that takes any.
+
+
+@torch.no_grad()
+def meet_gates(
+    replanner: Replanner, settings: Settings, source: SourceModel, data: Split, device: torch.device | str
+) -> Outcome:
+    space = Space(replanner, settings, precisions_to_try(settings))
+    examiner = Examiner(space, settings, source, data)
+    problem = Problem(space, settings, examiner, device)
+    trials = explore(space, examiner.measure({}), problem.objective, problem.errors, problem.limits, examiner.measure)
+    if meeting := [trial for trial in trials if trial.meets]:
+        chosen = min(meeting, key=problem.cost)
+    else:
+        chosen = min(trials, key=lambda trial: (trial.excess, -(trial.spare_db or 0)))
+    outcome = Outcome.of(space, trials, chosen, "search", problem.aim)
+    outcome.findings.notes.append(
+        f"The search tried {len(trials)} plan{'s' * (len(trials) > 1)} on {len(examiner.held_out)} samples of data.path"
+        + (f", and set {changes(space, chosen.choice)}." if chosen.choice else ", and kept the one that it began with.")
+    )
+    if problem.aim == "speed" and not timing.can_profile(settings.target):
+        outcome.findings.notes.append("The target's kernels cannot be timed here, so bit operations stood in for time.")
+    if not chosen.meets:
+        outcome.findings.warnings.append(f"No plan met the gates with a margin. {problem.obstacle(chosen)}")
+    return outcome
+
+
+def precisions_to_try(settings: Settings) -> list[str]:
+    """Only for the sake of size are fewer bits tried, or 16-bit activations where float ones are on offer."""
+    own, known = Precision.parse(settings.precision), dict.fromkeys(settings.target.known_precisions())
+    shrinks = settings.search.objective == "size" or settings.gate.max_size_mb is not None
+
+    def is_worth_trying(other: Precision) -> bool:
+        if other.weight_bits not in (*_WIDTHS, own.weight_bits) or (
+            other.weight_bits < own.weight_bits and not shrinks
+        ):
+            return False
+        if other.activation_bits == 16 != own.activation_bits:
+            return shrinks or f"w{other.weight_bits}" not in known
+        same_kind = other.is_float8 == own.is_float8 and other.activation_bits in (own.activation_bits, 8)
+        return same_kind or other.activation_bits is None
+
+    return [text for text in known if text != settings.precision and is_worth_trying(Precision.parse(text))]
+
+
+class Problem:
+    """With no gate on accuracy the aim is the least error, and a cost that has no gate may hardly grow."""
+
+    def __init__(self, space: Space, settings: Settings, examiner: Examiner, device: torch.device | str) -> None:
+        self._space, self._gate, self._start = space, settings.gate, space.vector({})
+        self.aim = settings.search.objective if settings.gate.is_on_accuracy else "accuracy"
+        work, feed = costs.Work(space, examiner.samples, device), next(first(examiner.samples, 1).batches()).inputs
+        self._is_timed = examiner.minds_speed and timing.can_profile(settings.target)
+        self.times = timing.times(space, work, settings, feed) if self._is_timed else work.bit_operations(space)
+        self.sizes = costs.sizes(space)
+        weighed = first(examiner.samples, _SAMPLES_TO_WEIGH)
+        self.errors = costs.errors(space, settings.target, weighed, device, on_this_processor=True)
+        main, other = {"speed": (self.times, self.sizes), "size": (self.sizes, self.times)}.get(
+            self.aim, (self.errors, self.times)
+        )
+        # Without a price on each change, noise in the timings would make many.
+        changed = space.costs(option != START for _, option in space.picks) * min(1e-3, 0.02 / len(space.columns))
+        worst = sum(other[list(options.values())].max() for options in space.columns.values())
+        self.objective = main / (main @ self._start or 1) + _OTHER_COST * other / (worst or 1) + changed
+
+    def limits(self, trial: Trial) -> list[Limit]:
+        vector, gate, limits = self._space.vector(trial.choice), self._gate, []
+        if gate.max_size_mb is not None and trial.size_mb is not None:
+            room = 1e6 * (_SIZE_MARGIN * gate.max_size_mb - trial.size_mb)
+            limits.append(Limit(self.sizes, self.sizes @ vector + room))
+        if gate.min_speedup is not None and trial.speedup is not None:
+            limits.append(Limit(self.times, self.times @ vector * trial.speedup / (gate.min_speedup * SPEED_MARGIN**2)))
+        if self.aim == "accuracy":
+            ungated = [self.sizes] * (gate.max_size_mb is None) + [self.times] * (gate.min_speedup is None)
+            limits += [Limit(each, _UNGATED_GROWTH * each @ self._start) for each in ungated]
+        return limits
+
+    def cost(self, trial: Trial) -> float:
+        """By what was measured, wherever it was."""
+        if self.aim == "accuracy":
+            return -trial.accuracy.sqnr_db
+        if self.aim == "size":
+            return trial.size_mb or 0
+        time = 1 / trial.speedup if self._is_timed and trial.speedup else self.times @ self._space.vector(trial.choice)
+        return float(time) * (_TIMING_NOISE if trial.choice else 1)
+
+    def obstacle(self, nearest: Trial) -> str:
+        gate, accuracy = self._gate, nearest.accuracy
+        if gate.max_size_mb is not None and (nearest.size_mb or 0) > gate.max_size_mb:
+            return (
+                f"The smallest takes {nearest.size_mb:.4g} MB. Raise gate.max_size_mb, or use a target of fewer bits."
+            )
+        if nearest.excess:
+            return f"The fastest runs at {nearest.speedup:.3g} times the float model's speed. Lower gate.min_speedup."
+        figures = f"{accuracy.sqnr_db:.1f} dB ({accuracy.sure_sqnr_db:.1f} with it)"
+        if accuracy.drop is not None:
+            figures += f" and a drop of {accuracy.drop:.2g} ({accuracy.sure_drop:.2g} with it)"
+        binding = " and ".join(f"gate.{name}" for name in gate.stated() if name in ("min_speedup", "max_size_mb"))
+        cause = f"Widening more would break {binding}" if binding else "Widening more did not get there"
+        return (
+            f"The nearest gives {figures}, and its largest errors are at {some_of(self._noisiest(nearest))}. "
+            f"{cause}. Loosen a gate, add samples to narrow the margin, or train."
+        )
+
+    def _noisiest(self, trial: Trial) -> list[str]:
+        space = self._space
+        names = [name for name, _ in space.picks] + [junction.tensor for junction in space.junctions]
+        errors = Counter[str]()
+        for name, error in zip(names, self.errors * space.vector(trial.choice), strict=False):
+            errors[name] += error
+        return [name for name, _ in errors.most_common(3)]

@@ -1,0 +1,102 @@
+"""With no gate stated: the fewest wider layers that bring a ruined 8-bit model up to `search.floor_db`."""
+
+import numpy as np
+import torch
+
+from quantmill.data import Split, first
+from quantmill.executor import TorchExecutor
+from quantmill.graph.judged import fitted_names
+from quantmill.settings import Precision, Settings
+from quantmill.stages.findings import Findings
+from quantmill.stages.search import costs
+from quantmill.stages.search.held_out import HeldOut, unseen
+from quantmill.stages.search.outcome import Outcome, changes
+from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.solver import Limit
+from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
+from quantmill.stages.search.steering import Trial, explore
+from quantmill.stages.verification.kernels import wants_integer_kernel
+
+_SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
+_MOST_FLOAT_WEIGHTS = 0.3
+_COSTS = {"w8": 1.0, "w8a16": 1.05, FLOAT: 2.5}  # Of one layer: activations go before weights.
+_COST_OF_FOLLOWER = 0.02
+_LEAST_GAIN_DB = 1.0  # For which a model that stays under the floor is still made slower.
+
+
+@torch.no_grad()
+def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.device | str) -> Outcome:
+    """Judged in simulation, so that the result is the same on every processor."""
+    floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
+    assert floor_db is not None
+    names, in_float = fitted_names(plan.model.ir), TorchExecutor(plan.model, device)
+    held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names))
+
+    def measure(choice: Choice) -> Trial:
+        executor = TorchExecutor(replanner.with_overrides(space.overrides(choice)) if choice else plan, device)
+        accuracy = held_out.judge(lambda feed: executor.run(feed, names))
+        return Trial(choice, accuracy, accuracy.sure_sqnr_db - floor_db)
+
+    start = measure({})
+    if start.meets:
+        return Outcome(plan, Findings())
+    space = Space(replanner, settings, _wider_activations(settings))
+    objective, limits = _objective(space, costs.Work(space, samples, device)), _limits(space)
+    errors = costs.errors(space, settings.target, first(samples, _SAMPLES_TO_WEIGH), device)
+    trials = explore(space, start, objective, errors, lambda trial: list(limits), measure)
+
+    best_db = max(trial.accuracy.sqnr_db for trial in trials)
+    enough_db = floor_db if best_db >= floor_db else best_db - _LEAST_GAIN_DB
+    good = [trial for trial in trials if trial.meets] or [each for each in trials if each.accuracy.sqnr_db >= enough_db]
+    chosen = min(good, key=lambda trial: objective @ space.vector(trial.choice))
+    outcome = Outcome.of(space, trials, chosen, "widening", "accuracy")
+    before, after = start.accuracy.sqnr_db, chosen.accuracy.sqnr_db
+    if chosen.choice:
+        outcome.findings.notes.append(
+            f"Widened to reach {floor_db:g} dB, from {before:.1f} to {after:.1f} dB in simulation: "
+            f"{changes(space, chosen.choice)}. search.floor_db=null switches this off."
+        )
+    if after < floor_db:
+        outcome.findings.warnings.append(
+            f"Widening cannot reach {floor_db:g} dB while most layers stay on integer kernels and "
+            f"{1 - _MOST_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {after:.1f} dB in simulation. "
+            f"To go further, use search=auto gate.min_sqnr_db={floor_db:g}."
+        )
+    return outcome
+
+
+def _wider_activations(settings: Settings) -> list[str]:
+    if Precision.parse(settings.precision).activation_bits is None:
+        return []
+    known = settings.target.known_precisions()
+    return [precision for precision in ("w8", "w8a16") if precision in known and precision != settings.precision]
+
+
+def _objective(space: Space, work: costs.Work) -> np.ndarray:
+    """The number of layers. Among equals, those that compute least."""
+    total = sum(work.products.values()) or 1
+
+    def cost(name: str, option: str) -> float:
+        if name not in space.layers:
+            return _COST_OF_FOLLOWER
+        return _COSTS[option] + work.products.get(name, 0) / total
+
+    return space.costs(0 if option == START else cost(name, option) for name, option in space.picks)
+
+
+def _limits(space: Space) -> list[Limit]:
+    starts = {name: space.operation(name, START) for name in space.layers}
+    fast = {name for name, operation in starts.items() if operation is not None and wants_integer_kernel(operation)}
+    counts = costs.weight_counts(space)
+    slowed = space.costs(name in fast and option != START for name, option in space.picks)
+    in_float = space.costs(
+        counts.get(name, 0) * (space.operation(name, option) is None) for name, option in space.picks
+    )
+    # The kernel for weights in blocks rounds its input after all, which the simulation does not show.
+    policies = (option != START and weight_policy(space.operation(name, option)) for name, option in space.picks)
+    in_blocks = space.costs(bool(policy and policy.block_size) for policy in policies)
+    return [
+        Limit(in_blocks, 0.5),
+        Limit(slowed, max(len(fast) - 1, 0.5) / 2),
+        Limit(in_float, _MOST_FLOAT_WEIGHTS * sum(counts.values())),
+    ]

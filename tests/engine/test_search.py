@@ -1,0 +1,251 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import yaml
+
+import quantmill
+from quantmill.executor import TorchExecutor
+from quantmill.settings import Override, Settings
+from quantmill.stages.fidelity import Judge
+from quantmill.stages.search import costs, timing
+from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.saturating import saturation_factors
+from quantmill.stages.search.solver import Limit, solve
+from quantmill.stages.search.space import FLOAT, START, Space
+from tests.engine.building import (
+    Case,
+    images,
+    model_from,
+    normal,
+    residual_cnn,
+    run,
+    sqnr_db,
+    target_of,
+    token_ids,
+    transformer,
+    weight,
+)
+
+PLAIN = dict(calibration="minmax", refine="none")
+
+
+@pytest.fixture(autouse=True)
+def _brief_timings(monkeypatch):
+    monkeypatch.setattr("quantmill.stages.verification.latency._MOST_ROUNDS", 5)
+
+
+def stack(outliers=(), depth=6, width=64):
+    """Residual products. The input of those in `outliers` has one huge channel, which they ignore."""
+    lines, constants = [], {}
+    for index in range(depth):
+        lines.append(f"p{index} = Add(h{index}, o{index})  m{index} = MatMul(p{index}, w{index})")
+        lines.append(f"t{index} = Tanh(m{index})  h{index + 1} = Add(h{index}, t{index})")
+        constants[f"w{index}"], constants[f"o{index}"] = weight(width, width, seed=index), normal(width, std=0.01)
+        if index in outliers:
+            constants[f"w{index}"][0], constants[f"o{index}"][0] = 0, 3000
+    return model_from(f"g (float[N,{width}] h0) => (float[N,{width}] h{depth}) {{ {' '.join(lines)} }}", **constants)
+
+
+def rows(count=256, seed=0, width=64):
+    return {"h0": normal(count, width, seed=seed)}
+
+
+def unseen_db(model, result, feed):
+    return sqnr_db(run(model, feed)[0], run(result.model_path, feed)[0])
+
+
+def saved(folder):
+    return yaml.safe_load((folder / "config.yaml").read_text())
+
+
+def plan_of(folder):
+    return {entry["name"]: entry["precision"] for entry in saved(folder)["overrides"]}
+
+
+def space_of(case, precisions):
+    settings = Settings(target=target_of(case.target), precision=case.precision)
+    return Space(Replanner(case.calibrated(), settings, case.data, "cpu"), settings, precisions), settings
+
+
+def test_the_default_widens_just_the_activations_that_ruin_the_model_and_says_which(tmp_path):
+    model = stack(outliers=[1, 4])
+    ruined = quantmill.quantize(model, rows(), output_dir=tmp_path / "off", search__floor_db=None, **PLAIN)
+    mended = quantmill.quantize(model, rows(), output_dir=tmp_path / "on", **PLAIN)
+    assert unseen_db(model, ruined, rows(seed=1)) < 15 and unseen_db(model, mended, rows(seed=1)) > 25
+    assert any("M1, M4 to w8a16." in note for note in mended.notes)
+    assert mended.metrics["changed_layers"] == 2 and mended.metrics["size_ratio"] > 3
+
+
+def test_widening_leaves_most_layers_on_integer_kernels_and_says_when_that_is_not_enough(tmp_path):
+    result = quantmill.quantize(stack(outliers=range(5)), rows(), output_dir=tmp_path, **PLAIN)
+    assert result.metrics["changed_layers"] <= 2
+    assert any("cannot reach 20 dB" in warning for warning in result.warnings)
+
+
+def test_widening_keeps_70_percent_of_the_weights_in_8_bits(tmp_path):
+    settings = PLAIN | dict(target="onnxruntime-avx2", output_dir=tmp_path)  # It has only float to widen to.
+    assert quantmill.quantize(stack(outliers=[1]), rows(), **settings).metrics["sqnr_db"] > 20
+    assert quantmill.quantize(stack(outliers=[1, 4]), rows(), **settings).metrics["changed_layers"] <= 1
+
+
+@pytest.mark.parametrize("settings", [dict(gate__max_size_mb=10), dict(precision="w4a8"), dict(verify="none")])
+def test_nothing_is_widened_beside_a_gate_or_under_8_bits_or_with_nothing_judged(settings, tmp_path):
+    result = quantmill.quantize(stack(outliers=[1]), rows(64), output_dir=tmp_path, **PLAIN, **settings)
+    assert "changed_layers" not in result.metrics
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "qnn", "tensorrt", "academic"])
+@pytest.mark.parametrize(
+    ("model", "arrays", "other"),
+    [(residual_cnn(), images(256), images(seed=1)), (transformer(), token_ids(256), token_ids(320))],
+    ids=["cnn", "transformer"],
+)
+def test_a_gate_above_the_default_is_met_and_the_saved_plan_gives_the_same_file(model, arrays, other, target, tmp_path):
+    settings = dict(target=target, calibration="minmax", refine="gptq", verify="auto")
+    other = {name: array[-64:] for name, array in other.items()}
+    gate = unseen_db(model, quantmill.quantize(model, arrays, output_dir=tmp_path, **settings), other) + 3
+    found = quantmill.quantize(model, arrays, output_dir=tmp_path, search="auto", gate__min_sqnr_db=gate, **settings)
+    assert unseen_db(model, found, other) > gate
+    config, settings = saved(tmp_path), settings | dict(verify="none", search__floor_db=None)
+    assert config["search"]["method"] == "none" and config["overrides"]
+    again = quantmill.quantize(model, arrays, output_dir=tmp_path / "again", overrides=config["overrides"], **settings)
+    assert again.model_path.read_bytes() == found.model_path.read_bytes()
+
+
+def test_a_size_gate_is_filled_and_its_bits_go_where_they_matter(tmp_path):
+    text = """g (float[N,128] x) => (float[N,128] y) {
+        a = MatMul(x, w0)  b = MatMul(x, w1)  c = MatMul(x, w2)  d = MatMul(x, w3)  y = Sum(a, b, c, d)
+    }"""
+    gains = [0.05, 1, 0.05, 1]
+    model = model_from(text, **{f"w{at}": gain * weight(128, 128, seed=at) for at, gain in enumerate(gains)})
+    settings = PLAIN | dict(search="auto", search__objective="size", target="qnn", output_dir=tmp_path)
+    result = quantmill.quantize(model, {"x": normal(64, 128)}, gate__max_size_mb=0.06, **settings)
+    assert {name for name, precision in plan_of(tmp_path).items() if precision == "w4a8"} == {"A", "C"}
+    assert result.metrics["size_mb"] <= 0.06
+
+
+def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path):
+    case = Case(stack(outliers=[2], depth=4), rows(512), target="openvino")
+    space, _ = space_of(case, ["w4"])
+    executor = TorchExecutor(case.model)
+    judge, plans = Judge(executor, case.data.select, 64), []
+    for options in itertools.product([START, "w4", FLOAT], repeat=4):
+        choice = {name: option for name, option in zip(space.layers, options, strict=True) if option != START}
+        if set(options) != {FLOAT}:
+            plan = space.replanner.with_overrides(space.overrides(choice))
+            plans.append((judge.sqnr_db(TorchExecutor(plan)), costs.sizes(space) @ space.vector(choice), plan))
+    for gate in (15, 22.5, 30):
+        best = min((entry for entry in plans if entry[0] >= gate), key=lambda entry: entry[1])[2]
+        settings = PLAIN | dict(target="openvino", search="auto", search__objective="size", gate__min_sqnr_db=gate)
+        result = quantmill.quantize(case.proto, case.arrays, output_dir=tmp_path, **settings)
+        assert result.model_path.stat().st_size <= 1.05 * case.exported(best).stat().st_size
+
+
+def test_the_solver_agrees_with_trying_every_choice():
+    space, _ = space_of(Case(residual_cnn(), images()), ["w4a8"])
+    choices = [dict(zip(space.columns, options, strict=True)) for options in itertools.product(*space.columns.values())]
+    vectors = np.array([space.vector(each) for each in choices if any(each[name] != FLOAT for name in space.layers)])
+    for seed in range(10):
+        objective, errors = np.random.default_rng(seed).random((2, space.width))
+        most = np.quantile(vectors @ errors, 0.2)
+        found = space.vector(solve(space, objective, [Limit(errors, most)]))
+        assert found @ objective == pytest.approx((vectors @ objective)[vectors @ errors <= most].min(), rel=3e-3)
+    assert solve(space, objective, [Limit(errors, 0.99 * (vectors @ errors).min())]) is None
+
+
+def test_a_rounding_between_two_convs_stays_until_both_are_widened_and_an_island_pays_for_conversions():
+    text = "g (float[N,3,8,8] x) => (float[N,4,8,8] y) { a = Conv(x, w0)  b = Conv(a, w1)  y = Conv(b, w2) }"
+    space, _ = space_of(
+        Case(model_from(text, w0=weight(8, 3, 1, 1), w1=weight(8, 8, 1, 1), w2=weight(4, 8, 1, 1)), images()), []
+    )
+
+    def rounded_and_converted(*floats):
+        flags = space.vector(dict.fromkeys(floats, FLOAT))[len(space.picks) :].reshape(2, -1)
+        return [{item.tensor for item, flag in zip(space.junctions, row, strict=True) if flag} for row in flags]
+
+    assert rounded_and_converted() == [{"a", "b", "y"}, set()]
+    assert rounded_and_converted("B") == [{"a", "b", "y"}, {"a", "b"}]
+    assert rounded_and_converted("A", "B") == [{"b", "y"}, {"b"}]
+
+
+@pytest.mark.parametrize(("model", "arrays"), [(residual_cnn, images), (transformer, token_ids)])
+def test_the_runtimes_kernels_are_traced_to_their_layers(model, arrays, monkeypatch):
+    case, matches, match = Case(model(), arrays()), [], timing._longest_match
+    space, settings = space_of(case, ["w8"])
+    monkeypatch.setattr(timing, "_longest_match", lambda *names: matches.append(match(*names)) or matches[-1])
+    profiler = timing._Profiler(space, costs.Work(space, case.data.select, "cpu"), settings, case.feed)
+    for plan in (None, *space.plans.values()):
+        matches.clear()
+        profiler.by_layer(plan)
+        assert set(matches) >= set(space.layers)
+
+
+def test_gates_that_conflict_give_the_nearest_plan_and_name_the_obstacle(tmp_path):
+    settings = PLAIN | dict(search="auto", search__objective="size", output_dir=tmp_path)
+    with pytest.raises(quantmill.GateError, match=r"^gate.min_sqnr_db=90 is missed[^\n]*$") as miss:
+        quantmill.quantize(stack(), rows(64), gate__min_sqnr_db=90, gate__max_size_mb=0.05, **settings)
+    assert any("would break gate.max_size_mb" in warning for warning in miss.value.result.warnings)
+    with pytest.raises(quantmill.GateError) as miss:
+        quantmill.quantize(stack(), rows(64), gate__max_size_mb=0.001, **settings)
+    assert set(plan_of(tmp_path).values()) == {"w4a8"} and len(plan_of(tmp_path)) == 6
+    assert any("The smallest takes" in warning for warning in miss.value.result.warnings)
+
+
+def test_a_drop_is_searched_on_the_labels_of_the_data_and_never_on_the_evaluation(tmp_path):
+    model = stack(outliers=[3])
+    data, held = (arrays | {"labels": run(model, arrays)[0].argmax(1)} for arrays in (rows(512), rows(512, seed=1)))
+    settings = PLAIN | dict(search="auto", search__objective="size", gate__max_drop=5, output_dir=tmp_path)
+    first = quantmill.quantize(model, data, eval=held, **settings).model_path.read_bytes()
+    assert json.loads((tmp_path / "metrics.json").read_text())["score"] >= 95 and "M3" in plan_of(tmp_path)
+    noise = {"h0": 5 * held["h0"][:16], "labels": np.arange(16)}
+    assert quantmill.quantize(model, data, eval=noise, **settings).model_path.read_bytes() == first
+    with pytest.raises(quantmill.InputError, match=r"needs labels in data\.path"):
+        quantmill.quantize(model, rows(), eval=held, **settings)
+
+
+def test_the_users_overrides_stand(tmp_path):
+    settings = PLAIN | dict(search="auto", search__objective="size", gate__min_sqnr_db=5, output_dir=tmp_path)
+    kept = [dict(name="M0", precision="float"), dict(name="M1", precision="w8a8", late=True)]
+    quantmill.quantize(stack(), rows(64), overrides=kept, **settings)
+    assert plan_of(tmp_path) == {"M0": "float", "M1": "w8a8"} | {f"M{index}": "w4a8" for index in range(2, 6)}
+
+
+def test_a_late_override_keeps_the_other_layers_roundings_and_drops_its_own():
+    case = Case(residual_cnn(), images())
+    refined = case.calibrated()
+    refined.tuned = {
+        name: refined.variable(value).value * 1.01 for name, value in case.model.ir.graph.initializers.items()
+    }
+    settings = Settings(target=target_of("onnxruntime"), overrides=[Override("C2", late=True)])
+    plan = Replanner(refined, settings, case.data, "cpu").with_overrides()
+    assert set(plan.tuned) == {"w1", "b1", "w3", "b3"} and "C2" not in plan.operations
+    assert plan.operations["R1"].outputs[0].scale == refined.operations["R1"].outputs[0].scale
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(search="auto"), "something to meet"),
+        (dict(search__objective="sise"), "size"),
+        (dict(search__floor_db=np.inf), "finite"),
+    ],
+)
+def test_a_search_that_makes_no_sense_is_refused(settings, message, tmp_path):
+    with pytest.raises(quantmill.InputError, match=message):
+        quantmill.quantize(stack(), rows(), output_dir=tmp_path, **settings)
+
+
+def test_the_estimate_of_saturation_is_that_of_summing_neighbours_in_16_bits():
+    weights = np.where(normal(16, 8) > -1, 1, -1).astype(np.float32) * (1 + normal(16, 8, seed=1, std=0.1))
+    arrays = {"x": np.abs(normal(64, 16))}
+    case = Case(model_from("g (float[N,16] x) => (float[N,8] y) { y = MatMul(x, w) }", w=weights), arrays)
+    plan, rows = case.calibrated(), next(case.data.select.batches()).inputs["x"]
+    step, steps = (config.scale.numpy() for config in plan.operations["Y"].inputs)
+    codes = np.round(weights / steps).clip(-128, 127)
+    pairs = (np.round(rows / step).clip(0, 255)[:, :, None] * codes).reshape(8, 8, 2, 8).sum(2)
+    cut = (pairs - pairs.clip(-(2**15), 2**15 - 1)).sum(1) * step * steps
+    expected = 1 + np.square(cut).sum() / np.square(rows @ (codes * steps - weights)).sum()
+    assert expected > 10
+    assert saturation_factors(plan, case.data.select, "cpu") == {"Y:in1": pytest.approx(expected, rel=1e-3)}
