@@ -27,6 +27,7 @@ Common uses:
   quantmill ... eval.path=val/                 score the float and the quantized model on labelled data
   quantmill ... precision=w4a8 train=lsq       4-bit weights, trained to follow the float model
   quantmill ... "overrides=[{op_type: Gemm}]"  leave some layers in float
+  quantmill ... search=auto gate.max_drop=1    find the fastest mix of precisions that loses at most a point
   quantmill ... -m calibration=minmax,mse      a sweep: one trial, subfolder and MLflow run a value
   quantmill ... gate.max_drop=1 model.name=net register the result in MLflow if it loses at most a point
   quantmill ... placement.train=gpu            train on the workers of a Prefect work pool

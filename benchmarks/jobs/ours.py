@@ -8,6 +8,7 @@ from onnxruntime import InferenceSession
 
 from benchmarks.processes import Record
 from quantmill.api import quantize as run
+from quantmill.gates import GateError
 
 
 def quantize(settings: dict[str, Any], output_dir: str) -> Record:
@@ -22,6 +23,9 @@ def quantize(settings: dict[str, Any], output_dir: str) -> Record:
 
     with mock.patch.object(InferenceSession, "__init__", open_timed):
         start = time.perf_counter()
-        result = run(model, data, eval=evaluation, output_dir=output_dir, **keywords)
+        try:
+            result = run(model, data, eval=evaluation, output_dir=output_dir, **keywords)
+        except GateError as miss:  # The benchmark judges the figures itself.
+            result = miss.result
         times = {"seconds": time.perf_counter() - start, "opening_seconds": sum(openings)}
     return times | {"metrics": result.metrics, "warnings": result.warnings, "notes": result.notes}

@@ -1,7 +1,7 @@
 """The peers at their documented defaults, with a scale for each channel of a weight. Runs in their environment."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks.batches import Feed, calibration_feeds
+from benchmarks.batches import LABELS, Feed, calibration_feeds
 from benchmarks.processes import Record
 
 Quantizer = Callable[[str, list[Feed], str], None]  # Each maker below imports its tool, so that no clock sees that.
@@ -87,3 +87,33 @@ def quantize(
     seconds = time.perf_counter() - start
     source.unlink(missing_ok=True)
     return {"seconds": seconds, "versions": {package: version(package)}}
+
+
+def with_accuracy_control(
+    model: str, samples: str, labelled: str, batch_size: int, drop: float, transformer: bool, output: str
+) -> Record:
+    """NNCF's own search, for a top-1 that loses at most `drop` points on the `labelled` samples."""
+    import nncf
+    import nncf.onnx.quantization.quantize_model
+    import onnxruntime as ort
+
+    def inputs(item: Feed) -> Feed:
+        return {name: array for name, array in item.items() if name != LABELS}
+
+    def top1(candidate: onnx.ModelProto, items: Iterable[Feed]) -> tuple[float, list[float]]:
+        runner = ort.InferenceSession(candidate.SerializeToString(), providers=["CPUExecutionProvider"])
+        right = [float((runner.run(None, inputs(item))[0].argmax(-1) == item[LABELS]).mean()) for item in items]
+        return sum(right) / len(right), right
+
+    start, feeds = time.perf_counter(), calibration_feeds(samples, batch_size)
+    result = nncf.quantize_with_accuracy_control(
+        onnx.load(model),
+        nncf.Dataset(feeds),
+        nncf.Dataset(calibration_feeds(labelled, batch_size), inputs),
+        top1,
+        max_drop=drop / 100,
+        subset_size=len(feeds),
+        model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+    )
+    onnx.save(result, output)
+    return {"seconds": time.perf_counter() - start, "versions": {"nncf": version("nncf")}}

@@ -27,7 +27,7 @@ def write(settings: dict[str, Any], folder: str, as_arrays: bool, padded_to: int
     record = {"evaluation": len(split.verify), "data": split.description}
     if as_arrays:
         everything = Samples(split.fit.source, split.fit.interface, np.arange(len(split.fit.source)), 8)
-        _save_joined(target / "data.npz", _feeds(everything, padded_to))
+        _save_joined(target / "data.npz", _feeds(everything, padded_to, labelled=True))
         settings = settings | {"data.path": str(target / "data.npz")}
         split = _split(settings | {"eval.path": None})
         _save_joined(target / "calibration.npz", _feeds(split.calibration, None))

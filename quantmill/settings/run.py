@@ -113,11 +113,8 @@ class Settings:
         unmeasured = [name for name in self.gate.stated() if name != "max_size_mb"]
         if unmeasured and self.verify.method == "none":
             raise InputError(f"gate.{unmeasured[0]} cannot be judged with verify=none. Use verify=auto.")
-        if self.search.method == "auto" and not self.gate.stated():
-            raise InputError(
-                "search=auto needs something to meet. State gate.min_sqnr_db, gate.max_drop, gate.min_speedup or "
-                "gate.max_size_mb."
-            )
+        if self.search.method == "auto" and not self.gate.stated() and self.search.floor_db is None:
+            raise InputError("search=auto needs something to meet. State a gate, or a search.floor_db.")
         if self.search.method == "auto" and self.export.encodings is not None:
             raise InputError("export.encodings already holds a plan, so search=auto has none to find. Leave one out.")
         self.target.precision(self.precision)

@@ -156,3 +156,15 @@ def transformer():
 
 def token_ids(count=64):
     return {"ids": np.random.default_rng(0).integers(40, size=(count, 6))}
+
+
+def layer_stack(outliers=(), depth=6, width=64):
+    """Residual products. The input of those in `outliers` has one huge channel, which they ignore."""
+    lines, constants = [], {}
+    for index in range(depth):
+        lines.append(f"p{index} = Add(h{index}, o{index})  m{index} = MatMul(p{index}, w{index})")
+        lines.append(f"t{index} = Tanh(m{index})  h{index + 1} = Add(h{index}, t{index})")
+        constants[f"w{index}"], constants[f"o{index}"] = weight(width, width, seed=index), normal(width, std=0.01)
+        if index in outliers:
+            constants[f"w{index}"][0], constants[f"o{index}"][0] = 0, 3000
+    return model_from(f"g (float[N,{width}] h0) => (float[N,{width}] h{depth}) {{ {' '.join(lines)} }}", **constants)

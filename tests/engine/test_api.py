@@ -141,7 +141,9 @@ def test_a_poor_result_says_so_and_names_the_layer_at_fault(tmp_path):
     sizes = np.float32([1e4] + [1] * 15)
     text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w) wide = Mul(a, sizes) y = MatMul(wide, v) }"
     model = model_from(text, w=weight(16, 16), sizes=sizes, v=weight(16, 16, seed=1) / sizes[:, None])
-    (warning,) = quantmill.quantize(model, normal(160, 16), refine="none", output_dir=tmp_path).warnings
+    (warning,) = quantmill.quantize(
+        model, normal(160, 16), refine="none", search__floor_db=None, output_dir=tmp_path
+    ).warnings
     assert "under the 20 dB" in warning and "the layers that add most are Y (100%)." in warning
 
 

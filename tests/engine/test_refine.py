@@ -97,7 +97,9 @@ def test_each_refinement_lowers_the_error_on_a_graph_built_to_need_it(need, tmp_
     name, make_model, make_data, settings = NEEDS[need]
     model, unseen, found = make_model(), {"x": make_data(64, 50)}, {}
     for refine in ("none", name, "auto"):
-        result = quantmill.quantize(model, make_data(200, 0), refine=refine, output_dir=tmp_path, **settings)
+        result = quantmill.quantize(
+            model, make_data(200, 0), refine=refine, search__floor_db=None, output_dir=tmp_path, **settings
+        )
         found[refine] = sqnr_db(run(model, unseen)[0], run(result.model_path, unseen)[0])
         if refine == name:
             assert result.metrics[f"{name}_gain_db"] == pytest.approx(found[name] - found["none"], abs=3)

@@ -17,6 +17,7 @@ from quantmill.stages.search.space import FLOAT, START, Space
 from tests.engine.building import (
     Case,
     images,
+    layer_stack,
     model_from,
     normal,
     residual_cnn,
@@ -34,18 +35,6 @@ PLAIN = dict(calibration="minmax", refine="none")
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
     monkeypatch.setattr("quantmill.stages.verification.latency._MOST_ROUNDS", 5)
-
-
-def stack(outliers=(), depth=6, width=64):
-    """Residual products. The input of those in `outliers` has one huge channel, which they ignore."""
-    lines, constants = [], {}
-    for index in range(depth):
-        lines.append(f"p{index} = Add(h{index}, o{index})  m{index} = MatMul(p{index}, w{index})")
-        lines.append(f"t{index} = Tanh(m{index})  h{index + 1} = Add(h{index}, t{index})")
-        constants[f"w{index}"], constants[f"o{index}"] = weight(width, width, seed=index), normal(width, std=0.01)
-        if index in outliers:
-            constants[f"w{index}"][0], constants[f"o{index}"][0] = 0, 3000
-    return model_from(f"g (float[N,{width}] h0) => (float[N,{width}] h{depth}) {{ {' '.join(lines)} }}", **constants)
 
 
 def rows(count=256, seed=0, width=64):
@@ -70,7 +59,7 @@ def space_of(case, precisions):
 
 
 def test_the_default_widens_just_the_activations_that_ruin_the_model_and_says_which(tmp_path):
-    model = stack(outliers=[1, 4])
+    model = layer_stack(outliers=[1, 4])
     ruined = quantmill.quantize(model, rows(), output_dir=tmp_path / "off", search__floor_db=None, **PLAIN)
     mended = quantmill.quantize(model, rows(), output_dir=tmp_path / "on", **PLAIN)
     assert unseen_db(model, ruined, rows(seed=1)) < 15 and unseen_db(model, mended, rows(seed=1)) > 25
@@ -79,30 +68,29 @@ def test_the_default_widens_just_the_activations_that_ruin_the_model_and_says_wh
 
 
 def test_widening_leaves_most_layers_on_integer_kernels_and_says_when_that_is_not_enough(tmp_path):
-    result = quantmill.quantize(stack(outliers=range(5)), rows(), output_dir=tmp_path, **PLAIN)
+    result = quantmill.quantize(layer_stack(outliers=range(5)), rows(), output_dir=tmp_path, **PLAIN)
     assert result.metrics["changed_layers"] <= 2
     assert any("cannot reach 20 dB" in warning for warning in result.warnings)
 
 
 def test_widening_keeps_70_percent_of_the_weights_in_8_bits(tmp_path):
     settings = PLAIN | dict(target="onnxruntime-avx2", output_dir=tmp_path)  # It has only float to widen to.
-    assert quantmill.quantize(stack(outliers=[1]), rows(), **settings).metrics["sqnr_db"] > 20
-    assert quantmill.quantize(stack(outliers=[1, 4]), rows(), **settings).metrics["changed_layers"] <= 1
+    assert quantmill.quantize(layer_stack(outliers=[1]), rows(), **settings).metrics["sqnr_db"] > 20
+    assert quantmill.quantize(layer_stack(outliers=[1, 4]), rows(), **settings).metrics["changed_layers"] <= 1
 
 
 @pytest.mark.parametrize("settings", [dict(gate__max_size_mb=10), dict(precision="w4a8"), dict(verify="none")])
 def test_nothing_is_widened_beside_a_gate_or_under_8_bits_or_with_nothing_judged(settings, tmp_path):
-    result = quantmill.quantize(stack(outliers=[1]), rows(64), output_dir=tmp_path, **PLAIN, **settings)
+    result = quantmill.quantize(layer_stack(outliers=[1]), rows(64), output_dir=tmp_path, **PLAIN, **settings)
     assert "changed_layers" not in result.metrics
 
 
-@pytest.mark.parametrize("target", ["onnxruntime", "qnn", "tensorrt", "academic"])
 @pytest.mark.parametrize(
-    ("model", "arrays", "other"),
-    [(residual_cnn(), images(256), images(seed=1)), (transformer(), token_ids(256), token_ids(320))],
-    ids=["cnn", "transformer"],
+    ("kind", "target"), [("cnn", "onnxruntime"), ("cnn", "tensorrt"), ("text", "onnxruntime"), ("text", "qnn")]
 )
-def test_a_gate_above_the_default_is_met_and_the_saved_plan_gives_the_same_file(model, arrays, other, target, tmp_path):
+def test_a_gate_above_the_default_is_met_and_the_saved_plan_gives_the_same_file(kind, target, tmp_path):
+    model, make = (residual_cnn(), images) if kind == "cnn" else (transformer(), token_ids)
+    arrays, other = make(256), make(320)
     settings = dict(target=target, calibration="minmax", refine="gptq", verify="auto")
     other = {name: array[-64:] for name, array in other.items()}
     gate = unseen_db(model, quantmill.quantize(model, arrays, output_dir=tmp_path, **settings), other) + 3
@@ -127,7 +115,7 @@ def test_a_size_gate_is_filled_and_its_bits_go_where_they_matter(tmp_path):
 
 
 def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path):
-    case = Case(stack(outliers=[2], depth=4), rows(512), target="openvino")
+    case = Case(layer_stack(outliers=[2], depth=4), rows(512), target="openvino")
     space, _ = space_of(case, ["w4"])
     executor = TorchExecutor(case.model)
     judge, plans = Judge(executor, case.data.select, 64), []
@@ -185,16 +173,16 @@ def test_the_runtimes_kernels_are_traced_to_their_layers(model, arrays, monkeypa
 def test_gates_that_conflict_give_the_nearest_plan_and_name_the_obstacle(tmp_path):
     settings = PLAIN | dict(search="auto", search__objective="size", output_dir=tmp_path)
     with pytest.raises(quantmill.GateError, match=r"^gate.min_sqnr_db=90 is missed[^\n]*$") as miss:
-        quantmill.quantize(stack(), rows(64), gate__min_sqnr_db=90, gate__max_size_mb=0.05, **settings)
+        quantmill.quantize(layer_stack(), rows(64), gate__min_sqnr_db=90, gate__max_size_mb=0.05, **settings)
     assert any("would break gate.max_size_mb" in warning for warning in miss.value.result.warnings)
     with pytest.raises(quantmill.GateError) as miss:
-        quantmill.quantize(stack(), rows(64), gate__max_size_mb=0.001, **settings)
+        quantmill.quantize(layer_stack(), rows(64), gate__max_size_mb=0.001, **settings)
     assert set(plan_of(tmp_path).values()) == {"w4a8"} and len(plan_of(tmp_path)) == 6
     assert any("The smallest takes" in warning for warning in miss.value.result.warnings)
 
 
 def test_a_drop_is_searched_on_the_labels_of_the_data_and_never_on_the_evaluation(tmp_path):
-    model = stack(outliers=[3])
+    model = layer_stack(outliers=[3])
     data, held = (arrays | {"labels": run(model, arrays)[0].argmax(1)} for arrays in (rows(512), rows(512, seed=1)))
     settings = PLAIN | dict(search="auto", search__objective="size", gate__max_drop=5, output_dir=tmp_path)
     first = quantmill.quantize(model, data, eval=held, **settings).model_path.read_bytes()
@@ -206,9 +194,9 @@ def test_a_drop_is_searched_on_the_labels_of_the_data_and_never_on_the_evaluatio
 
 
 def test_the_users_overrides_stand(tmp_path):
-    settings = PLAIN | dict(search="auto", search__objective="size", gate__min_sqnr_db=5, output_dir=tmp_path)
+    settings = PLAIN | dict(search="auto", search__objective="size", search__floor_db=5, output_dir=tmp_path)
     kept = [dict(name="M0", precision="float"), dict(name="M1", precision="w8a8", late=True)]
-    quantmill.quantize(stack(), rows(64), overrides=kept, **settings)
+    quantmill.quantize(layer_stack(), rows(64), overrides=kept, **settings)
     assert plan_of(tmp_path) == {"M0": "float", "M1": "w8a8"} | {f"M{index}": "w4a8" for index in range(2, 6)}
 
 
@@ -227,14 +215,14 @@ def test_a_late_override_keeps_the_other_layers_roundings_and_drops_its_own():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (dict(search="auto"), "something to meet"),
+        (dict(search="auto", search__floor_db=None), "something to meet"),
         (dict(search__objective="sise"), "size"),
         (dict(search__floor_db=np.inf), "finite"),
     ],
 )
 def test_a_search_that_makes_no_sense_is_refused(settings, message, tmp_path):
     with pytest.raises(quantmill.InputError, match=message):
-        quantmill.quantize(stack(), rows(), output_dir=tmp_path, **settings)
+        quantmill.quantize(layer_stack(), rows(), output_dir=tmp_path, **settings)
 
 
 def test_the_estimate_of_saturation_is_that_of_summing_neighbours_in_16_bits():

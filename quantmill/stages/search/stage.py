@@ -7,7 +7,7 @@ import torch
 from quantmill.data import Split
 from quantmill.graph import SourceModel
 from quantmill.quantization import Plan
-from quantmill.settings import Override, Precision, Settings
+from quantmill.settings import GateSettings, Override, Precision, Settings
 from quantmill.stages.findings import Findings
 from quantmill.stages.search.meeting import meet_gates
 from quantmill.stages.search.replanning import Replanner
@@ -33,7 +33,7 @@ def search(
     """Return a plan for the same model. It never reads `data.verify`."""
     replanner = Replanner(plan, settings, data, device)
     if settings.search.method == "auto":
-        outcome = meet_gates(replanner, settings, source, data, device)
+        outcome = meet_gates(replanner, _gated(settings), source, data, device)
     elif may_widen(settings, refinement):
         outcome = widen(replanner, settings, data, device)
     else:
@@ -47,6 +47,8 @@ def frozen(settings: Settings, findings: Findings) -> Settings:
         return settings
     found = [Override(**entry) for entry in findings.details["search"]["overrides"]]
     done = dataclasses.replace(settings.search, method="none")
+    if not settings.gate.stated():
+        done.floor_db = None  # The search has seen to it.
     return dataclasses.replace(settings, search=done, overrides=[*settings.overrides, *found])
 
 
@@ -57,3 +59,11 @@ def may_widen(settings: Settings, refinement: Findings) -> bool:
         return False
     is_clear = refinement.details.get("refined_sqnr_db", floor_db) >= floor_db + _CLEAR_OF_FLOOR_DB
     return precision.weight_bits == 8 and (precision.activation_bits or 8) >= 8 and not is_clear
+
+
+def _gated(settings: Settings) -> Settings:
+    """With no gate stated, a search meets the floor, which it judges for itself."""
+    if settings.gate.stated():
+        return settings
+    gate, verify = GateSettings(settings.search.floor_db), dataclasses.replace(settings.verify, method="auto")
+    return dataclasses.replace(settings, gate=gate, verify=verify)

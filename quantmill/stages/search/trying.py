@@ -21,6 +21,7 @@ SPEED_MARGIN = 1.025
 _SAMPLES, _SAMPLES_TO_SCORE = 128, 512
 _STEP_DB, _LONGEST_STEP_DB = 3.0, 12.0
 _LEAST_DROP = 0.25
+_WORTH_COLLECTING = 5e6  # Bytes.
 
 
 class Examiner:
@@ -43,7 +44,8 @@ class Examiner:
         with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as folder:
             file = Path(folder, MODEL_FILE)
             export(plan, settings.target, file.parent, settings.export)
-            gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
+            if file.stat().st_size > _WORTH_COLLECTING:
+                gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
             accuracy = self.held_out.judge(exported_runner(plan.model, settings.target, file))
             figures = measure_size(plan, self._source, file).metrics
             if self.minds_speed:

@@ -1,0 +1,21 @@
+import numpy as np
+import onnx
+import yaml
+
+from tests.engine.building import layer_stack, normal
+from tests.flows.command import stages
+
+
+def test_a_searched_config_replays_from_the_store_and_an_edit_reuses_the_calibration(command, tmp_path):
+    onnx.save(layer_stack(outliers=[1]), tmp_path / "m.onnx")
+    np.savez(tmp_path / "data.npz", h0=normal(64, 64))
+    words = "model.path=m.onnx", "data.path=data.npz", "calibration=minmax", "refine=none", "verify=none"
+    searched = command.call(*words, "search=auto", "search.objective=size", "search.floor_db=30", cwd=tmp_path)
+    assert {"search", "replan"} <= set(stages(searched.stdout, "computed")) and "M1 to " in searched.stdout
+
+    config = yaml.safe_load((tmp_path / "out" / "config.yaml").read_text())
+    assert not stages(command.call("--config", "out/config.yaml", cwd=tmp_path).stdout, "computed")
+    config["overrides"].append({"name": "M0", "precision": "float", "late": True})
+    (tmp_path / "edited.yaml").write_text(yaml.safe_dump(config))
+    edited = command.call("--config", "edited.yaml", cwd=tmp_path)
+    assert stages(edited.stdout, "computed") == ["replan", "export", "size"]
