@@ -16,7 +16,7 @@ from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.editing import is_op, operand
-from quantmill.graph.judged import fitted_names
+from quantmill.graph.judged import judged_names
 from quantmill.graph.operands import permutation, stored_weight, weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
@@ -64,7 +64,7 @@ def port_errors(
 
     With `as_matmulnbits`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
     """
-    executor, outputs = TorchExecutor(plans[0].model, device), fitted_names(plans[0].model.ir)
+    executor, outputs = TorchExecutor(plans[0].model, device), judged_names(plans[0].model.ir)
     tracer, batches = _Tracer(plans, as_matmulnbits), 0
     with repeatable():
         for batch in small_batches(samples):

@@ -237,3 +237,14 @@ def test_the_estimate_of_saturation_is_that_of_summing_neighbours_in_16_bits():
     expected = 1 + np.square(cut).sum() / np.square(rows @ (codes * steps - weights)).sum()
     assert expected > 10
     assert saturation_factors(plan, case.data.select, "cpu") == {"Y:in1": pytest.approx(expected, rel=1e-3)}
+
+
+def test_the_floor_is_for_the_output_itself_and_not_for_its_logits(tmp_path):
+    text = """g (float[N,64] h0) => (float[N,64] y) {
+        p = Add(h0, outlier)  a = MatMul(p, w0)  b = MatMul(a, w1)  c = MatMul(b, w2)  s = Add(c, level)  y = Softmax(s)
+    }"""
+    weights = {f"w{index}": weight(64, 64, seed=index) for index in range(3)}
+    weights["w0"][0] = 0
+    model = model_from(text, outlier=np.float32([300] + [0] * 63), level=np.float32(100), **weights)
+    result = quantmill.quantize(model, rows(), output_dir=tmp_path, calibration="minmax", refine="bias_correction")
+    assert result.metrics["changed_layers"] == 1 and unseen_db(model, result, rows(seed=1)) > 20

@@ -8,6 +8,7 @@ import torch
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
+from quantmill.graph.judged import fitted_names, judged_names
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages.calibration import (
@@ -72,7 +73,9 @@ def refine(
         gains.append({"name": name, "gain_db": gain, "kept": is_kept})
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
         del candidate
-    findings.details |= {"refinements": gains, "refined_sqnr_db": sqnr_db}
+    findings.details["refinements"] = gains
+    if fitted_names(plan.model.ir) == judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
+        findings.details["refined_sqnr_db"] = sqnr_db
     if verdicts:
         findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
     return plan, findings

@@ -5,7 +5,7 @@ import torch
 
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
-from quantmill.graph.judged import fitted_names
+from quantmill.graph.judged import judged_names
 from quantmill.settings import Precision, Settings
 from quantmill.stages.findings import Findings
 from quantmill.stages.search import costs
@@ -29,7 +29,7 @@ def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.d
     """Judged in simulation, so that the result is the same on every processor."""
     floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
     assert floor_db is not None
-    names, in_float = fitted_names(plan.model.ir), TorchExecutor(plan.model, device)
+    names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
     held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names))
 
     def measure(choice: Choice) -> Trial:
