@@ -7,15 +7,17 @@ from typing import Any
 
 from quantmill.errors import InputError
 from quantmill.settings import Override, Precision
+from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.findings import some_of
 from quantmill.stages.report.commands import overrides_word, pattern_for
 from quantmill.stages.report.run import Run
-from quantmill.stages.report.verdict import SAFE_SQNR_DB, latency_reading, score_reading
+from quantmill.stages.report.verdict import latency_reading, score_reading
 
 _MOST_WIDENED = 3
 _LEAST_SHARE = 0.1  # Of the error, for a layer to be worth an override of its own.
 _MOST_OVERRIDES = 40  # A list replaces the config's, so it must repeat them all.
 _AMPLE_SQNR_DB = 35.0
+_WORTHWHILE_DB = 3.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def advise(run: Run) -> list[Advice]:
 
 def _lacks_accuracy(run: Run) -> bool:
     score = score_reading(run)
-    is_poor = run.findings.metrics["sqnr_db"] < SAFE_SQNR_DB or (score is not None and score.tone == "warn")
+    is_poor = run.findings.metrics["sqnr_db"] < POOR_SQNR_DB or (score is not None and score.tone == "warn")
     return is_poor or bool(run.misses("min_sqnr_db") or run.misses("max_drop"))
 
 
@@ -51,12 +53,27 @@ def _can_run(run: Run, precision: str) -> bool:
 
 
 def _search(run: Run) -> Iterator[Advice]:
-    yield from ()
+    settings, sqnr_db = run.settings, run.findings.metrics["sqnr_db"]
+    if run.findings.details.get("search", {}).get("kind") == "search":
+        return
+    if run.missed and settings.gate.max_drop is not None and not run.data.select.has_labels:
+        yield Advice("Let the search meet the gates", "For gate.max_drop, search=auto needs labels in data.path.")
+    elif run.missed:
+        by_size = ("search.objective=size",) if run.misses("max_size_mb") else ()
+        why = f"It looks for the {'smallest' if by_size else 'fastest'} mix of precisions that meets them."
+        yield Advice("Let the search meet the gates", why, ("search=auto", *by_size))
+    elif _lacks_accuracy(run):
+        goal = math.ceil(max(sqnr_db + _WORTHWHILE_DB, POOR_SQNR_DB))
+        why = f"The search looks for the fastest mix of precisions that reaches {goal} dB."
+        yield Advice("Say what you need", why, ("search=auto", f"gate.min_sqnr_db={goal}"))
 
 
 def _saturation(run: Run) -> Iterator[Advice]:
     if remedy := run.findings.details.get("saturation_remedy"):
-        why = "The 8-bit kernels of this processor can saturate. Weights of 7 bits cannot make them."
+        # The ready-made target runs w8a8 alone.
+        if {item.precision for item in (run.settings, *run.settings.overrides)} - {"w8a8", "float"}:
+            remedy = "target.weights.limits=[-64,63]"
+        why = "The 8-bit kernels of this processor can saturate. With weights of 7 bits they cannot."
         yield Advice("If you serve on processors without VNNI", why, (remedy,))
 
 
@@ -75,7 +92,7 @@ def _layers(run: Run) -> Iterator[Advice]:
         return
     share, names = sum(layer["share"] for layer in layers), [layer["name"] for layer in layers]
     others = " An activation is widened for the ops on both sides of it." * bool(widened.keys() - names)
-    added = [Override(pattern_for(name), precision=precision) for name, precision in widened.items()]
+    added = [Override(pattern_for(name), precision=precision, late=True) for name, precision in widened.items()]
     yield Advice(
         f"For more accuracy, widen the most sensitive layer{'s' * (len(layers) > 1)}",
         f"Simulated, {share:.0%} of the error comes from {some_of(names)}.{others} It may cost speed or size.",
@@ -87,9 +104,9 @@ def _widening(run: Run, layer: dict[str, Any]) -> dict[str, str]:
     """Return the precisions, by op, that relieve the layer's larger error."""
     now = Precision.parse(run.settings.precision)
     if layer["weights"] > 0.5:
-        names, wanted = [layer["name"]], _with_8_bit_weights(now)
+        names, wanted = [layer["name"]], _with_8_bit_weights(now) if layer["bits"] < 8 else "float"
     else:
-        names, wanted = layer["rounded_by"], f"w{now.weight_bits}"
+        names, wanted = layer["rounded_by"], "w8"
     return dict.fromkeys(names, wanted if _can_run(run, wanted) else "float")
 
 
@@ -141,4 +158,6 @@ def _evidence(run: Run) -> Iterator[Advice]:
         yield Advice("Verify on more samples", "Four times as many in eval.path halve the score's interval.")
     if not run.settings.gate.stated() and not _lacks_accuracy(run):
         why = "A later run that falls more than 1 dB short of this one then fails, and registers nothing."
-        yield Advice("Hold later runs to this result", why, (f"gate.min_sqnr_db={math.floor(10 * sqnr_db - 10) / 10}",))
+        gate = f"gate.min_sqnr_db={math.floor(10 * sqnr_db - 10) / 10}"
+        was_widened = "search" in run.findings.details  # A gate switches the widening off.
+        yield Advice("Hold later runs to this result", why, (gate, "search=auto") if was_widened else (gate,))

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from quantmill.data.source import counted
 from quantmill.errors import first_line
+from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.report import charts
 from quantmill.stages.report.advice import advise
 from quantmill.stages.report.commands import command
 from quantmill.stages.report.run import Run
-from quantmill.stages.report.verdict import SAFE_SQNR_DB, latency_reading, score_reading, verdict
+from quantmill.stages.report.verdict import latency_reading, score_reading, verdict
 
 if TYPE_CHECKING:
     import jinja2
@@ -49,17 +50,18 @@ def _environment() -> "jinja2.Environment":
 
 def _context(run: Run) -> dict[str, Any]:
     findings, settings = run.findings, run.settings
-    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("style.css", "table.js"))
+    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("style.css", "page.js"))
     return {
         "run": run,
         "settings": settings,
         "metrics": findings.metrics,
         "details": findings.details,
         "model": _model_name(run),
+        "warnings": [*filter(None, [findings.details.get("chance_warning")]), *findings.warnings, *run.data.warnings],
         "verdict": verdict(run),
         "score": score_reading(run),
         "latency": latency_reading(run),
-        "safe_db": SAFE_SQNR_DB,
+        "safe_db": POOR_SQNR_DB,
         "charts": charts if run.is_verified and find_spec("pygal") else None,
         "search_cost": _search_cost(findings.details.get("search")),
         "changed": _changed_samples(run),
@@ -104,4 +106,6 @@ def _figure(number: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.report.run import Run
 
-SAFE_SQNR_DB = 20.0
 _FEWEST_UNITS = 30  # A bootstrap of fewer gives intervals that are too narrow.
 _NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.
 
@@ -23,7 +23,7 @@ def verdict(run: Run) -> Reading:
         return Reading("plain", "Not verified")
     if stated:
         return Reading("good", {1: "Meets its gate", 2: "Meets both gates"}.get(stated, f"Meets all {stated} gates"))
-    if run.findings.metrics["sqnr_db"] < SAFE_SQNR_DB:
+    if run.findings.metrics["sqnr_db"] < POOR_SQNR_DB:
         return Reading("warn", "Far from the float model")
     if score is not None and score.tone == "warn":
         return Reading("warn", "Scores below the float model")

@@ -12,8 +12,8 @@ from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names, judged_tensors
 from quantmill.graph.weights import read_model
 from quantmill.quantization import Plan
-from quantmill.runtime import Runner, open_session, runner_of
 from quantmill.settings import EvalSettings, Target
+from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Fidelity
 from quantmill.stages.findings import Findings, some_of
@@ -22,13 +22,12 @@ from quantmill.stages.verification.answers import Answers
 from quantmill.stages.verification.diagnosis import causes, diagnose
 from quantmill.stages.verification.kernels import check_kernels
 from quantmill.stages.verification.rules import check_rules
-from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, runner_exposing, what_ran
+from quantmill.stages.verification.running import exported_runner, float_runner
+from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, what_ran
 from quantmill.stages.verification.saturation import can_saturate, remedy_for_saturation
-from quantmill.stages.verification.sessions import session_exposing
 from quantmill.stages.verification.steps import compare_steps
 from quantmill.storage import file_digest
 
-_POOR_SQNR_DB = 20.0
 _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
 _TOLERATED_DEPARTURE_DB = 3.0
@@ -48,11 +47,11 @@ def verify(
     structure = _check_structure(plan, target, exported, samples, device)
     findings = _compare(plan, target, source, exported, samples, evaluation, device)
     diagnosis = diagnose(plan, samples, device)
-    if findings.metrics["sqnr_db"] < _POOR_SQNR_DB:
-        is_the_runtimes = findings.details.get("departure", {}).get("simulated_db", 0) >= _POOR_SQNR_DB
+    if findings.metrics["sqnr_db"] < POOR_SQNR_DB:
+        is_the_runtimes = findings.details.get("departure", {}).get("simulated_db", 0) >= POOR_SQNR_DB
         why = "The simulation is above that, so look to the runtime." if is_the_runtimes else causes(diagnosis)
         findings.warnings.append(
-            f"The result is {findings.metrics['sqnr_db']:.1f} dB from float, under the {_POOR_SQNR_DB:.0f} dB at which "
+            f"The result is {findings.metrics['sqnr_db']:.1f} dB from float, under the {POOR_SQNR_DB:.0f} dB at which "
             f"a model usually keeps its accuracy. {why}"
         )
     findings.details["model_sha256"] = file_digest(exported)
@@ -85,7 +84,7 @@ def _compare(
     device: torch.device | str,
 ) -> Findings:
     names = judged_names(plan.model.ir)
-    run_float, run_exported = _runners(plan, target, source, exported, names)
+    run_float, run_exported = float_runner(plan.model, source), exported_runner(plan.model, target, exported)
     fidelity, simulation = Fidelity(names), _SimulationCheck(plan, names, device)
     answers = Answers(source.interface, samples, evaluation, names)
     for batch in tracked_batches(samples, "Verifying"):
@@ -96,18 +95,6 @@ def _compare(
     metrics = {"sqnr_db": fidelity.sqnr_db, "cosine": fidelity.tensors[fidelity.worst].cosine}
     may_saturate = target.integer_kernels and is_served_here(target) and can_saturate(plan, target)
     return Findings.merged(Findings(metrics), simulation.findings(target, may_saturate), answers.findings())
-
-
-def _runners(plan: Plan, target: Target, source: SourceModel, exported: Path, names: list[str]) -> list[Runner]:
-    """A file for other hardware must not be blamed for the shortcuts that ONNX Runtime takes on this one."""
-    inner = [name for name in names if name not in {output.name for output in source.interface.outputs}]
-    run_float = runner_of(session_exposing(plan.model.ir, inner) if inner else open_session(source.path))
-    if has_own_runtime(target):
-        return [run_float, runner_exposing(target, exported, inner)]
-    exact = not is_served_here(target)
-    if inner or exact:
-        return [run_float, runner_of(session_exposing(read_model(exported), inner, exact=exact))]
-    return [run_float, runner_of(open_session(exported))]
 
 
 class _SimulationCheck:

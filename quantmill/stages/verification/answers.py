@@ -70,6 +70,7 @@ class Answers:
             findings.metrics |= {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
         changes = score_changes(before, after)
         findings.score_name = after.name
+        findings.details["chance_warning"] = before.chance_warning()  # Logged at the start, and the report repeats it.
         findings.details["score"] = {
             "higher_is_better": after.higher_is_better,
             "units": after.units,

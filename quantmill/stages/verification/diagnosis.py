@@ -89,6 +89,7 @@ def _described(
         "weights": layer.weights / _error(layer),
         "sqnr_db": _decibels(_error(layer)),
         "tensor": tensor,
+        "bits": config.policy.bits,
         "format": format_of(config.policy),
         "spread": spread_of(histogram, config),
     }

@@ -1,4 +1,12 @@
 "use strict";
+// A sandboxed frame, such as MLflow's, may not follow a link even to its own page.
+for (const link of document.querySelectorAll("nav a")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    document.querySelector(link.hash).scrollIntoView();
+  });
+}
+
 // Sorts and filters the table of tensors. Only the rows on show are in the document, and only ever as text.
 const FIRST_ROWS = 15;
 const section = document.getElementById("tensors");
