@@ -8,7 +8,6 @@ from urllib.parse import quote
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
 
 from quantmill.errors import InputError
 from quantmill.tasks.environment import home
@@ -32,7 +31,11 @@ def open_experiment() -> tuple[MlflowClient, str]:
     try:
         client = MlflowClient(tracking_uri())
         return client, _experiment_id(client, os.environ.get("MLFLOW_EXPERIMENT_NAME") or _DEFAULT_EXPERIMENT)
-    except (MlflowException, SQLAlchemyError) as error:
+    except Exception as error:
+        from sqlalchemy.exc import SQLAlchemyError  # Slow to import, and of no other use beside a server.
+
+        if not isinstance(error, MlflowException | SQLAlchemyError):
+            raise
         # MLflow's own message can quote the address, and with it a password.
         if os.environ.get("MLFLOW_TRACKING_URI"):
             cause = error.error_code if isinstance(error, MlflowException) else type(error).__name__
@@ -65,7 +68,7 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
 
 def _create(database: Path) -> None:
     """MLflow cannot open a store whose creation was cut short, so it gets its name only when it is whole."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # Slow, and of no use beside a server.
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     draft = database.with_name(f"mlflow.draft-{os.getpid()}.db")
     for leftover in database.parent.glob("mlflow.draft-*"):

@@ -51,6 +51,9 @@ def test_mlflow_holds_the_whole_run(first, example, tmp_path):
     command.mlflow.download_artifacts(run.info.run_id, "", str(tmp_path))
     shutil.rmtree(tmp_path / "model", ignore_errors=True)
     assert contents(tmp_path) == contents(first.folder / "out")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page == (first.folder / "out" / "report.html").read_text(encoding="utf-8")
+    assert 'id="training"' in page
 
 
 def test_prefect_recorded_every_task_before_its_server_stopped(first):
