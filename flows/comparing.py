@@ -20,7 +20,7 @@ _SHORTEST_PREFIX = 6
 
 def compare(names: Sequence[str], form: str) -> None:
     runs = _find(names)
-    keys = sorted({key for run in runs for key in run.data.params} - {"output_dir"})
+    keys = sorted({key for run in runs for key in run.data.params})
     # A run that was killed lacks some parameters, which is no difference.
     differing = [key for key in keys if len({run.data.params[key] for run in runs if key in run.data.params}) > 1]
     rows = [

@@ -53,6 +53,8 @@ def attending() -> Iterator[None]:
 
 
 def link_runs(tracker: "Tracker") -> None:
+    from quantmill.tasks.mlflow_store import TRAINING_PAGES
+
     run, uri = _run(), tracker.client.tracking_uri
     served = None if os.environ.get(EMBEDDED) else get_current_settings().ui_url
     prefect = f"{_public(served or 'http://127.0.0.1:4200')}/runs/flow-run/{run.id}"
@@ -61,7 +63,7 @@ def link_runs(tracker: "Tracker") -> None:
     )
     note = f"[This run in Prefect]({prefect})"
     tracker.tag({"prefect.flow_run_id": str(run.id), "prefect.flow_run_url": prefect, "mlflow.note.content": note})
-    link = f"{_public(mlflow)}/#/experiments/{tracker.experiment}/runs/{tracker.run_id}"
+    link = f"{_public(mlflow)}/#/experiments/{tracker.experiment}/runs/{tracker.run_id}?{TRAINING_PAGES}"
     create_link_artifact(link, "This run in MLflow", key="mlflow-run")
     with get_client(sync_client=True) as client:
         client.set_flow_run_name(run.id, tracker.name)

@@ -9,6 +9,7 @@ from quantmill.errors import InputError
 from quantmill.tasks.result import Result
 
 _SIGNS = {"max": 1, "min": -1}
+_NEAR = 0.04  # Of an axis of the picture.
 
 
 @dataclass(frozen=True)
@@ -83,15 +84,20 @@ def draw_front(results: Mapping[str, Result], objectives: Sequence[Objective], f
     ):
         across, up = ([points[name][axis] for name in names] for axis in (0, 1))
         axes.plot(across, up, f"o{line}", label=label, color=color)
-    labels: dict[tuple[float, ...], list[str]] = {}
-    for rank, name in enumerate(results, start=1):
-        if name in points:
-            labels.setdefault(tuple(float(f"{value:.3g}") for value in points[name]), []).append(str(rank))
-    for ranks in labels.values():  # Trials at nearly one spot share a label.
-        point = points[list(results)[int(ranks[0]) - 1]]
-        axes.annotate(", ".join(ranks), point, xytext=(5, 5), textcoords="offset points", fontsize=8)
+    for point, ranks in labels({rank: points[name] for rank, name in enumerate(results, 1) if name in points}).items():
+        axes.annotate(", ".join(map(str, ranks)), point, xytext=(6, -3), textcoords="offset points", fontsize=8)
     axes.set(xlabel=x, ylabel=y, title="Trials, numbered by rank")
     axes.margins(0.1)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(file, dpi=130)
+
+
+def labels(points: Mapping[int, tuple[float, float]]) -> dict[tuple[float, float], list[int]]:
+    """Return the ranks to write at each spot. Trials so near that their labels would overlap share one."""
+    reach = [_NEAR * (max(axis) - min(axis)) for axis in zip(*points.values(), strict=True)]
+    spots: dict[tuple[float, float], list[int]] = {}
+    for rank, (x, y) in points.items():
+        near = (spot for spot in spots if abs(spot[0] - x) <= reach[0] and abs(spot[1] - y) <= reach[1])
+        spots.setdefault(next(near, (x, y)), []).append(rank)
+    return spots

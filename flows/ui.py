@@ -24,7 +24,7 @@ def serve_ui(port: int) -> int:
             "Unset the variable to browse the local store."
         )
     _require_free(port)
-    from quantmill.tasks.mlflow_store import open_experiment, tracking_uri
+    from quantmill.tasks.mlflow_store import TRAINING_PAGES, open_experiment, tracking_uri
 
     _, experiment = open_experiment()
     log = home() / "mlflow-ui.log"
@@ -47,7 +47,8 @@ def serve_ui(port: int) -> int:
         while server.poll() is None and not _answers(port):
             time.sleep(0.2)
         if server.poll() is None:
-            print(f"MLflow is at http://{_HOST}:{port}/#/experiments/{experiment}/runs (Ctrl-C stops it)", flush=True)
+            address = f"http://{_HOST}:{port}/#/experiments/{experiment}/runs?{TRAINING_PAGES}"
+            print(f"MLflow is at {address} (Ctrl-C stops it)", flush=True)
         server.wait()
         print(f"error: MLflow's server stopped; {log} says why.", file=sys.stderr)
         return 1

@@ -13,6 +13,9 @@ from quantmill.errors import InputError
 from quantmill.tasks.environment import home
 
 _DEFAULT_EXPERIMENT = "quantmill"
+# MLflow's pages otherwise open in their mode for language-model traces, which hides a run's metrics and parameters.
+TRAINING_PAGES = "workflowType=machine_learning"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def tracking_uri() -> str:
@@ -54,7 +57,7 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
         # A server chooses where its artifacts go. A bare database would put them in the current folder.
         served = client.tracking_uri.startswith(("http:", "https:", "databricks"))
         with suppress(MlflowException):  # Another run may have been quicker; any other cause shows below.
-            client.create_experiment(name, None if served else _artifacts())
+            client.create_experiment(name, None if served else _artifacts(), _KIND)
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         raise InputError(f"MLflow refuses to create the experiment '{name}'. Set MLFLOW_EXPERIMENT_NAME to another.")

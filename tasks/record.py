@@ -32,7 +32,8 @@ class Record:
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
-        self.metrics += [(name, str(float(value)), now, step) for name, value in metrics.items()]
+        names = sorted(metrics, key=lambda name: name != "sqnr_db")  # MLflow's comparison opens on the first.
+        self.metrics += [(name, str(float(metrics[name])), now, step) for name in names]
         self.changed()
 
     def log_files(self, files: Iterable[Path], root: Path | None = None) -> None:

@@ -1,11 +1,12 @@
 """One MLflow run. Every call names the run, because MLflow's notion of an active run does not survive threads."""
 
 import dataclasses
+import getpass
 import json
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,9 @@ class Tracker(Record):
         self._due_at = 0.0
 
     def log_settings(self, settings: Settings, workspace: Path, final: bool) -> None:
-        params = flat_params(settings).items()
-        self.params |= {name: value[:LONGEST_VALUE] for name, value in params if final or name not in _DECIDED_LATE}
+        params = {name: value[:LONGEST_VALUE] for name, value in flat_params(settings).items()}
+        self.tags["output_dir"] = params.pop("output_dir")  # As a parameter it would be an axis of every comparison.
+        self.params |= {name: value for name, value in params.items() if final or name not in _DECIDED_LATE}
         if not final:  # Logged now, so that a failed run has it.
             publish(workspace / "settings", workspace / "settings", {}, settings)
             self.log_files([workspace / "settings" / "config.yaml"])
@@ -65,6 +67,8 @@ def tracked_run(name: str, workspace: Path, tags: Mapping[str, str] | None = Non
     client, experiment = open_experiment()
     versions = {f"version.{package}": version for package, version in package_versions().items()}
     tags = {**(tags or {}), **versions, recovery.WORKSPACE_TAG: workspace.name}
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        tags["mlflow.user"] = getpass.getuser()
     tracker = Tracker(client, experiment, client.create_run(experiment, run_name=name, tags=tags).info.run_id, name)
     try:
         with repeating(lambda: client.set_tag(tracker.run_id, recovery.ALIVE_TAG, int(time.time())), lease_seconds()):
@@ -107,5 +111,8 @@ def _flatten(section: Any, prefix: str) -> Iterator[tuple[str, str]]:
 
 
 def run_name(settings: Settings) -> str:
-    words = [Path(settings.model.path or "example").stem[:100], settings.target.name, settings.precision]
+    """Most files are called model.onnx, and are then known by their folder."""
+    path = Path(settings.model.path or "example")
+    telling = (part for part in (path.stem, *reversed(path.parent.parts[1:])) if part not in ("model", "onnx"))
+    words = [(settings.model.name or next(telling, path.stem))[:100], settings.target.name, settings.precision]
     return " ".join(words if settings.train.method == "none" else [*words, settings.train.method])

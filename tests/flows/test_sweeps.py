@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from quantmill.flows.ranking import Objective, pareto_front, ranked
+from quantmill.flows.ranking import Objective, labels, pareto_front, ranked
 from quantmill.tasks.result import Result
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
@@ -129,3 +129,9 @@ def test_ranks_and_the_front_follow_each_metrics_direction_and_the_gates():
     assert ranked(results, Objective.parse("score")) == ["large", "small", "beaten", "gated"]
     assert ranked(results, Objective.parse("max:size_mb")) == ["large", "beaten", "small", "gated"]
     assert pareto_front(results, Objective.parse("score,size_mb")) == ["large", "small"]
+
+
+def test_trials_that_overlap_in_the_picture_share_a_label():
+    points = {1: (10.0, 44.8), 2: (10.0, 44.2), 3: (5.0, 44.5), 4: (5.0, 13.0)}
+    assert list(labels(points).values()) == [[1, 2], [3], [4]]
+    assert labels({}) == {}

@@ -40,13 +40,27 @@ def test_a_run_holds_flat_settings_versions_metrics_and_files(client, mlflow_hom
     assert (run.info.status, run.info.run_name) == ("FINISHED", "example onnxruntime w8a8 lsq")
     assert (params["target"], params["train.steps"], params["model.path"]) == ("onnxruntime", "7", "null")
     assert params["overrides"].startswith('[{"name": "/a/[b]ccc')
-    assert not [name for name in params if name.startswith("target.")]
+    assert not [name for name in params if name.startswith(("target.", "output_dir"))]
+    assert run.data.tags["output_dir"] == "out"
     assert {"version.torch", "version.onnxruntime", "version.quantmill"} <= set(run.data.tags)
     history = client.get_metric_history(tracker.run_id, "train_loss")
     assert sorted((point.step, point.value) for point in history) == [(step, 1 / (step + 1)) for step in range(1500)]
     assert [file.read_bytes() for file in mlflow_home.rglob(f"{tracker.run_id}/**/model.onnx")] == [b"bytes"]
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"], "MLflow littered the current folder"
     assert [path.name for path in mlflow_home.parent.iterdir()] == [mlflow_home.name]
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ({"path": "/zoo/resnet.onnx"}, "resnet"),
+        ({"path": "hf://owner/minilm/onnx/model.onnx"}, "minilm"),
+        ({"path": "/model.onnx"}, "model"),
+        ({"path": "/zoo/resnet.onnx", "name": "classifier"}, "classifier"),
+    ],
+)
+def test_a_run_is_named_for_its_model(model, name):
+    assert run_name(settings(model=model)) == f"{name} onnxruntime w8a8"
 
 
 def test_the_first_loss_can_be_seen_while_the_run_goes_on(client):
