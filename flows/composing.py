@@ -19,8 +19,8 @@ from omegaconf.resolvers import oc
 from quantmill import conf
 from quantmill.credentials import require_public_variable
 from quantmill.errors import InputError
-from quantmill.flows.arguments import GROUPS, literal, to_overrides
-from quantmill.settings import Settings, build
+from quantmill.flows.arguments import GROUPS, literal, parse, to_overrides
+from quantmill.settings import Settings, build, choice
 from quantmill.settings.run import CONFIG_FORMAT
 from quantmill.storage import require_readable
 
@@ -95,12 +95,22 @@ def _read_saved(path: Path) -> dict[str, Any]:
 
 def _without_chosen(saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Drop what a `group=name` on the command line replaces: `train=pact` keeps the file's `train.steps`."""
-    chosen = {override.partition("=")[0] for override in overrides} & set(GROUPS)
+    chosen = {group for override in overrides for group in _groups_chosen_by(override)}
     kept = {name: value for name, value in saved.items() if not (name == "target" and name in chosen)}
     for group in chosen & set(kept):
         if isinstance(kept[group], dict):
             kept[group] = {name: value for name, value in kept[group].items() if name != "method"}
     return kept
+
+
+def _groups_chosen_by(override: str) -> set[str]:
+    """An experiment makes choices too, each an `override /GROUP` in its defaults list."""
+    parsed = parse(override)
+    if parsed.key_or_group != "experiment":
+        return {parsed.key_or_group} & set(GROUPS)
+    names = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [parsed.get_value_element_as_str()]
+    entries = [entry for name in names for entry in choice("experiment", name.strip("'\"")).get("defaults", [])]
+    return {key.removeprefix("override /") for entry in entries for key in entry}
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:

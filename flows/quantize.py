@@ -46,12 +46,12 @@ def quantize(config: dict[str, Any], overrides: list[str] | None = None, trial: 
             job = Job(settings, workspace, tracker, trial.get("by") or str(flow_run.id), trial.get("sweep"))
             job.pool, job.submitted = own_pool(), trial.get("submitted")
             try:
-                tracker.log_settings(settings, workspace, final=False)
+                tracker.log_settings(settings, workspace)
                 link_runs(tracker)
                 _tidy(tracker)
                 result = _run(job, tracker)
             finally:
-                tracker.log_settings(job.settings, workspace, final=True)
+                tracker.log_late_settings(job.settings)
         if result.missed:
             raise GateError("\n".join(result.missed), result)
         return result

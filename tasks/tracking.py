@@ -40,13 +40,17 @@ class Tracker(Record):
         self.failure: str | None = None  # Of the last try.
         self._due_at = 0.0
 
-    def log_settings(self, settings: Settings, workspace: Path, final: bool) -> None:
-        params = {name: value[:LONGEST_VALUE] for name, value in flat_params(settings).items()}
+    def log_settings(self, settings: Settings, workspace: Path) -> None:
+        """Log what was asked for, with a config.yaml, so that a failed run has one too."""
+        params = flat_params(settings)
         self.tags["output_dir"] = params.pop("output_dir")  # As a parameter it would be an axis of every comparison.
-        self.params |= {name: value for name, value in params.items() if final or name not in _DECIDED_LATE}
-        if not final:  # Logged now, so that a failed run has it.
-            publish(workspace / "settings", workspace / "settings", {}, settings)
-            self.log_files([workspace / "settings" / "config.yaml"])
+        self.params |= {name: value[:LONGEST_VALUE] for name, value in params.items() if name not in _DECIDED_LATE}
+        publish(workspace / "settings", workspace / "settings", {}, settings)
+        self.log_files([workspace / "settings" / "config.yaml"])
+
+    def log_late_settings(self, settings: Settings) -> None:
+        """Log the rest, as they were used. Whatever else a stage has changed, as a search does, is in config.yaml."""
+        self.params |= {name: value for name, value in flat_params(settings).items() if name in _DECIDED_LATE}
 
     def changed(self) -> None:
         if time.monotonic() >= self._due_at:

@@ -186,6 +186,11 @@ def test_the_command_line_changes_a_saved_config():
     assert (settings.calibration.method, settings.seed) == ("mse", 4)
 
 
+def test_an_experiments_choices_replace_those_of_a_saved_config():
+    saved = save(settings_of("train.steps=9"))
+    assert settings_of("+experiment=w4a4-lsq", saved=saved) == settings_of("+experiment=w4a4-lsq", "train.steps=9")
+
+
 def test_a_target_file_of_ones_own_is_used_and_swept(tmp_path):
     (tmp_path / "my chip.yaml").write_text(yaml.safe_dump(choice("target", "academic") | {"name": "${chip}"}))
     assert settings_of("target=my chip.yaml", "precision=w3a3").target.name == "${chip}"

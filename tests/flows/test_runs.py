@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.flows.command import OUTPUTS, contents, noise, stages
+from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
 STAGES = [
     *("example", "load", "dispatch", "observe", "calibrate", "refine"),
@@ -62,6 +62,19 @@ def test_prefect_recorded_every_task_before_its_server_stopped(first):
     recorded = [(name.rpartition("-")[0], state) for run, name, state in rows if run == flow_run]
     assert recorded == [(name, "COMPLETED") for name in ["check_inputs", *STAGES[1:], "publish", "register"]]
     assert (flow_run, first.run.info.run_name) in first.command.prefect_rows("SELECT id, name FROM flow_run")
+
+
+@pytest.mark.long
+def test_four_commands_at_once_on_a_new_home_succeed_and_compute_each_stage_once(tiny, tmp_path):
+    command = Command(tmp_path / "home")
+    processes = [command.start(*tiny, f"output_dir=out-{number}", cwd=tmp_path) for number in range(4)]
+    outputs, errors = zip(*(process.communicate() for process in processes), strict=True)
+    assert ([process.returncode for process in processes], noise("".join(errors))) == ([0] * 4, [])
+    computed = stages("".join(outputs), "computed")
+    assert len(computed) == len(set(computed))
+    assert len({(tmp_path / f"out-{number}" / "model.onnx").read_bytes() for number in range(4)}) == 1
+    assert [run.info.status for run in command.runs()] == ["FINISHED"] * 4
+    assert command.prefect_rows("SELECT state_type FROM flow_run") == [("COMPLETED",)] * 4
 
 
 def test_a_saved_config_runs_again_from_anywhere_and_recomputes_nothing(first, command, tmp_path):

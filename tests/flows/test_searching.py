@@ -12,6 +12,8 @@ def test_a_searched_config_replays_from_the_store_and_an_edit_reuses_the_calibra
     words = "model.path=m.onnx", "data.path=data.npz", "calibration=minmax", "refine=none", "verify=none"
     searched = command.call(*words, "search=auto", "search.objective=size", "search.floor_db=30", cwd=tmp_path)
     assert {"search", "replan"} <= set(stages(searched.stdout, "computed")) and "M1 to " in searched.stdout
+    run = command.runs()[-1]
+    assert (run.info.status, run.data.params["search.method"]) == ("FINISHED", "auto"), searched.stderr
 
     config = yaml.safe_load((tmp_path / "out" / "config.yaml").read_text())
     assert not stages(command.call("--config", "out/config.yaml", cwd=tmp_path).stdout, "computed")

@@ -23,8 +23,8 @@ def settings(**values):
 @contextmanager
 def tracked(given):
     with presence.workspace() as workspace, tracked_run(run_name(given), workspace) as tracker:
-        tracker.log_settings(given, workspace, final=False)
-        tracker.log_settings(given, workspace, final=True)
+        tracker.log_settings(given, workspace)
+        tracker.log_late_settings(given)
         yield tracker
 
 
@@ -48,6 +48,17 @@ def test_a_run_holds_flat_settings_versions_metrics_and_files(client, mlflow_hom
     assert [file.read_bytes() for file in mlflow_home.rglob(f"{tracker.run_id}/**/model.onnx")] == [b"bytes"]
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"], "MLflow littered the current folder"
     assert [path.name for path in mlflow_home.parent.iterdir()] == [mlflow_home.name]
+
+
+def test_parameters_hold_what_was_asked_of_a_search_and_the_batch_size_that_was_used(client):
+    searched = settings(overrides=[{"name": "found", "late": True}], data={"batch_size": 2})
+    with presence.workspace() as workspace, tracked_run("search", workspace) as tracker:
+        tracker.log_settings(settings(search={"method": "auto"}), workspace)
+        tracker.flush()
+        tracker.log_late_settings(searched)
+    run = client.get_run(tracker.run_id)
+    assert run.info.status == "FINISHED"
+    assert [run.data.params[name] for name in ("search.method", "overrides", "data.batch_size")] == ["auto", "[]", "2"]
 
 
 @pytest.mark.parametrize(
