@@ -32,7 +32,7 @@ def run_kernel(kernel: Kernel, values: Sequence[Tensor], scales: Sequence[Tensor
     if not layout or not loop:
         return kernel(*values, *scales, policy.qmin, policy.qmax, policy.rounding)
     _, shape, scale_shape = layout
-    flat = [_as_stored(value, first).as_strided(shape, (*shape[1:], 1)).detach() for value in values]
+    flat = [laid_out_as(first, value).as_strided(shape, (*shape[1:], 1)).detach() for value in values]
     flat += [scale.reshape(scale_shape).detach() for scale in scales]
     result, *sums = _call(loop, flat, policy)
     return result.as_strided(first.shape, first.stride()), *(part.reshape(scales[0].shape) for part in sums)
@@ -55,7 +55,8 @@ def _layout(tensor: Tensor, scale: Tensor) -> tuple[str, tuple[int, ...], tuple[
     return ("columns", (before, count), (1, count)) if before * count == size else None
 
 
-def _as_stored(value: Tensor, like: Tensor) -> Tensor:
+def laid_out_as(like: Tensor, value: Tensor) -> Tensor:
+    """A fused kernel walks memory in order, whatever the strides."""
     return value if value.stride() == like.stride() else torch.empty_like(like).copy_(value)
 
 

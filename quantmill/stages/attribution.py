@@ -58,14 +58,14 @@ def fusions(plan: Plan) -> dict[ir.Node, ir.Node]:
 
 
 def port_errors(
-    plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu", *, as_matmulnbits: bool = False
+    plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu", *, rounds_in_blocks: bool = False
 ) -> list[Errors]:
     """The plans must share one model. A layer's weights are counted together, at the first of them.
 
-    With `as_matmulnbits`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
+    With `rounds_in_blocks`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
     """
     executor, outputs = TorchExecutor(plans[0].model, device), judged_names(plans[0].model.ir)
-    tracer, batches = _Tracer(plans, as_matmulnbits), 0
+    tracer, batches = _Tracer(plans, rounds_in_blocks), 0
     with repeatable():
         for batch in small_batches(samples):
             with torch.enable_grad():
@@ -78,9 +78,9 @@ def port_errors(
 
 
 class _Tracer:
-    def __init__(self, plans: Sequence[Plan], as_matmulnbits: bool) -> None:
+    def __init__(self, plans: Sequence[Plan], rounds_in_blocks: bool) -> None:
         self.errors: list[Errors] = [defaultdict(float) for _ in plans]
-        self._plans, self._as_matmulnbits = plans, as_matmulnbits
+        self._plans, self._rounds_in_blocks = plans, rounds_in_blocks
         self._waiting: dict[object, tuple[torch.Tensor, list[_Trial]]] = {}
         self._weights: dict[TensorQuantizationConfig, torch.Tensor] = {}
 
@@ -143,7 +143,7 @@ class _Tracer:
             if index in weight_indices(node):
                 root = operation.inputs[index].dominated_by
                 fed[index] = self._rounded_weight(plan, operand(node, index), root, inputs[index].device)
-                if self._as_matmulnbits and root.policy.block_size:
+                if self._rounds_in_blocks and root.policy.block_size:
                     fed[0] = _rounded_in_blocks(fed[0], root.policy.block_size)
             elif value is not None and value.name in plan.tuned:
                 fed[index] = plan.tuned[name_of(value)].to(inputs[index])

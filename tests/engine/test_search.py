@@ -6,14 +6,17 @@ import pytest
 import yaml
 
 import quantmill
-from quantmill.executor import TorchExecutor
-from quantmill.settings import Override, Settings
-from quantmill.stages.fidelity import Judge
+from quantmill.errors import InputError
+from quantmill.runtime import open_session, runner_of
+from quantmill.settings import GateSettings, Override, Settings
 from quantmill.stages.search import costs, timing
+from quantmill.stages.search.held_out import HeldOut, unseen
+from quantmill.stages.search.meeting import meet_gates
 from quantmill.stages.search.replanning import Replanner
 from quantmill.stages.search.saturating import saturation_factors
 from quantmill.stages.search.solver import Limit, solve
 from quantmill.stages.search.space import FLOAT, START, Space
+from quantmill.stages.verification import openvino
 from tests.engine.building import (
     Case,
     images,
@@ -117,18 +120,26 @@ def test_a_size_gate_is_filled_and_its_bits_go_where_they_matter(tmp_path):
 def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path):
     case = Case(layer_stack(outliers=[2], depth=4), rows(512), target="openvino")
     space, _ = space_of(case, ["w4"])
-    executor = TorchExecutor(case.model)
-    judge, plans = Judge(executor, case.data.select, 64), []
+    # On the search's own samples and with its margin, or chance would decide which plans meet a gate.
+    in_float, plans = runner_of(open_session(case.proto.SerializeToString())), []
+    held_out = HeldOut(unseen(case.data, 128), [case.proto.graph.output[0].name], in_float)
     for options in itertools.product([START, "w4", FLOAT], repeat=4):
         choice = {name: option for name, option in zip(space.layers, options, strict=True) if option != START}
         if set(options) != {FLOAT}:
-            plan = space.replanner.with_overrides(space.overrides(choice))
-            plans.append((judge.sqnr_db(TorchExecutor(plan)), costs.sizes(space) @ space.vector(choice), plan))
-    for gate in (15, 22.5, 30):
-        best = min((entry for entry in plans if entry[0] >= gate), key=lambda entry: entry[1])[2]
+            file = case.exported(space.replanner.with_overrides(space.overrides(choice)))
+            plans.append((held_out.judge(openvino.open_runner(file, 1)).sure_sqnr_db, file.stat().st_size))
+    for gate in (15, 21, 24, 30):
+        best = min(size for reached, size in plans if reached >= gate)
         settings = PLAIN | dict(target="openvino", search="auto", search__objective="size", gate__min_sqnr_db=gate)
         result = quantmill.quantize(case.proto, case.arrays, output_dir=tmp_path, **settings)
-        assert result.model_path.stat().st_size <= 1.05 * case.exported(best).stat().st_size
+        assert result.model_path.stat().st_size <= 1.05 * best
+
+
+def test_a_search_for_speed_says_so_where_the_runtime_is_missing():
+    case = Case(layer_stack(depth=2), rows(64), target="qnn")
+    settings = Settings(target=target_of("qnn"), gate=GateSettings(min_speedup=2))
+    with pytest.raises(InputError, match=r"placement\.search"):
+        meet_gates(Replanner(case.calibrated(), settings, case.data, "cpu"), settings, None, case.data, "cpu")
 
 
 def test_the_solver_agrees_with_trying_every_choice():

@@ -1,4 +1,3 @@
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +10,9 @@ from quantmill.data import Batch
 from quantmill.data.source import IGNORED_TOKEN
 from quantmill.numerics import valid_scale
 from quantmill.settings import TrainSettings, choice, choice_names
+from quantmill.stages.report import TrainingCurves
 from quantmill.stages.training import LSQDelegator, fit_to_budget, unit
-from quantmill.stages.training.augmentation import augmented
+from quantmill.stages.training.augmentation import augmented, holds_masks
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import scopes_for, steps_for
@@ -44,11 +44,11 @@ def test_the_same_seed_gives_the_same_file():
 
 
 @pytest.mark.parametrize(("method", "scope"), [("lsq", "model"), ("pact", "model"), ("lsq", "both")])
-def test_training_that_does_harm_is_withdrawn_biases_included(method, scope, caplog):
-    with caplog.at_level(logging.WARNING):
-        plan = trained(cnn(), method, scope=scope, steps=5, weight_rate=50, scale_rate=5)
+def test_training_that_does_harm_is_withdrawn_biases_included(method, scope):
+    curves = TrainingCurves()
+    plan = trained(cnn(), method, on_step=curves.add, scope=scope, steps=5, weight_rate=50, scale_rate=5)
     assert bytes_of(cnn(), plan) == bytes_of(cnn(), start_of(cnn()))
-    assert "calibrated model is kept" in caplog.text
+    assert "withdrawn" in curves.findings().warnings[0]
 
 
 def test_a_non_finite_loss_rolls_back_and_training_goes_on(monkeypatch):
@@ -188,6 +188,17 @@ def test_images_vary_with_the_step_and_pairs_stay_aligned(shape, dtype):
 def test_what_is_not_shaped_like_images_is_left_alone():
     inputs = {"features": torch.ones(4, 32, 9, 9), "sound": torch.ones(4, 1, 99), "ids": torch.ones(4, 1, 9, 9).long()}
     assert all(value is inputs[name] for name, value in augmented(inputs, 0, 0).items())
+
+
+def test_an_additive_mask_is_told_from_grey_images():
+    mask = np.triu(np.full((2, 1, 9, 9), np.finfo(np.float32).min), 1)
+    assert holds_masks({"mask": mask}) and not holds_masks({"image": np.ones_like(mask), "words": np.array(["a"])})
+
+
+def test_a_budget_for_blocks_never_steps_the_whole_model(monkeypatch):
+    monkeypatch.delattr(WholeModel, "loss")
+    settings = TrainSettings("lsq", steps=10**9, max_minutes=10, scope="blocks")
+    assert 1 < fit_to_budget(start_of(cnn()), cnn().data.fit, cnn().data.select, settings).steps < 10**7
 
 
 def test_hidden_positions_and_masked_scores_count_in_no_loss():

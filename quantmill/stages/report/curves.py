@@ -13,14 +13,21 @@ _MOST_POINTS = 200
 class TrainingCurves:
     def __init__(self) -> None:
         self._points: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        self._gain_db: float | None = None
 
     def add(self, step: int, figures: dict[str, float]) -> None:
+        self._gain_db = figures.get("training_gain_db", self._gain_db)
         for name in _DRAWN:
             if math.isfinite(figures.get(name, math.nan)):
                 self._points[name].append((step, figures[name]))
 
     def findings(self) -> Findings:
-        return Findings(details={"training": {name: _thinned(points) for name, points in self._points.items()}})
+        findings = Findings(details={"training": {name: _thinned(points) for name, points in self._points.items()}})
+        if self._gain_db is not None and self._gain_db > 0:
+            findings.notes.append(f"Training, simulated on held-out samples: {self._gain_db:+.1f} dB.")
+        elif self._gain_db is not None:
+            findings.warnings.append("Training did not lower the error on held-out samples, so it was withdrawn.")
+        return findings
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:

@@ -21,7 +21,7 @@ from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.search.saturating import saturation_factors
 from quantmill.stages.search.space import START, Space, is_junction, weight_policy
 from quantmill.stages.verification.runtimes import is_served_here
-from quantmill.stages.verification.saturation import can_saturate
+from quantmill.stages.verification.saturation import can_saturate, processor_saturates
 from quantmill.stages.watching import watch
 
 _FLOAT_BITS = 32
@@ -31,13 +31,20 @@ _LEAST_ERROR = 1e-15
 def errors(
     space: Space, target: Target, samples: Samples, device: torch.device | str, *, on_this_processor: bool = False
 ) -> np.ndarray:
-    by_plan = port_errors(list(space.plans.values()), samples, device, as_matmulnbits=target.fuses_in_onnxruntime)
+    # OpenVINO does as MatMulNBits does, but only with VNNI.
+    in_openvino = on_this_processor and target.runtime == "openvino" and not processor_saturates()
+    rounds_in_blocks = target.fuses_in_onnxruntime or in_openvino
+    by_plan = port_errors(list(space.plans.values()), samples, device, rounds_in_blocks=rounds_in_blocks)
     for plan, by_port in zip(space.plans.values(), by_plan, strict=True):
         if on_this_processor and target.integer_kernels and is_served_here(target) and can_saturate(plan, target):
             factors = saturation_factors(plan, samples, device)
             by_port |= {port: by_port[port] * factors[port] for port in factors.keys() & by_port.keys()}
     found = dict(zip(space.plans, by_plan, strict=True))
     rounding = [sum(found[item.option].get(port, 0.0) for port in item.ports) for item in space.junctions]
+    shared = {
+        option: {port.config.id for ports in plan.groups().values() if is_junction(ports) for port in ports}
+        for option, plan in space.plans.items()
+    }
 
     def own(name: str, option: str) -> float:
         """Its weights, and the inputs that it rounds for itself alone."""
@@ -47,10 +54,6 @@ def errors(
         ports = [config.id for config in operation.inputs if config.id not in shared[option]]
         return sum((found[option].get(port, 0.0) for port in ports), _LEAST_ERROR)
 
-    shared = {
-        option: {port.config.id for ports in plan.groups().values() if is_junction(ports) for port in ports}
-        for option, plan in space.plans.items()
-    }
     return space.costs((own(*pick) for pick in space.picks), rounding)
 
 

@@ -26,8 +26,9 @@ class Accuracy(NamedTuple):
 
 def unseen(data: Split, most: int, *, or_seen: bool = False) -> Samples:
     """Return samples that calibration did not fit on; then, with `or_seen`, those that it did."""
-    rest = data.fit.indices[len(data.calibration) :]
-    indices = np.concatenate([data.select.indices, rest, data.calibration.indices[: most * or_seen]])
+    indices = np.concatenate([data.select.indices, data.fit.indices[len(data.calibration) :]])
+    if or_seen:
+        indices = np.concatenate([indices, data.calibration.indices])
     return dataclasses.replace(data.select, indices=np.array(list(dict.fromkeys(indices))[:most]))
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 import torch
 
 from quantmill.data import Split, first
+from quantmill.errors import InputError
 from quantmill.graph import SourceModel
 from quantmill.settings import Precision, Settings
 from quantmill.stages.findings import some_of
@@ -15,6 +16,7 @@ from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import START, Space
 from quantmill.stages.search.steering import Trial, explore
 from quantmill.stages.search.trying import SPEED_MARGIN, Examiner
+from quantmill.stages.verification.runtimes import runtime_version
 
 _SAMPLES_TO_WEIGH = 32
 _OTHER_COST = 0.04  # The most that the cost which is not the objective can add, as a share.
@@ -28,6 +30,11 @@ _WIDTHS = (2, 3, 4, 6, 8)  # Tried on a target that takes any.
 def meet_gates(
     replanner: Replanner, settings: Settings, source: SourceModel, data: Split, device: torch.device | str
 ) -> Outcome:
+    if settings.gate.min_speedup is not None and runtime_version(settings.target) is None:
+        raise InputError(
+            f"The search cannot judge gate.min_speedup, as the runtime of target={settings.target.name} is not where "
+            "it runs. Set placement.search to a pool that has it, or leave the gate out."
+        )
     space = Space(replanner, settings, precisions_to_try(settings))
     examiner = Examiner(space, settings, source, data)
     problem = Problem(space, settings, examiner, device)
@@ -54,11 +61,11 @@ def precisions_to_try(settings: Settings) -> list[str]:
     shrinks = settings.search.objective == "size" or settings.gate.max_size_mb is not None
 
     def is_worth_trying(other: Precision) -> bool:
-        if other.weight_bits not in (*_WIDTHS, own.weight_bits) or (
-            other.weight_bits < own.weight_bits and not shrinks
-        ):
+        if other.weight_bits not in (*_WIDTHS, own.weight_bits):
             return False
-        if other.activation_bits == 16 != own.activation_bits:
+        if other.weight_bits < own.weight_bits and not shrinks:
+            return False
+        if other.activation_bits == 16 and own.activation_bits != 16:
             return shrinks or f"w{other.weight_bits}" not in known
         same_kind = other.is_float8 == own.is_float8 and other.activation_bits in (own.activation_bits, 8)
         return same_kind or other.activation_bits is None
@@ -78,9 +85,8 @@ class Problem:
         self.sizes = costs.sizes(space)
         weighed = first(examiner.samples, _SAMPLES_TO_WEIGH)
         self.errors = costs.errors(space, settings.target, weighed, device, on_this_processor=True)
-        main, other = {"speed": (self.times, self.sizes), "size": (self.sizes, self.times)}.get(
-            self.aim, (self.errors, self.times)
-        )
+        main = {"speed": self.times, "size": self.sizes, "accuracy": self.errors}[self.aim]
+        other = self.sizes if self.aim == "speed" else self.times
         # Without a price on each change, noise in the timings would make many.
         changed = space.costs(option != START for _, option in space.picks) * min(1e-3, 0.02 / len(space.columns))
         worst = sum(other[list(options.values())].max() for options in space.columns.values())
@@ -94,8 +100,8 @@ class Problem:
         if gate.min_speedup is not None and trial.speedup is not None:
             limits.append(Limit(self.times, self.times @ vector * trial.speedup / (gate.min_speedup * SPEED_MARGIN**2)))
         if self.aim == "accuracy":
-            ungated = [self.sizes] * (gate.max_size_mb is None) + [self.times] * (gate.min_speedup is None)
-            limits += [Limit(each, _UNGATED_GROWTH * each @ self._start) for each in ungated]
+            gated = (self.sizes, gate.max_size_mb), (self.times, gate.min_speedup)
+            limits += [Limit(each, _UNGATED_GROWTH * each @ self._start) for each, bar in gated if bar is None]
         return limits
 
     def cost(self, trial: Trial) -> float:

@@ -14,6 +14,7 @@ _MOST_TRIALS = 7  # With the starting plan.
 _MOST_SOLVES = 20
 _CLOSE_ENOUGH_DB = 0.4
 _AIM_DB = 0.15
+_SAME_COST = 1.002
 _HASTE = 1.5  # Each step in the same direction is this much longer than the estimate asks.
 
 
@@ -44,7 +45,7 @@ def explore(
     trials, last, bracket = [start], start, _Bracket()
     level_db = _decibels(errors @ space.vector(start.choice))
     for _ in range(_MOST_SOLVES):
-        bounds = limits(trials[-1])
+        bounds = list(limits(trials[-1]))
         if last.spare_db is not None:
             level_db = bracket.next_level(level_db, last.spare_db, last.meets)
             if math.isnan(level_db):
@@ -52,7 +53,10 @@ def explore(
             bounds.append(Limit(errors, 10 ** (level_db / 10)))
         choice = solve(space, objective, bounds)
         is_within = choice is not None
-        choice = _nearest(space, objective, bounds) if choice is None else choice
+        if choice is None:
+            choice = _nearest(space, objective, bounds)
+        elif last.spare_db is not None:
+            choice = _quietest_at_its_cost(space, choice, objective, errors, bounds)
         known = next((trial for trial in trials if trial.choice == choice), None)
         if known is None:
             trials.append(last := measure(choice))
@@ -90,6 +94,15 @@ class _Bracket:
         self._steps += 1
         is_inside = self._passed < level_db + step < self._failed
         return level_db + step if is_inside or not self.is_closed else (self._passed + self._failed) / 2
+
+
+def _quietest_at_its_cost(
+    space: Space, choice: Choice, objective: np.ndarray, errors: np.ndarray, limits: Sequence[Limit]
+) -> Choice:
+    """Models repeat their layers, so many plans cost the same."""
+    vector = space.vector(choice)
+    found = solve(space, errors, [*limits, Limit(objective, _SAME_COST * objective @ vector)])
+    return choice if found is None or errors @ space.vector(found) >= errors @ vector else found
 
 
 def _nearest(space: Space, objective: np.ndarray, limits: Sequence[Limit]) -> Choice:

@@ -6,6 +6,7 @@ import torch
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import judged_names
+from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
 from quantmill.stages.findings import Findings
 from quantmill.stages.search import costs
@@ -32,18 +33,22 @@ def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.d
     names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
     held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names))
 
-    def measure(choice: Choice) -> Trial:
-        executor = TorchExecutor(replanner.with_overrides(space.overrides(choice)) if choice else plan, device)
+    def judge(choice: Choice, candidate: Plan) -> Trial:
+        executor = TorchExecutor(candidate, device)
         accuracy = held_out.judge(lambda feed: executor.run(feed, names))
         return Trial(choice, accuracy, accuracy.sure_sqnr_db - floor_db)
 
-    start = measure({})
+    start = judge({}, plan)
     if start.meets:
         return Outcome(plan, Findings())
     space = Space(replanner, settings, _wider_activations(settings))
     objective, limits = _objective(space, costs.Work(space, samples, device)), _limits(space)
     errors = costs.errors(space, settings.target, first(samples, _SAMPLES_TO_WEIGH), device)
-    trials = explore(space, start, objective, errors, lambda trial: list(limits), measure)
+
+    def measure(choice: Choice) -> Trial:
+        return judge(choice, replanner.with_overrides(space.overrides(choice)))
+
+    trials = explore(space, start, objective, errors, lambda trial: limits, measure)
 
     best_db = max(trial.accuracy.sqnr_db for trial in trials)
     enough_db = floor_db if best_db >= floor_db else best_db - _LEAST_GAIN_DB
@@ -90,13 +95,17 @@ def _limits(space: Space) -> list[Limit]:
     counts = costs.weight_counts(space)
     slowed = space.costs(name in fast and option != START for name, option in space.picks)
     in_float = space.costs(
-        counts.get(name, 0) * (space.operation(name, option) is None) for name, option in space.picks
+        counts.get(name, 0) if space.operation(name, option) is None else 0 for name, option in space.picks
     )
     # The kernel for weights in blocks rounds its input after all, which the simulation does not show.
-    policies = (option != START and weight_policy(space.operation(name, option)) for name, option in space.picks)
-    in_blocks = space.costs(bool(policy and policy.block_size) for policy in policies)
+    in_blocks = space.costs(option != START and _has_blocks(space, name, option) for name, option in space.picks)
     return [
         Limit(in_blocks, 0.5),
         Limit(slowed, max(len(fast) - 1, 0.5) / 2),
         Limit(in_float, _MOST_FLOAT_WEIGHTS * sum(counts.values())),
     ]
+
+
+def _has_blocks(space: Space, name: str, option: str) -> bool:
+    policy = weight_policy(space.operation(name, option))
+    return policy is not None and policy.block_size is not None

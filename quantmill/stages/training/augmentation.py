@@ -1,14 +1,23 @@
 """Variations of images. The float model sees the same variation, so none can make a target wrong."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from quantmill.stages.fidelity import counts
+
 _CHANNEL_COUNTS = 1, 3, 4
 _LEAST_SIDE = 8
 _MOST_ZOOM = 0.15
+
+
+def holds_masks(inputs: Mapping[str, Any]) -> bool:
+    """An additive attention mask has the shape of grey images, and mirrored it may hide a whole row."""
+    arrays = (array for array in inputs.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f")
+    return not all(counts(torch.tensor(array)).all() for array in arrays if array.ndim == 4)
 
 
 def augmented(inputs: dict[str, Any], seed: int, step: int) -> dict[str, Any]:

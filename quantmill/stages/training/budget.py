@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import torch
 
-from quantmill.data import Samples
+from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 from quantmill.stages.fidelity import Judge
 from quantmill.stages.training.descent import CHECKS
 from quantmill.stages.training.schedule import scopes_for, steps_for
-from quantmill.stages.training.stage import SAMPLES_TO_JUDGE_ON
-from quantmill.stages.training.whole_model import WholeModel
+from quantmill.stages.training.stage import SAMPLES_TO_JUDGE_ON, units_of
 
 _STEPS_TO_TIME = 3
+_SHORTEST_STEP = 1e-6  # Seconds, where nothing trains.
 _SHARE_TO_FILL = 0.9  # The rest is for checkpoints, and for a machine that slows down.
 
 _log = logging.getLogger("quantmill")
@@ -30,7 +30,7 @@ def fit_to_budget(
         return settings
     began = time.monotonic()
     fit = fit.with_batch_size(min(settings.batch_size, len(fit)))
-    per_step, per_sample = _timed(TorchExecutor(plan.copy(), device), fit, settings)
+    per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
     # One step of every block costs about as much as one of the whole model.
     held_out, scopes = min(len(select), SAMPLES_TO_JUDGE_ON), scopes_for(plan, settings)
     forward_samples = held_out * (2 + (CHECKS + 2) * len(scopes))
@@ -46,13 +46,17 @@ def fit_to_budget(
     return replace(settings, steps=max(1, min(steps, steps_for(plan, settings))), max_minutes=None)
 
 
-def _timed(executor: TorchExecutor, fit: Samples, settings: TrainSettings) -> tuple[float, float]:
-    """Return the seconds of a training step, and of judging one sample."""
-    unit = WholeModel(executor, fit, Judge(executor, fit, fit.batch_size), settings, seed=0)
-    with unit.installed() as optimizer:
-        marks = []
-        for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.
-            unit.step(optimizer, unit.read(step), step, pace=0.0).item()
-            marks.append(time.monotonic())
-        unit.judged()
-        return (marks[-1] - marks[0]) / _STEPS_TO_TIME, (time.monotonic() - marks[-1]) / min(fit.batch_size, len(fit))
+def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.device | str) -> tuple[float, float]:
+    """Return the seconds of a step of every unit, and of judging one sample. Blocks are for what may not fit whole."""
+    scope, executor = scopes_for(plan, settings)[-1], TorchExecutor(plan.copy(), device)
+    stepping = judging = 0.0
+    for unit in units_of(scope, executor, batch, batch, Judge(executor, batch, len(batch)), settings, seed=0):
+        with unit.installed() as optimizer:
+            marks = []
+            for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.
+                unit.step(optimizer, unit.read(step), step, pace=0.0).item()
+                marks.append(time.monotonic())
+            unit.judged()
+        stepping, judging = stepping + marks[-1] - marks[0], judging + time.monotonic() - marks[-1]
+        unit.conclude(keep=False)
+    return max(stepping / _STEPS_TO_TIME, _SHORTEST_STEP), judging / len(batch)

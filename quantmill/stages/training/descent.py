@@ -13,7 +13,7 @@ from quantmill.stages.training.checkpoint import Checkpoint
 from quantmill.stages.training.feeding import prefetched
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.schedule import pace
-from quantmill.stages.training.unit import Unit, move_plan
+from quantmill.stages.training.unit import Unit
 
 TrainingStep = Callable[[int, dict[str, float]], None]
 Watch = Callable[[], dict[str, float]]
@@ -40,9 +40,7 @@ def descend(unit: Unit, on_step: TrainingStep, watch: Watch, file: Path | None) 
             optimizer.restore(at.best)
             improved = at.best_db > at.start_db
     finally:
-        for delegate in unit.delegates:
-            delegate.finalize() if improved else delegate.withdraw()
-        move_plan(unit.executor.plan, "cpu")
+        unit.conclude(keep=improved)
 
 
 class _Descent:

@@ -41,7 +41,7 @@ def _positions(visible: Tensor | None, tensor: Tensor) -> Tensor | None:
 
 
 class _Energy(torch.autograd.Function):
-    """The sum of squares, in float32, with one pass back."""
+    """The sum of squares, with one pass back."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch.optim.adam import adam
 
 from quantmill.executor import TorchQuantizeDelegate
+from quantmill.numerics.fusing import laid_out_as
 from quantmill.settings import TrainSettings
 
 State = dict[str, torch.Tensor]
@@ -39,12 +40,15 @@ class DelegateOptimizer:
         # Adam moves these from zero, by about one at most; each move is then scaled and applied to its tensor.
         moves = [torch.zeros_like(self._tensors[index]) for index in gradients]
         means, squares, counts = ([self.moments[f"{moment}.{index}"] for index in gradients] for moment in _MOMENTS)
-        alike = [_laid_out_as(move, gradient) for move, gradient in zip(moves, gradients.values(), strict=True)]
+        alike = [laid_out_as(move, gradient) for move, gradient in zip(moves, gradients.values(), strict=True)]
         options = dict(amsgrad=False, beta1=0.9, beta2=0.99, lr=pace, weight_decay=0.0, eps=1e-15, maximize=False)
         adam(moves, alike, means, squares, [], counts, fused=True, **options)  # type: ignore[arg-type]
         for index, move in zip(gradients, moves, strict=True):
             tensor, size = self._tensors[index], sizes[index]
-            tensor.addcmul_(move, size) if isinstance(size, torch.Tensor) else tensor.add_(move, alpha=size)
+            if isinstance(size, torch.Tensor):
+                tensor.addcmul_(move, size)
+            else:
+                tensor.add_(move, alpha=size)
 
     def snapshot(self) -> State:
         return {name: tensor.to("cpu", copy=True) for name, tensor in self._delegates.state_dict().items()}
@@ -53,14 +57,12 @@ class DelegateOptimizer:
         """Without `moments`, Adam starts afresh."""
         self._delegates.load_state_dict(snapshot)
         for name, moment in self.moments.items():
-            moment.copy_(moments[name]) if moments else moment.zero_()
+            if moments:
+                moment.copy_(moments[name])
+            else:
+                moment.zero_()
         self._settle()
 
     def _settle(self) -> None:
         for delegate in self.delegates:
             delegate.settle()
-
-
-def _laid_out_as(like: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """The fused kernel walks memory in order, whatever the strides."""
-    return tensor if tensor.stride() == like.stride() else torch.empty_like(like).copy_(tensor)

@@ -1,17 +1,16 @@
 """Trains in each scope in turn, and keeps a scope's result only if it is better on held-out samples."""
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
-from quantmill.data import Samples
+from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 from quantmill.stages.biases import make_room_for_biases
-from quantmill.stages.fidelity import Judge, first
+from quantmill.stages.fidelity import Judge
 from quantmill.stages.training.blockwise import block_units
 from quantmill.stages.training.descent import TrainingStep, descend
 from quantmill.stages.training.movement import Movement
@@ -20,8 +19,6 @@ from quantmill.stages.training.unit import Unit
 from quantmill.stages.training.whole_model import WholeModel
 
 SAMPLES_TO_JUDGE_ON = 64
-
-_log = logging.getLogger("quantmill")
 
 
 def train(
@@ -45,12 +42,7 @@ def train(
     for scope in scopes_for(plan, settings):
         executor = TorchExecutor(best.copy(), device)
         movement = Movement(executor.plan)
-        units: Iterable[Unit]
-        if scope == "blocks":
-            units = block_units(executor, fit, select, settings, seed)
-        else:
-            units = [WholeModel(executor, fit, judge, settings, seed)]
-        for unit in units:
+        for unit in units_of(scope, executor, fit, select, judge, settings, seed):
             file = checkpoints / f"from-step-{done}.safetensors" if checkpoints else None
             descend(unit, _after(done, on_step), movement.figures, file)
             done += unit.steps
@@ -60,9 +52,16 @@ def train(
             on_step(done, {WholeModel.score_name: sqnr_db})
         if sqnr_db > best_db:
             best, best_db = executor.plan, sqnr_db
-    if best_db <= start_db:
-        _log.warning("Training did not lower the error on held-out samples, so the calibrated model is kept.")
+    on_step(done, {"training_gain_db": best_db - start_db})
     return best
+
+
+def units_of(
+    scope: str, executor: TorchExecutor, fit: Samples, select: Samples, judge: Judge, settings: TrainSettings, seed: int
+) -> Iterable[Unit]:
+    if scope == "blocks":
+        return block_units(executor, fit, select, settings, seed)
+    return [WholeModel(executor, fit, judge, settings, seed)]
 
 
 def _after(done: int, on_step: TrainingStep) -> TrainingStep:

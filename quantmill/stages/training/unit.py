@@ -68,6 +68,15 @@ class Unit(ABC):
         with _evaluating(self.delegates), torch.no_grad():
             return self.held_out_sqnr_db()
 
+    def conclude(self, keep: bool) -> None:
+        """Leave in the plan what was learned, or else what it began with."""
+        for delegate in self.delegates:
+            if keep:
+                delegate.finalize()
+            else:
+                delegate.withdraw()
+        move_plan(self.executor.plan, "cpu")
+
 
 def move_plan(plan: Plan, device: torch.device | str) -> None:
     for root in plan.groups():

@@ -9,7 +9,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import fitted_names
 from quantmill.settings import TrainSettings
 from quantmill.stages.fidelity import Judge
-from quantmill.stages.training.augmentation import augmented
+from quantmill.stages.training.augmentation import augmented, holds_masks
 from quantmill.stages.training.blocks import find_blocks
 from quantmill.stages.training.feeding import Feed, batch_at, remembering
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
@@ -27,6 +27,7 @@ class WholeModel(Unit):
         plan = executor.plan
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
         self._fit, self._judge = remembering(fit, settings.cache_mb << 20), judge
+        self._augments = settings.augment and not holds_masks(batch_at(self._fit, seed, 0).inputs)
         self._outputs = fitted_names(plan.model.ir)
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]
@@ -38,7 +39,7 @@ class WholeModel(Unit):
 
     def loss(self, feed: Feed, step: int) -> torch.Tensor:
         """Outputs alone give too few numbers to learn from with a few hundred samples, so features count too."""
-        inputs = augmented(feed.inputs, self.seed, step) if self.settings.augment else feed.inputs
+        inputs = augmented(feed.inputs, self.seed, step) if self._augments else feed.inputs
         names = self._outputs + self._features
         teacher, student = self.autocast.teacher(inputs, names), self.autocast.student(inputs, names)
         loss = mean_error(teacher, student, self._outputs, feed.visible, masks=True)
