@@ -17,7 +17,7 @@ from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size,
 from quantmill.outputs import check_writable, publish
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, build, choice
-from quantmill.settings.target_file import is_target_file, read_target_file
+from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
 from quantmill.stages.calibration import calibrate, collect_statistics, needs_only_extremes, observed_tensors
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import MODEL_FILE, export, read_encodings
@@ -95,11 +95,17 @@ def _settings_from(keywords: Mapping[str, Any]) -> Settings:
         for section in sections:
             if not isinstance(holder.setdefault(section, {}), Mapping):
                 raise InputError(f"There is no setting {keyword}: {section} is not a section.")
-            holder[section] = holder = dict(holder[section])
+            holder[section] = dict(holder[section])  # A copy, as the map may be the caller's.
+            holder = holder[section]
         if keyword == "target" and is_target_file(value):
             value = read_target_file(value)
         holder[key] = choice(key, value) if keyword in _DEFAULT_CHOICES and isinstance(value, str) else value
-    return build(Settings, values)
+    settings = build(Settings, values)
+    require_known_ops(settings.target)
+    settings.output_dir = os.path.expanduser(settings.output_dir)  # noqa: PTH111 (pathlib raises on an unknown user)
+    if settings.export.encodings is not None:
+        settings.export.encodings = os.path.expanduser(settings.export.encodings)  # noqa: PTH111
+    return settings
 
 
 def _make_plan_within_memory(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings, Inputs]:
@@ -115,11 +121,8 @@ def _make_plan_within_memory(inputs: Inputs, settings: Settings) -> tuple[Plan, 
 def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings]:
     """The settings come back with what the clock decided, for config.yaml."""
     if settings.export.encodings is not None:
-        return (
-            read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target),
-            Findings(),
-            settings,
-        )
+        plan = read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target)
+        return plan, Findings(), settings
     data, device = inputs.data, inputs.device
     model = load_model(inputs.source, inputs.probe, inputs.probe_results)
     plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 _MOST_LISTED = 12
 _LONGEST_QUOTE = 500
+# Only CUDA's allocator has an exception of its own.
+_NO_MEMORY = ("can't allocate memory", "out of memory", "failed to allocate memory", "bad_alloc", "status_alloc_failed")
 
 
 class InputError(ValueError):
@@ -14,6 +16,10 @@ class InputError(ValueError):
 def first_line(error: BaseException) -> str:
     """Return another library's complaint in a form to quote: one line, with no full stop."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:_LONGEST_QUOTE].rstrip(".")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY)
 
 
 def suggest(given: str, known: Iterable[str]) -> str:

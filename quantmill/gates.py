@@ -1,5 +1,6 @@
 """Judging the exported file's figures against `gate.*`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from quantmill.data import make_scorer
 from quantmill.errors import InputError
 from quantmill.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
+from quantmill.stages.export.versions import newest_loadable_opset
 from quantmill.stages.verification import runtime_version
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.
@@ -23,10 +25,19 @@ class GateError(Exception):
 def score_sign(settings: Settings, inputs: Inputs) -> int:
     """Return 1 if a higher score is better, -1 if a lower is, and 0 if there is no score."""
     scorer = make_scorer(settings.eval, inputs.data.verify, inputs.source.interface)
-    return 0 if scorer is None else 1 if scorer.higher_is_better else -1
+    if scorer is None:
+        return 0
+    return 1 if scorer.higher_is_better else -1
 
 
 def require_judgeable(settings: Settings, inputs: Inputs) -> None:
+    """Refuse, before the work, a run whose file could not be measured as its settings ask."""
+    opset, is_run = settings.export.opset, "auto" in (settings.verify.method, settings.search.method)
+    if opset is not None and is_run and opset > (newest := newest_loadable_opset()):
+        raise InputError(
+            f"export.opset is {opset}, and the ONNX Runtime here loads none above {newest}, so it could not check the "
+            "file. Lower it, leave it out, or upgrade onnxruntime."
+        )
     is_timed = settings.placement.verify is not None or runtime_version(settings.target) is not None
     if settings.gate.min_speedup is not None and not is_timed:
         raise InputError(
@@ -60,6 +71,8 @@ def missed_gates(gate: GateSettings, metrics: Mapping[str, float], sign: int) ->
         value, what, unit = figures[name]
         if value is None:
             missed.append(f"gate.{name}={bound:g} is missed: {what} could not be measured.")
-        elif not (gap := bound - value if name.startswith("min_") else value - bound) <= _ROUNDING:
+            continue
+        gap = bound - value if name.startswith("min_") else value - bound
+        if gap > _ROUNDING or math.isnan(gap):
             missed.append(f"gate.{name}={bound:g} is missed by {gap:.3g}{unit}: {what} is {value:.4g}{unit}.")
     return missed

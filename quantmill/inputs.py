@@ -15,10 +15,11 @@ from quantmill.data import Samples, Split, first, first_inputs, make_scorer, ope
 from quantmill.data.masks import find_mask
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
-from quantmill.runtime import open_session, runner_of, session_options
+from quantmill.runtime import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.settings import Settings
 
 _SAMPLES_TO_SCORE = 32
+_SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
 
 _log = logging.getLogger("quantmill")
 
@@ -49,8 +50,11 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
     split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
     session = _open_source(source)
     split, probe, results = _probed(session, source, split)
-    split = split.with_mask(find_mask(runner_of(session), split.calibration))
-    for warning in (*split.warnings, *_chance_warning(session, source, split, settings)):
+    run = blaming_samples(runner_of(session))
+    split = split.with_mask(find_mask(run, split.calibration))
+    for batch in first(split.verify, _SAMPLES_TO_TRY).batches():
+        run(batch.inputs)
+    for warning in (*split.warnings, *_chance_warning(run, source, split, settings)):
         _log.warning("%s", warning)
     return Inputs(source, split, device, probe, results)
 
@@ -90,9 +94,8 @@ def _probed(
     try:
         return split, probe, session.run(None, probe)
     except Exception as error:  # The runtime's exceptions share no narrower base.
-        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in probe.items())
         raise InputError(
-            f"ONNX Runtime cannot run {source.path} on these samples ({shapes}): {first_line(error)}. "
+            f"ONNX Runtime cannot run {source.path} on these samples ({shapes_of(probe)}): {first_line(error)}. "
             "Check that their shapes and values are what the model expects."
         ) from error
 
@@ -109,12 +112,11 @@ def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
     return True
 
 
-def _chance_warning(session: ort.InferenceSession, source: SourceModel, split: Split, settings: Settings) -> list[str]:
+def _chance_warning(run: Runner, source: SourceModel, split: Split, settings: Settings) -> list[str]:
     samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
     scorer = make_scorer(settings.eval, samples, source.interface)
     if scorer is None or settings.verify.method == "none":
         return []
-    run = runner_of(session)
     for batch in samples.batches():
         scorer.update(run(batch.inputs), batch)
     warning = scorer.chance_warning()

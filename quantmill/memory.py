@@ -9,12 +9,9 @@ from dataclasses import replace
 
 import torch
 
-from quantmill.errors import InputError
+from quantmill.errors import InputError, is_out_of_memory
 from quantmill.inputs import Inputs
 from quantmill.settings import Settings
-
-# Only CUDA's allocator has an exception of its own.
-_SIGNS = ("can't allocate memory", "out of memory", "failed to allocate memory", "bad_alloc", "status_alloc_failed")
 
 _log = logging.getLogger("quantmill")
 
@@ -30,7 +27,7 @@ def watching_memory(stage: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error).lower() for s in _SIGNS):
+        if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
             raise OutOfMemoryError(stage) from error
         raise
 
@@ -53,6 +50,4 @@ def with_half_the_batch(settings: Settings, stage: str) -> Settings:
 
 
 def with_batch_size(inputs: Inputs, size: int) -> Inputs:
-    names = "fit", "calibration", "select", "verify"
-    parts = {name: getattr(inputs.data, name).with_batch_size(size) for name in names}
-    return replace(inputs, data=replace(inputs.data, **parts))
+    return replace(inputs, data=inputs.data.with_batch_size(size))

@@ -15,7 +15,8 @@ import yaml
 from quantmill.errors import InputError
 from quantmill.settings import Settings
 
-_EXPORTED = ("model.onnx.data", "model.onnx", "encodings.json")
+_DATA_FILE = "model.onnx.data"
+_EXPORTED = (_DATA_FILE, "model.onnx", "encodings.json")
 _FOR_QNN = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
 
 
@@ -31,8 +32,21 @@ def check_writable(output_dir: Path, model: str | None = None) -> None:
         if (output_dir / name).is_dir():
             raise InputError(f"{output_dir / name} is a folder, where a file must go. Choose another output_dir.")
     replaced = [(output_dir / name).resolve() for name in (*_EXPORTED, *_FOR_QNN)]
-    if model is not None and Path(model).resolve() in replaced:
+    if model is None:
+        return
+    file = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
+    if file.resolve() in replaced:
         raise InputError(f"The result would overwrite the float model {model}. Choose another output_dir.")
+    weights = file.parent / _DATA_FILE  # A model that was renamed keeps its weights under their old name.
+    if weights.resolve() in replaced and weights.is_file() and _mentions(file, _DATA_FILE):
+        raise InputError(f"The result would replace {weights}, the float model's weights. Choose another output_dir.")
+
+
+def _mentions(file: Path, text: str) -> bool:
+    try:
+        return text.encode() in file.read_bytes()
+    except OSError:  # Opening the model will say what is wrong with it.
+        return False
 
 
 def publish(

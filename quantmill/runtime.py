@@ -1,13 +1,14 @@
-"""ONNX Runtime sessions, all made the same quiet way."""
+"""ONNX Runtime: its sessions, all made the same quiet way, and its schemas."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-from quantmill.errors import InputError, first_line
+from quantmill.errors import InputError, first_line, is_out_of_memory
 
 Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -35,17 +36,32 @@ def open_session(model: Path | bytes, options: ort.SessionOptions | None = None)
 def runner_of(session: ort.InferenceSession) -> Runner:
     """Return a function from inputs by name to outputs by name."""
     names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
+
+
+def blaming_samples(run_float: Runner) -> Runner:
+    """The float model is known to run, so where it fails on a batch, the batch is at fault."""
 
     def run(feed: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return dict(zip(names, session.run(None, feed), strict=True))
-        except InvalidArgument as error:
-            raise unrunnable_sample(error) from error
+            return run_float(feed)
+        except Exception as error:  # The runtime's exceptions share no narrower base.
+            if is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"The model cannot run one of the samples, in a batch of {shapes_of(feed)}: {first_line(error)}. "
+                "Leave out those that are too short or too long for it; for text, check data.max_length and the ids."
+            ) from error
 
     return run
 
 
-def unrunnable_sample(error: Exception) -> InputError:
-    return InputError(
-        f"The model cannot run one of the samples: {first_line(error)}. Check its ids, or the tokenizer that made them."
-    )
+def shapes_of(feed: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {list(getattr(array, 'shape', ()))}" for name, array in feed.items())
+
+
+@cache
+def operator_schemas() -> dict[tuple[str, str], Any]:
+    """Return the newest schema of each op that the runtime knows, by domain and name."""
+    schemas = sorted(get_all_operator_schema(), key=lambda schema: schema.since_version)
+    return {(schema.domain, schema.name): schema for schema in schemas}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from quantmill.data.samples import Samples, first
+from quantmill.errors import InputError
 from quantmill.runtime import Runner
 
 _SAMPLES_SEARCHED = 32
@@ -35,7 +36,11 @@ def _hides(run: Runner, feed: Mapping[str, np.ndarray], mask: str, visible: np.n
             values[~visible] = values[visible][np.arange(np.count_nonzero(~visible)) % np.count_nonzero(visible)]
     if all(np.array_equal(altered[name], values) for name, values in feed.items()):
         return False
-    before, after = run(feed), run(altered)
+    before = run(feed)
+    try:
+        after = run(altered)
+    except InputError:  # The model does read those positions, and no sample is to blame.
+        return False
     return all(_same_where(visible, before[name], after[name]) for name in before)
 
 

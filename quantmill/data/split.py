@@ -38,6 +38,9 @@ class Split:
         """Whatever batch size a stage may ask for later."""
         return self._changed(lambda part: replace(part, runs_in_batches=False))
 
+    def with_batch_size(self, size: int) -> "Split":
+        return self._changed(lambda part: part.with_batch_size(size))
+
     def with_mask(self, mask: tuple[str, int] | None) -> "Split":
         return self._changed(lambda part: replace(part, mask=mask))
 

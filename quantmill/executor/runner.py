@@ -11,7 +11,6 @@ import torch
 
 from quantmill import ops
 from quantmill.graph.walking import bodies, name_of
-from quantmill.runtime import unrunnable_sample
 
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
 # Stands between the runner and each node: it gets the inputs, and returns the outputs.
@@ -86,8 +85,6 @@ class GraphRunner:
         try:
             return operation.kernel([*self._on_one_device(operation, inputs), *outer], callables)
         except Exception as error:
-            if step.node.op_type.startswith("Gather") and "out of" in str(error):  # Of bounds, or of range.
-                raise unrunnable_sample(error) from error
             error.add_note(f"Raised by the {step.node.op_type} node '{name_of(step.node)}'.")
             raise
 

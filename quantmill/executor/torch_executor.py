@@ -8,10 +8,12 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
+from quantmill.errors import is_out_of_memory
 from quantmill.executor.delegate import TorchQuantizeDelegate
 from quantmill.executor.parameters import Parameters
 from quantmill.executor.runner import Around, Compute, GraphRunner, compute_plainly
 from quantmill.graph import PreparedModel
+from quantmill.graph.equivalence import require_runnable
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, TensorQuantizationConfig
 
@@ -38,7 +40,12 @@ class TorchExecutor:
         """Run with `around` in charge of each node: it gets the node, its inputs and a way to compute it in float."""
         names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
         tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
-        return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
+        try:
+            return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                self._blame_if_invalid(feed)
+            raise
 
     def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
         operation = self.plan.operations.get(name_of(node))
@@ -72,6 +79,15 @@ class TorchExecutor:
             yield
         finally:
             self._delegates = earlier
+
+    def _blame_if_invalid(self, feed: Mapping[str, Any]) -> None:
+        """Torch's errors do not tell a bad sample from a fault of ours. Whether the runtime fails too does."""
+        model = self.plan.model.ir
+        is_on_host = all(
+            getattr(value, "is_cpu", True) for value in feed.values()
+        )  # A failed GPU may be unreadable.
+        if is_on_host and feed.keys() == {value.name for value in model.graph.inputs}:
+            require_runnable(model, {name: ops.to_numpy(value) for name, value in feed.items()})
 
     def _round(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
         if config in self._delegates and config.rounds:

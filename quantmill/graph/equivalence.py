@@ -15,6 +15,7 @@ from quantmill.graph import protos
 from quantmill.graph.editing import is_op
 from quantmill.graph.pruning import is_inference_dropout
 from quantmill.graph.skeleton import lean_options, skeleton_of
+from quantmill.graph.walking import name_of
 from quantmill.graph.widening import types_to_replace
 
 _RANDOM_OPS = (
@@ -64,12 +65,26 @@ class Reference:
                 raise ValueError(f"the output '{value.name}' changed")
 
 
-def _run_graph(model: ir.Model, probe: dict[str, Any]) -> list[Any]:
+def require_runnable(model: ir.Model, feed: Mapping[str, Any]) -> None:
+    """Raise `InputError` if ONNX Runtime loads the model, and cannot run it on this batch."""
+    try:
+        run = _runner(model)
+    except Exception:
+        return
+    runtime.blaming_samples(run)(feed)
+
+
+def _run_graph(model: ir.Model, probe: Mapping[str, Any]) -> list[Any]:
+    results = _runner(model)(probe)
+    return [results[name_of(value)] for value in model.graph.outputs]
+
+
+def _runner(model: ir.Model) -> runtime.Runner:
     proto, weights = skeleton_of(model)
     for node in protos.all_nodes(proto):
         _seed(node)
-    session = runtime.open_session(proto.SerializeToString(), lean_options())
-    return session.run(None, probe | {name: tensor.numpy() for name, tensor in weights.items()})
+    run = runtime.runner_of(runtime.open_session(proto.SerializeToString(), lean_options()))
+    return lambda feed: run({**feed, **{name: tensor.numpy() for name, tensor in weights.items()}})
 
 
 def _seed(node: onnx.NodeProto) -> None:

@@ -1,12 +1,10 @@
 """Works out the type and shape of every value afresh."""
 
 import contextlib
-from functools import cache
 from typing import Any
 
 import onnx
 import onnx_ir as ir
-from onnxruntime.capi import onnxruntime_pybind11_state
 
 from quantmill import runtime
 from quantmill.graph import protos
@@ -113,7 +111,7 @@ def _bind_type_variables(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         if all(value.type is not None for value in node.outputs):
             continue
-        schema = _runtime_schemas().get((node.domain, node.op_type))
+        schema = runtime.operator_schemas().get((node.domain, node.op_type))
         if schema is None or not schema.outputs or bodies(node):
             continue
         bound: dict[str, Any] = {
@@ -127,9 +125,3 @@ def _bind_type_variables(model: ir.Model) -> None:
         for index, value in enumerate(node.outputs):
             variable = schema.outputs[min(index, len(schema.outputs) - 1)].typeStr
             value.type = value.type or bound.get(variable) or _tensor_type(variable)
-
-
-@cache
-def _runtime_schemas() -> dict[tuple[str, str], Any]:
-    schemas = sorted(onnxruntime_pybind11_state.get_all_operator_schema(), key=lambda schema: schema.since_version)
-    return {(schema.domain, schema.name): schema for schema in schemas}

@@ -1,13 +1,11 @@
 """What dispatch needs to know about a node's operands."""
 
-from functools import cache
-
 import onnx
 import onnx_ir as ir
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
 
 from quantmill.ops.registry import declaration_of, in_onnx_domain
 from quantmill.ops.roles import Role
+from quantmill.runtime import operator_schemas
 
 _INDEX_TYPES = frozenset({"tensor(int32)", "tensor(int64)"})
 _SHAPE_WORDS = frozenset({"shape", "size", "sizes", "scales", "axis", "axes", "pads", "count", "length", "threshold"})
@@ -57,18 +55,9 @@ def _formal_input(node: ir.Node, index: int) -> tuple[str, frozenset[str]]:
     if onnx.defs.has(node.op_type, domain):
         formals = onnx.defs.get_schema(node.op_type, domain).inputs
     else:
-        formals = _runtime_inputs().get((domain, node.op_type), [])
+        schema = operator_schemas().get((domain, node.op_type))
+        formals = [] if schema is None else schema.inputs
     if not formals:
         return "", frozenset()
     formal = formals[min(index, len(formals) - 1)]  # The last may be variadic.
     return formal.name, frozenset(formal.types)
-
-
-@cache
-def _runtime_inputs() -> dict[tuple[str, str], list]:
-    return {(schema.domain, schema.name): schema.inputs for schema in _runtime_schemas()}
-
-
-@cache  # Also keeps the schemas alive for the inputs that point into them.
-def _runtime_schemas() -> list:
-    return runtime_state.get_all_operator_schema()

@@ -45,7 +45,8 @@ def build(schema: type[Schema], values: Any, key: str = "") -> Schema:
 def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:
-        return value
+        return _plain(value, key)
+    value = _unwrapped(value)
     if origin is types.UnionType:
         return None if value is None else _convert(arguments[0], value, key)
     if dataclasses.is_dataclass(hint):
@@ -61,9 +62,26 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     return _convert_scalar(hint, value, key)
 
 
-def _convert_scalar(kind: type, value: Any, key: str) -> Any:
-    if kind is str and isinstance(value, os.PathLike):
+def _plain(value: Any, key: str) -> Any:
+    """Return `value` in the types that config.yaml can hold."""
+    value = _unwrapped(value)
+    if isinstance(value, Mapping):
+        return {_plain(name, key): _plain(item, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, key) for item in value]
+    if value is not None and type(value) not in (*_KIND_NAMES, bytes):
+        raise InputError(f"{key} cannot be {value!r}, since settings are saved. Give numbers, text, lists or maps.")
+    return value
+
+
+def _unwrapped(value: Any) -> Any:
+    """A path stands for its text, and a numpy or torch value for its numbers."""
+    if isinstance(value, os.PathLike):
         return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+
+
+def _convert_scalar(kind: type, value: Any, key: str) -> Any:
     accepted = (int, float) if kind is float else kind
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{key} cannot be {value!r}. Give {_KIND_NAMES[kind]}.")

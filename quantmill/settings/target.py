@@ -1,5 +1,6 @@
 """The schema of a target file: what one runtime can run in integers."""
 
+import math
 from dataclasses import dataclass, field
 
 from quantmill.errors import InputError, require_choice, suggest
@@ -62,8 +63,9 @@ class Rule:
             require_choice("A constraint in target.rules", self.constraint, ["same_as_input", "same_as_output"])
         if (self.constraint or self.fixed_range) and not {"input", "output"} <= set(self.ports):
             raise InputError("A constraint in target.rules ties an op's ports. Add input and output to its ports.")
-        if self.fixed_range is not None and (len(self.fixed_range) != 2 or self.fixed_range[0] >= self.fixed_range[1]):
-            raise InputError(f"A fixed_range in target.rules is {self.fixed_range}. Give [low, high].")
+        bounds = self.fixed_range
+        if bounds is not None and not (len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf):
+            raise InputError(f"A fixed_range in target.rules is {bounds}. Give [low, high], both finite.")
 
 
 @dataclass
@@ -105,6 +107,8 @@ class Target:
         known = self.known_precisions()
         if text in known:
             return Precision.parse(text)
+        if not known:
+            raise InputError("The target lists no precisions. Give it precisions and rules, as docs/targets.md shows.")
         runs = ", ".join(self.precisions) + (" (N and M from 2 to 8)" if "N" in "".join(self.precisions) else "")
         raise InputError(f"{key}={text} does not run on target={self.name}, which runs {runs}. {suggest(text, known)}")
 

@@ -30,13 +30,13 @@ def read_target_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"The target {file} needs the keys precisions and rules. docs/targets.md has an example.")
     content = {"name": file.stem, **content}
     try:
-        _require_known_ops(build(Target, content, "target"))
+        require_known_ops(build(Target, content, "target"))
     except InputError as error:
         raise InputError(f"In {file}: {error}") from error
     return content
 
 
-def _require_known_ops(target: Target) -> None:
+def require_known_ops(target: Target) -> None:
     import onnx.defs  # Too slow to load for every command.
 
     known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)

@@ -13,6 +13,7 @@ from quantmill import outputs
 from quantmill.example import write_example
 from quantmill.inspection import describe_model
 from quantmill.settings import Settings, build, choice
+from quantmill.stages.export.versions import newest_loadable_opset
 from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, weight
 
 
@@ -101,6 +102,14 @@ def test_settings_as_names_maps_and_single_keys(tmp_path):
     assert (saved.train.method, saved.train.steps, saved.target.name) == ("pact", 2, "onnxruntime")
 
 
+def test_numpy_values_are_settings_like_any_other(tmp_path):
+    text = "g (float[N,16] x, float[16] gain) => (float[N,16] y) { h = MatMul(x, w) y = Mul(h, gain) }"
+    settings = dict(seed=np.int64(3), gate__min_sqnr_db=np.float32(5), data__fill={"gain": np.ones(16, np.float32)})
+    quantmill.quantize(model_from(text, w=weight(16, 16)), normal(64, 16), output_dir=tmp_path, **settings)
+    saved = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert (saved["seed"], saved["data"]["fill"]) == (3, {"gain": [1.0] * 16})
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -111,6 +120,10 @@ def test_settings_as_names_maps_and_single_keys(tmp_path):
         (dict(precision="w4a4"), "which runs w8a8, "),
         (dict(precision__bits=4), "precision"),
         (dict(device="cuda:99"), "CUDA devices"),
+        (dict(export__opset=newest_loadable_opset() + 1), "loads none above"),
+        (dict(data__fill={"x": object()}), "data.fill.x cannot be"),
+        (dict(target={"name": "chip"}), "lists no precisions"),
+        (dict(target={"precisions": ["w8a8"], "rules": [{"ops": ["conv"], "ports": ["weight"]}]}), "mean Conv"),
     ],
 )
 def test_bad_settings_are_refused(tmp_path, settings, message):
@@ -122,6 +135,20 @@ def test_the_float_model_is_never_overwritten(tmp_path):
     onnx.save(residual_cnn(), tmp_path / "model.onnx")
     with pytest.raises(quantmill.InputError, match="overwrite the float model"):
         quantmill.quantize(tmp_path / "model.onnx", images(), output_dir=tmp_path)
+
+
+def test_a_tilde_means_home_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    onnx.save(residual_cnn(), tmp_path / "model.onnx")
+    with pytest.raises(quantmill.InputError, match="overwrite the float model"):
+        quantmill.quantize("~/model.onnx", images(), output_dir="~")
+
+
+def test_the_weights_of_a_renamed_float_model_are_never_replaced(tmp_path):
+    external = dict(save_as_external_data=True, location="model.onnx.data", size_threshold=0)
+    onnx.save(residual_cnn(), tmp_path / "float.onnx", **external)
+    with pytest.raises(quantmill.InputError, match="the float model's weights"):
+        quantmill.quantize(tmp_path / "float.onnx", images(), output_dir=tmp_path)
 
 
 def test_a_full_disk_leaves_earlier_outputs_whole(tmp_path, monkeypatch):
@@ -189,3 +216,27 @@ def test_one_token_id_out_of_range_is_bad_input(tmp_path, part):
     parts[part][40, 0] = 20
     with pytest.raises(quantmill.InputError, match="cannot run one of the samples"):
         quantmill.quantize(model, **parts, output_dir=tmp_path)
+
+
+@pytest.mark.parametrize(("part", "index"), [("data", 40), ("eval", 40), ("eval", 0)])
+def test_one_sample_that_is_too_long_is_bad_input(tmp_path, part, index):
+    text = "g (float[N,L,16] x) => (float[N,L,16] y) { placed = Add(x, positions) y = MatMul(placed, w) }"
+    model = model_from(text, positions=normal(4, 16), w=weight(16, 16))
+    parts = {name: list(normal(64, 4, 16, seed=seed)) for seed, name in enumerate(["data", "eval"])}
+    parts[part][index] = normal(5, 16)
+    with pytest.raises(quantmill.InputError, match=r"cannot run one of the samples, in a batch of x \[1, 5, 16\]"):
+        quantmill.quantize(model, **parts, output_dir=tmp_path)
+
+
+def test_a_float_model_that_gives_only_nans_is_not_called_exact_in_silence(tmp_path):
+    text = "g (float[N,16] x) => (float[N,16] y) { h = MatMul(x, w) l = Log(h) y = MatMul(l, w) }"
+    result = quantmill.quantize(model_from(text, w=weight(16, 16)), normal(64, 16), output_dir=tmp_path)
+    assert any("SQNR means nothing" in warning for warning in result.warnings)
+
+
+def test_a_grouped_conv_transpose_keeps_a_float_bias_beside_scales_by_channel(tmp_path):
+    text = "g (float[N,4,8,8] x) => (float[N,6,9,9] y) { y = ConvTranspose<group=2>(x, w, b) }"
+    rule = {"ops": ["ConvTranspose"], "ports": ["input", "weight", "bias", "output"]}
+    target = {"name": "chip", "precisions": ["w8a8"], "weights": {"per_channel": True}, "rules": [rule]}
+    model = model_from(text, w=weight(4, 3, 2, 2), b=normal(6))
+    assert quantmill.quantize(model, normal(64, 4, 8, 8), target=target, output_dir=tmp_path).metrics["sqnr_db"] > 30

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.errors import InputError
-from quantmill.graph.editing import operand
+from quantmill.graph.editing import attribute, is_op, operand
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, State, TensorQuantizationConfig
@@ -110,6 +110,8 @@ def _join(first: Config, second: Config) -> None:
 
 
 def _derive_bias(node: ir.Node, inputs: list[Config]) -> None:
+    if is_op(node, "ConvTranspose") and attribute(node, "group", 1) > 1 and inputs[1].policy.axis is not None:
+        return  # Its groups share their weight scales, so the bias has more channels than there are scales.
     for index, (value, role) in enumerate(zip(node.inputs, ops.roles_of(node), strict=True)):
         if role is ops.Role.BIAS and value is not None and value.is_initializer() and len(value.uses()) == 1:
             activation, weight = inputs[:2]

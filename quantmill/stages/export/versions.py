@@ -1,11 +1,14 @@
 """The lowest opset and IR version that a model needs, and the oldest ONNX Runtime that loads it."""
 
+import contextlib
+
 import onnx
 import onnx_ir as ir
 
 from quantmill.errors import InputError
 from quantmill.graph import convert_opset
 from quantmill.graph.editing import attribute, constant_of, input_at, is_op, nodes_of, operand, replace_input
+from quantmill.runtime import open_session, session_options
 from quantmill.settings.export import BLOCKS_OPSET, LOWEST_OPSET
 
 # Any other new version of an op only takes more attributes, inputs or types, which its schema shows.
@@ -59,6 +62,18 @@ def oldest_onnxruntime(model: ir.Model) -> str | None:
         24: has_matmul and has_float8,
     }
     return f"1.{max([release, *(number for number, applies in later.items() if applies)])}"
+
+
+def newest_loadable_opset() -> int:
+    """Ask the installed ONNX Runtime, which trails the onnx package and does not state how far."""
+    value = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    graph = onnx.helper.make_graph([], "probe", [value], [value])
+    for version in range(onnx.defs.onnx_opset_version(), LOWEST_OPSET, -1):
+        model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", version)])
+        with contextlib.suppress(Exception):
+            open_session(model.SerializeToString(), session_options(threads=1))
+            return version
+    return LOWEST_OPSET
 
 
 def _is_narrow(value: ir.Value) -> bool:

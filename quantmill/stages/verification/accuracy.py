@@ -32,6 +32,10 @@ _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
 _TOLERATED_DEPARTURE_DB = 3.0
 _FLOAT_NOISE_DB = 60.0
+_NO_SIGNAL = (
+    "The float model gives only zeros, NaNs or infinities on these samples, so the SQNR means nothing. "
+    "Check the samples and their preprocessing."
+)
 
 
 def verify(
@@ -94,7 +98,8 @@ def _compare(
         answers.add(reference, result, batch)
     metrics = {"sqnr_db": fidelity.sqnr_db, "cosine": fidelity.tensors[fidelity.worst].cosine}
     may_saturate = target.integer_kernels and is_served_here(target) and can_saturate(plan, target)
-    return Findings.merged(Findings(metrics), simulation.findings(target, may_saturate), answers.findings())
+    warnings = [] if any(item.signal for item in fidelity.tensors.values()) else [_NO_SIGNAL]
+    return Findings.merged(Findings(metrics, warnings), simulation.findings(target, may_saturate), answers.findings())
 
 
 class _SimulationCheck:

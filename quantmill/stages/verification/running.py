@@ -5,7 +5,7 @@ from pathlib import Path
 from quantmill.graph import PreparedModel, SourceModel
 from quantmill.graph.judged import judged_names
 from quantmill.graph.weights import read_model
-from quantmill.runtime import Runner, open_session, runner_of
+from quantmill.runtime import Runner, blaming_samples, open_session, runner_of
 from quantmill.settings import Target
 from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, runner_exposing
 from quantmill.stages.verification.sessions import session_exposing
@@ -13,7 +13,7 @@ from quantmill.stages.verification.sessions import session_exposing
 
 def float_runner(model: PreparedModel, source: SourceModel) -> Runner:
     inner = _judged_inside(model)
-    return runner_of(session_exposing(model.ir, inner) if inner else open_session(source.path))
+    return blaming_samples(runner_of(session_exposing(model.ir, inner) if inner else open_session(source.path)))
 
 
 def exported_runner(model: PreparedModel, target: Target, exported: Path) -> Runner:
