@@ -83,9 +83,7 @@ class TorchExecutor:
     def _blame_if_invalid(self, feed: Mapping[str, Any]) -> None:
         """Torch's errors do not tell a bad sample from a fault of ours. Whether the runtime fails too does."""
         model = self.plan.model.ir
-        is_on_host = all(
-            getattr(value, "is_cpu", True) for value in feed.values()
-        )  # A failed GPU may be unreadable.
+        is_on_host = all(getattr(value, "is_cpu", True) for value in feed.values())  # A failed GPU may be unreadable.
         if is_on_host and feed.keys() == {value.name for value in model.graph.inputs}:
             require_runnable(model, {name: ops.to_numpy(value) for name, value in feed.items()})
 
