@@ -16,6 +16,7 @@ FORMATS = ("table", "csv", "json")
 SWEEP_TAG = "quantmill.sweep"
 _LATEST = 10
 _SHORTEST_PREFIX = 6
+_WIDEST_CELL = 48
 
 
 def compare(names: Sequence[str], form: str) -> None:
@@ -86,12 +87,17 @@ def _table(rows: list[dict[str, Any]]) -> None:
             [
                 row["run_id"][:8],
                 row["status"],
-                *(value or "" for value in row["settings"].values()),
+                *(_shortened(value or "") for value in row["settings"].values()),
                 *(cell(row["metrics"], name, HEADLINES[name][1]) for name in shown),
             ]
             for row in rows
         ],
     )
+
+
+def _shortened(text: str) -> str:
+    """A searched plan's overrides can fill pages. Most of what is kept is the end, where paths differ."""
+    return text if len(text) <= _WIDEST_CELL else f"{text[:12]}...{text[15 - _WIDEST_CELL :]}"
 
 
 def _csv(rows: list[dict[str, Any]]) -> None:

@@ -15,9 +15,11 @@ from prefect.settings import get_current_settings
 
 from quantmill.credentials import redact
 from quantmill.flows.prefect_api import EMBEDDED
+from quantmill.flows.terminal import HEADLINES, cell
 from quantmill.flows.ui import DEFAULT_PORT
 from quantmill.tasks.leases import repeating
 from quantmill.tasks.listening import listening
+from quantmill.tasks.result import Result
 
 if TYPE_CHECKING:  # A worker that only computes stages is spared the import of MLflow.
     from quantmill.tasks.tracking import Tracker
@@ -67,6 +69,13 @@ def link_runs(tracker: "Tracker") -> None:
     create_link_artifact(link, "This run in MLflow", key="mlflow-run")
     with get_client(sync_client=True) as client:
         client.set_flow_run_name(run.id, tracker.name)
+
+
+def log_result(result: Result) -> None:
+    """A scheduled run has no terminal on which to show it."""
+    shown = {name: headline for name, headline in HEADLINES.items() if name in result.metrics}
+    figures = ", ".join(f"{label} {cell(result.metrics, name, form)}" for name, (label, form) in shown.items())
+    get_run_logger().info("%s", redact("\n".join([f"Result: {figures}", *result.notes])))
 
 
 def _public(url: str) -> str:

@@ -11,7 +11,7 @@ from prefect.runtime import flow_run
 
 from quantmill import outputs
 from quantmill.flows.composing import settings_from
-from quantmill.flows.prefect_run import attending, link_runs, own_pool
+from quantmill.flows.prefect_run import attending, link_runs, log_result, own_pool
 from quantmill.gates import GateError, missed_gates, score_sign
 from quantmill.memory import OutOfMemoryError
 from quantmill.stages.findings import Findings
@@ -52,6 +52,7 @@ def quantize(config: dict[str, Any], overrides: list[str] | None = None, trial: 
                 result = _run(job, tracker)
             finally:
                 tracker.log_late_settings(job.settings)
+        log_result(result)
         if result.missed:
             raise GateError("\n".join(result.missed), result)
         return result

@@ -64,6 +64,13 @@ def test_prefect_recorded_every_task_before_its_server_stopped(first):
     assert (flow_run, first.run.info.run_name) in first.command.prefect_rows("SELECT id, name FROM flow_run")
 
 
+def test_prefects_log_ends_with_the_result(first):
+    rows = first.command.prefect_rows("SELECT flow_run_id, message FROM log WHERE message LIKE 'Result: %'")
+    message = dict(rows)[first.run.data.tags["prefect.flow_run_id"]]
+    assert f"SQNR {first.run.data.metrics['sqnr_db']:.1f} dB" in message
+    assert "Registered digits version 1." in message
+
+
 @pytest.mark.long
 def test_four_commands_at_once_on_a_new_home_succeed_and_compute_each_stage_once(tiny, tmp_path):
     command = Command(tmp_path / "home")

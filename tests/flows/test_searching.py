@@ -21,3 +21,6 @@ def test_a_searched_config_replays_from_the_store_and_an_edit_reuses_the_calibra
     (tmp_path / "edited.yaml").write_text(yaml.safe_dump(config))
     edited = command.call("--config", "edited.yaml", cwd=tmp_path)
     assert stages(edited.stdout, "computed") == ["replan", "export", "size"]
+
+    table = command.call("compare", run.info.run_id, command.runs()[-1].info.run_id, cwd=tmp_path).stdout
+    assert "overrides" in table and max(map(len, table.splitlines())) < 160
