@@ -85,7 +85,7 @@ def draw_front(results: Mapping[str, Result], objectives: Sequence[Objective], f
         across, up = ([points[name][axis] for name in names] for axis in (0, 1))
         axes.plot(across, up, f"o{line}", label=label, color=color)
     for point, ranks in labels({rank: points[name] for rank, name in enumerate(results, 1) if name in points}).items():
-        axes.annotate(", ".join(map(str, ranks)), point, (0, 6), textcoords="offset points", ha="center", fontsize=8)
+        axes.annotate(", ".join(map(str, ranks)), point, xytext=(6, -3), textcoords="offset points", fontsize=8)
     axes.set(xlabel=x, ylabel=y, title="Trials, numbered by rank")
     axes.margins(0.1)
     axes.grid(alpha=0.3)
