@@ -1,19 +1,15 @@
 """Writing a run's results into `output_dir`, without harm to what is there."""
 
-import dataclasses
 import json
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings import Settings
+from quantmill.settings.saving import as_yaml
 
 _DATA_FILE = "model.onnx.data"
 _EXPORTED = (_DATA_FILE, "model.onnx", "encodings.json")
@@ -78,26 +74,13 @@ def _stage(
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(export_folder / name, folder / name)
     texts = {
-        "config.yaml": yaml.dump(
-            dataclasses.asdict(settings), Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True
-        ),
+        "config.yaml": as_yaml(settings),
         "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
         **({} if report is None else {"report.html": report}),
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="replace")  # A sample's file name may be any bytes.
     return [*names, *texts]
-
-
-class _ConfigDumper(yaml.SafeDumper):
-    """Writes text so that OmegaConf reads it back as the same text: not as an interpolation, nor `1e3` as a number."""
-
-    def represent_text(self, text: str) -> Any:
-        escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-        return self.represent_scalar("tag:yaml.org,2002:str", escaped, None if text[:1].isalpha() else "'")
-
-
-_ConfigDumper.add_representer(str, _ConfigDumper.represent_text)
 
 
 def _unwritable(output_dir: Path, error: OSError) -> InputError:

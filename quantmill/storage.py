@@ -14,9 +14,9 @@ def write_versioned_json(path: Path, version: int, content: Mapping[str, Any]) -
     encode = json.JSONEncoder(allow_nan=False).encode
 
     def lines(value: Any) -> str:
-        return (
-            "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]" if value and isinstance(value, list) else encode(value)
-        )
+        if value and isinstance(value, list):
+            return "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]"
+        return encode(value)
 
     members = (f" {encode(key)}: {lines(value)}" for key, value in {"format_version": version, **content}.items())
     path.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="utf-8")

@@ -7,6 +7,7 @@ from typing import Any
 from quantmill.data.folders import Listing
 from quantmill.data.labels import Labels, column_labels
 from quantmill.data.numerals import is_number
+from quantmill.data.source import no_samples
 from quantmill.data.tables import LABEL_NAMES, Table
 from quantmill.data.textfiles import TextFile
 from quantmill.errors import InputError
@@ -66,7 +67,7 @@ def _columns(table: Table, data: DataSettings) -> tuple[list[int], int | None]:
     """Return the places of the text, or of a pair of texts, and of the label."""
     head = table.head()
     if not head:
-        raise InputError(f"{table.path} holds no samples. Give a few hundred real ones.")
+        raise no_samples(table.path)
 
     def most(place: int, test: Callable[[Any], bool]) -> bool:
         return 2 * sum(test(cells[place]) for cells in head) > len(head)

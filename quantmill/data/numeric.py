@@ -14,7 +14,7 @@ from quantmill.data.labels import column_labels
 from quantmill.data.npy import StoredArray
 from quantmill.data.numerals import is_number, parse_number
 from quantmill.data.sequences import SequenceSource
-from quantmill.data.source import LABELS, Source, counted
+from quantmill.data.source import LABELS, Source, counted, no_samples
 from quantmill.data.spill import Spill
 from quantmill.data.tables import LABEL_NAMES, Table
 from quantmill.errors import InputError
@@ -29,7 +29,7 @@ Plan = dict[TensorSpec, list[int]]  # The columns of each input.
 def open_numeric(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> Source:
     first = table.head(1)
     if not first:
-        raise InputError(f"{table.path} holds no samples. Give a few hundred real ones.")
+        raise no_samples(table.path)
     plan, label = _plan(table, interface, data)
     used = [at for columns in plan.values() for at in columns]
     labels = None if label is None else column_labels(table, label, table.rows(), warnings)

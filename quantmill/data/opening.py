@@ -16,7 +16,7 @@ from quantmill.data.npy import open_arrays
 from quantmill.data.samples import Samples
 from quantmill.data.scoring import scoring_warnings
 from quantmill.data.sequences import fields, is_array
-from quantmill.data.source import LABELS
+from quantmill.data.source import LABELS, no_samples
 from quantmill.data.spill import Spill
 from quantmill.data.split import Split, draw
 from quantmill.data.user_code import blamed_on, call_loader, code_digest
@@ -43,7 +43,8 @@ def open_data(
         resize, crop = evaluation.resize or data.resize, evaluation.crop or data.crop
         verified = _open("eval", replace(data, path=evaluation.path, resize=resize, crop=crop), eval_source, interface)
         verify = np.arange(len(verified), dtype=np.int64)
-        (_, _, steps), (count, _, eval_steps) = description.partition(", "), verified.description.partition(", ")
+        _, _, steps = description.partition(", ")
+        count, _, eval_steps = verified.description.partition(", ")
         description += f"; to evaluate, {count if steps == eval_steps else verified.description}"
     score_code = "" if evaluation.score in SCORES else code_digest("eval.score", evaluation.score)
     split = Split(
@@ -62,8 +63,7 @@ def open_data(
 def _open(section: str, data: DataSettings, content: Any, interface: Interface) -> Filled:
     source = open_source(section, data, content, without_filled(interface, data.fill))
     if not len(source):
-        where = data.path if content is None and data.path else f"The {section}"
-        raise InputError(f"{where} holds no samples. Give a few hundred real ones.")
+        raise no_samples(data.path if content is None and data.path else f"The {section}")
     return Filled(source, interface, data.fill, data.sample_rate)
 
 
@@ -82,7 +82,7 @@ def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | 
             raise InputError("To export a module, the data is read twice. Give a list in place of an iterator.")
         items = [fields(item) for item in islice(source, 2)]
     if not items:
-        raise InputError("The data holds no samples. Give a few hundred real ones.")
+        raise no_samples("The data")
     already_batched = hasattr(source, "batch_sampler") and source.batch_sampler is not None  # A torch DataLoader.
     if isinstance(items[0][0], Mapping):
         columns = {name: [parts[0][name] for parts in items] for name in items[0][0] if name != LABELS}
@@ -111,7 +111,7 @@ def _two(values: Any) -> np.ndarray:
     else:
         found = list(rows(values, 0, 2)) if is_array(values) else [to_numpy(row) for row in values[:2]]
         if not found:
-            raise InputError("The data holds no samples. Give a few hundred real ones.")
+            raise no_samples("The data")
         pair = np.stack([found[0], found[-1] if found[-1].shape == found[0].shape else found[0]])
     if pair.dtype.kind not in "biuf":
         raise InputError("A module does not state its inputs, so the data must be numbers. Give it as arrays.")

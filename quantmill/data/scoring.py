@@ -90,6 +90,17 @@ def _answers(spec: TensorSpec) -> int | None:
     return (sizes[0] or 0) if sizes else 1
 
 
+def _classes(spec: TensorSpec, answers: int) -> int | None:
+    """One float decides between two classes. One integer is the class itself, and does not tell how many there are."""
+    if answers == 1 and is_float(spec):
+        return 2
+    return answers if answers > 1 else None
+
+
+def _is_named_as_features(spec: TensorSpec) -> bool:
+    return any(word in spec.name.lower() for word in ("embed", "pooler", "hidden"))
+
+
 def _accuracy(samples: Samples, interface: Interface, asked: bool) -> Scorer:
     truth = class_numbers(_some_labels(samples))
     if truth is None or samples.source.paired or samples.source.next_token:
@@ -98,11 +109,9 @@ def _accuracy(samples: Samples, interface: Interface, asked: bool) -> Scorer:
     vectors = [(spec, count) for spec in interface.outputs if (count := _answers(spec)) is not None]
     vectors += [(spec, 0) for spec in interface.outputs if asked and spec.shape is None]
     if not asked:
-        vectors = [
-            pair for pair in vectors if not any(w in pair[0].name.lower() for w in ("embed", "pooler", "hidden"))
-        ]
+        vectors = [(spec, count) for spec, count in vectors if not _is_named_as_features(spec)]
     for spec, count in sorted(vectors, key=lambda pair: (pair[1] == 1, "logit" not in pair[0].name.lower())):
-        classes = 2 if count == 1 and is_float(spec) else count if count > 1 else None
+        classes = _classes(spec, count)
         if classes is None or (highest < classes and (asked or len(names) in (0, classes))):
             return Accuracy(spec.name, strict=asked)
     if not vectors:

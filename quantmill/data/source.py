@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quantmill.errors import InputError
+
 LABELS = "labels"
 IGNORED_TOKEN = -100  # The customary label of a position that no loss or score counts.
 
@@ -65,3 +67,7 @@ def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def no_samples(where: object) -> InputError:
+    return InputError(f"{where} holds no samples. Give a few hundred real ones.")

@@ -34,7 +34,7 @@ class TextSource(Source):
         self._tokenizer = tokenizer = Tokenizer(data.tokenizer, length)
         self.next_token = token_logits(interface, tokenizer.vocabulary) is not None and not tokenizer.fills_masks
         self._windows = self.next_token if data.text_unit == "auto" else data.text_unit == "window"
-        pairs = len(next(corpus.rows(), [])) == 2 if not self._windows else False
+        pairs = not self._windows and len(next(corpus.rows(), [])) == 2
         self.paired = pairs and not self.next_token and embedding(interface) is not None
         self._labels = None if self._windows or self.next_token else corpus.labels
         self.has_labels = self.next_token or self._labels is not None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from quantmill.errors import InputError, suggest
+from quantmill.errors import InputError, first_line, suggest
 from quantmill.graph import vetting
 
 SCHEME = "hf:/"  # One slash, so that a name which went through pathlib still counts.
@@ -34,9 +34,10 @@ def _fetch(repository: str, file: str, revision: str | None) -> Path:
     except Exception as error:  # The hub's errors have no common base, and vary with its HTTP client.
         if advice := _other_files(repository, file, revision):
             raise InputError(f"{repository} on Hugging Face has no file {file}. {advice}") from error
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
         advice = "Check the name, the network and, for a private model, HF_TOKEN."
-        raise InputError(f"Cannot download {file} from {repository} on Hugging Face: {reason}. {advice}") from error
+        raise InputError(
+            f"Cannot download {file} from {repository} on Hugging Face: {first_line(error)}. {advice}"
+        ) from error
 
 
 def _other_files(repository: str, file: str, revision: str | None) -> str:

@@ -26,15 +26,15 @@ from quantmill.graph.structure import normalize
 from quantmill.graph.transposes import cancel_transposes
 from quantmill.graph.weights import read_model
 from quantmill.graph.widening import compute_in_float32, types_to_replace
+from quantmill.settings.export import LOWEST_OPSET
 
-_LOWEST_OPSET = 13  # The first with per-channel QuantizeLinear.
 _WIDENING = "computing in float32"
 
 Step = Callable[[ir.Model], object]
 _STEPS: dict[str, Step] = {
     _WIDENING: compute_in_float32,
     "inferring types and shapes": annotate,
-    f"converting to opset {_LOWEST_OPSET}": lambda model: convert_opset(model, _LOWEST_OPSET),
+    f"converting to opset {LOWEST_OPSET}": lambda model: convert_opset(model, LOWEST_OPSET),
     "removing nodes that do nothing": prune,
     "folding constants": fold_constants,
     "tying embedding tables": tie_tables,
@@ -115,5 +115,7 @@ def _clean_stepwise(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]]:
         except Exception as error:
             notes.append(f"Loading went without {description}: {first_line(error)}.")
         else:
-            model, refresh = trial, annotate if step is annotate else refresh
+            model = trial
+            if step is annotate:  # It works on this model, so it may follow the later steps.
+                refresh = annotate
     return model, notes

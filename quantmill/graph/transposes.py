@@ -25,7 +25,9 @@ def cancel_transposes(model: ir.Model) -> None:
 
 
 def _permutation(node: ir.Node | None) -> Permutation | None:
-    return tuple(attribute(node, "perm", ())) or None if node is not None and is_op(node, "Transpose") else None
+    if node is None or not is_op(node, "Transpose"):
+        return None
+    return tuple(attribute(node, "perm", ())) or None
 
 
 def _inverse(permutation: Permutation) -> Permutation:

@@ -42,9 +42,8 @@ def attention(
     right = 0 if is_causal else right_window_size
     # The fastest kernels take a causal flag, but no mask.
     triangular = fused and mask is None and key_counts is None and (past, left_window_size, right) == (0, -1, 0)
-    bias = (
-        None if triangular else _bias(mask, _visible(query, key, past, key_counts, left_window_size, right), query, key)
-    )
+    visible = [] if triangular else _visible(query, key, past, key_counts, left_window_size, right)
+    bias = _bias(mask, visible, query, key)
     keys, values = _repeat_heads(key, query), _repeat_heads(value, query)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     if fused:

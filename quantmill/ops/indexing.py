@@ -29,7 +29,9 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
             first = min(max(start + size if start < 0 else start, 0), size - 1)
             last = -1 if end in _OPEN_ENDS else min(max(end + size if end < 0 else end, -1), size - 1)
             x, start, end, step = x.flip(axis), size - 1 - first, size - 1 - last, -step
-        x = x[(slice(None),) * (axis % x.ndim) + (slice(*slice(start, end).indices(size)[:2], min(step, size + 1)),)]
+        start, end, _ = slice(start, end).indices(size)
+        axes_before = [slice(None)] * (axis % x.ndim)
+        x = x[*axes_before, start : end : min(step, size + 1)]
     return x
 
 

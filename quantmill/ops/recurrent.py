@@ -125,11 +125,8 @@ def lstm(
     functions = _functions(activations, activation_alpha, activation_beta)
 
     def cell(side: int) -> Cell:
-        f, g, squash = (
-            _clipped(functions[3 * side], clip),
-            _clipped(functions[3 * side + 1], clip),
-            functions[3 * side + 2],
-        )
+        f, g, squash = functions[3 * side : 3 * side + 3]
+        f, g = _clipped(f, clip), _clipped(g, clip)
         recurrence, peeks = r[side].T, None if peepholes is None else peepholes[side].chunk(3)
 
         def gate(total: Tensor, which: int, c: Tensor) -> Tensor:

@@ -91,13 +91,13 @@ def _pool_bins(
     (ys, y_weights, y_shares), (xs, x_weights, x_shares) = rows, columns
     if mode == "avg":
         y_weights, x_weights = y_weights * y_shares, x_weights * x_shares
-    pooled = None
+    pooled, combine = None, torch.add if mode == "avg" else torch.maximum
     for y, y_weight in zip(ys.unbind(-1), y_weights.unbind(-1), strict=True):
         weights = y_weight[:, :, None, None] * x_weights[:, None]
         terms = pixels[images[:, None, None, None], y[:, :, None, None], xs[:, None]] * weights[..., None]
         # ONNX's maximum is over the weighted corners, not over the interpolated samples.
         row = terms.sum(3) if mode == "avg" else terms.amax(3)
-        pooled = row if pooled is None else pooled + row if mode == "avg" else pooled.maximum(row)
+        pooled = row if pooled is None else combine(pooled, row)
     assert pooled is not None
     return pooled
 

@@ -19,7 +19,8 @@ class ExportEditor(Editor):
         """Add an initializer. Small equal ones, such as scales, are stored once."""
         array = content.detach().numpy()
         if dtype.is_integer():
-            array = array.astype(np.int32 if dtype.bitwidth > 8 else np.int8 if dtype.is_signed() else np.uint8)
+            byte = np.int8 if dtype.is_signed() else np.uint8
+            array = array.astype(np.int32 if dtype.bitwidth > 8 else byte)
         tensor = ir.Tensor(array.astype(dtype.numpy(), copy=False), dtype)
         # The runtime's `session.x64quantprecision` fails on an int8 tensor that two layers share.
         if array.size > _LARGEST_SHARED_CONSTANT or dtype == ir.DataType.INT8:

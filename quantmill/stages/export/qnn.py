@@ -50,7 +50,8 @@ class _Marker:
         self.activations: dict[str, Config] = {}
         self.parameters: dict[str, Config] = {}
         self._plan, self._editor = plan, ExportEditor(model)
-        self._copies: dict[tuple[object, ...], ir.Value] = {}
+        self._rounded_weights: dict[ir.Value, ir.Value] = {}
+        self._copies: dict[tuple[ir.Value, Config, int], ir.Value] = {}
 
     def mark(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
         if node.op_type == "Transpose" and stored_weight(operation.node.outputs[0]):
@@ -67,7 +68,7 @@ class _Marker:
 
     def _weight(self, value: ir.Value, config: Config) -> ir.Value:
         """The values lie on the grid already, so that no converter can round them another way."""
-        if (value,) not in self._copies:
+        if value not in self._rounded_weights:
             content = config.dominated_by.fake_quantize(self._plan.variable(stored_weight(value) or value).value)
             if (transpose := value.producer()) is not None:
                 content = content.permute(permutation(transpose, content.ndim))
@@ -77,8 +78,9 @@ class _Marker:
                 weight.const_value = tensor
             else:
                 weight = self._editor.constant(f"{value.name}_rounded", tensor)
-            self._copies[value,], self.parameters[name_of(weight)] = weight, config
-        return self._copies[value,]
+            self._rounded_weights[value] = weight
+            self.parameters[name_of(weight)] = config
+        return self._rounded_weights[value]
 
     def _mark_input(self, node: ir.Node, index: int, value: ir.Value, config: Config) -> None:
         variable, root = self._plan.variable(value), config.dominated_by

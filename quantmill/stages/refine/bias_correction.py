@@ -29,9 +29,8 @@ def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> 
     for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
         weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
         assert weight.stored_value is not None
-        lost = (
-            layer.blocks(weight.stored_value - layer.config.fake_quantize(weight.value)).flatten(2) @ mean[:, :, None]
-        )
+        errors = weight.stored_value - layer.config.fake_quantize(weight.value)
+        lost = layer.blocks(errors).flatten(2) @ mean[:, :, None]
         plan.tuned[bias.name] = bias.value + lost.reshape(bias.value.shape).nan_to_num(0, 0, 0)
     make_room_for_biases(plan)
     return plan if biases else None
@@ -61,7 +60,7 @@ def _mean_inputs(
 
     def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         for layer in readers[name]:
-            rows = layer.sample_rows(tensor if layer.channel_axis == 1 else batch.unhidden(tensor), _ROWS_PER_BATCH)
+            rows = layer.sample_rows(layer.unhidden(tensor, batch), _ROWS_PER_BATCH)
             sums[layer] = sums.get(layer, 0) + rows.sum(1).cpu()
             counts[layer] += rows.shape[1]
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
+from quantmill.data import Batch
 from quantmill.graph.editing import attribute, only_reader, operand, rank_of
 from quantmill.graph.operands import permutation, stored_weight, weight_indices
 from quantmill.ops.windows import Window, pad_last_axes
@@ -72,6 +73,10 @@ class Layer:
 
     def from_blocks(self, blocks: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         return blocks.reshape(like.movedim(self.output_axis, 0).shape).movedim(0, self.output_axis)
+
+    def unhidden(self, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """Return its input without the padded positions. A Conv's patches need their neighbours, so it keeps all."""
+        return tensor if self.node.op_type == "Conv" else batch.unhidden(tensor)
 
     def sample_rows(self, tensor: torch.Tensor, most: int) -> torch.Tensor:
         """Draw input rows, or patches for a Conv, and return them by group."""

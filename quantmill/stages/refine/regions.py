@@ -125,7 +125,8 @@ class _Finder:
         if bias is not None and not bias.is_initializer():
             raise _Impossible
         region.sources.append(layer)
-        region.constants += [] if bias is None else [((layer.node, 2), 0)]
+        if bias is not None:
+            region.constants.append(((layer.node, 2), 0))
 
     def _own_weight(self, layer: Layer, value: ir.Value, axis: int) -> Layer:
         if not layer.can_rescale(value, axis):

@@ -94,8 +94,7 @@ def _collect(plan: Plan, layers: list[Layer], samples: Samples, device: torch.de
 
     def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         for layer, rows_per_sample in readers[name]:
-            visible = tensor if layer.node.op_type == "Conv" else batch.unhidden(tensor)
-            columns = _cut(layer.sample_rows(visible, math.ceil(rows_per_sample * batch.count)))
+            columns = _cut(layer.sample_rows(layer.unhidden(tensor, batch), math.ceil(rows_per_sample * batch.count)))
             found = hessians[_key(layer)]
             found.sums += _outer_products(columns)
             found.rows += columns.shape[-1]

@@ -59,13 +59,9 @@ def smoothing_factors(
     seen = survey(TorchExecutor(plan, device), ranged | ends, set(ranged), samples)
     proposals = []
     for region in track(regions, "Smoothing", len(regions)):
-        rounded = [
-            _Rounded(seen[name_of(value)], policies[value])
-            for value in region.values
-            if value in policies
-            and value.name in seen
-            and seen[name_of(value)].highs.add(seen[name_of(value)].lows).any()
-        ]
+        reached = (value for value in region.values if value in policies and value.name in seen)
+        found = (_Rounded(seen[name_of(value)], policies[value]) for value in reached)
+        rounded = [item for item in found if item.channels.highs.any() or item.channels.lows.any()]
         if rounded:
             proposals.append(_ErrorModel(plan, region, rounded, seen, weight_noise).best())
     return {proposal.region: proposal.factors for proposal in _worthwhile(proposals, seen)}

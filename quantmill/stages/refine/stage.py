@@ -58,12 +58,13 @@ def refine(
     elif settings.target.weights.per_channel:
         del refinements["equalization"]  # With a scale for each channel there is nothing to even out.
     judge = Judge(TorchExecutor(plan, device), select, _SAMPLES_TO_JUDGE_ON)
-    sqnr_db, findings, verdicts = judge.sqnr_db(TorchExecutor(plan, device)), Findings(), []
-    gains = []
+    sqnr_db = judge.sqnr_db(TorchExecutor(plan, device))
+    findings, verdicts, gains = Findings(), [], []
     for name, refinement in refinements.items():
         candidate = refinement(plan, statistics)
         if candidate is None:
-            verdicts += [] if is_auto else [f"{name} found nothing to change"]
+            if not is_auto:
+                verdicts.append(f"{name} found nothing to change")
             continue
         gain = judge.sqnr_db(TorchExecutor(candidate[0], device)) - sqnr_db
         is_kept = gain > 0 or not is_auto
@@ -72,7 +73,7 @@ def refine(
         findings.metrics[f"{name}_gain_db"] = gain if is_kept else 0.0
         gains.append({"name": name, "gain_db": gain, "kept": is_kept})
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
-        del candidate
+        del candidate  # A dropped one would otherwise hold its tensors while the next is made.
     findings.details["refinements"] = gains
     if fitted_names(plan.model.ir) == judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
         findings.details["refined_sqnr_db"] = sqnr_db

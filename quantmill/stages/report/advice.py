@@ -83,10 +83,8 @@ def _layers(run: Run) -> Iterator[Advice]:
     layers = []
     for layer in found["layers"][:_MOST_WIDENED]:
         more = _widening(run, layer) | widened
-        if (
-            layer["share"] >= _LEAST_SHARE
-            and sum(precision == "float" for precision in more.values()) < found["weighted"]
-        ):
+        leaves_a_layer = sum(precision == "float" for precision in more.values()) < found["weighted"]
+        if layer["share"] >= _LEAST_SHARE and leaves_a_layer:
             widened, layers = more, [*layers, layer]
     if not layers or len(run.settings.overrides) + len(widened) > _MOST_OVERRIDES:
         return
@@ -111,9 +109,9 @@ def _widening(run: Run, layer: dict[str, Any]) -> dict[str, str]:
 
 
 def _with_8_bit_weights(precision: Precision) -> str:
-    return (
-        "fp8" if precision.is_float8 else "w8" + (f"a{precision.activation_bits}" if precision.activation_bits else "")
-    )
+    if precision.is_float8:
+        return "fp8"
+    return f"w8a{precision.activation_bits}" if precision.activation_bits else "w8"
 
 
 def _methods(run: Run) -> Iterator[Advice]:
@@ -130,7 +128,7 @@ def _methods(run: Run) -> Iterator[Advice]:
         else:
             bits = [f"a{bits}" for bits in (8, 16) if bits > (now.activation_bits or 16)]
             wider = [f"w{now.weight_bits}{suffix}" for suffix in (*bits, "")]
-        for precision in [item for item in wider if _can_run(run, item)][:1]:
+        if precision := next((item for item in wider if _can_run(run, item)), None):
             why = f"Simulated, {share:.0%} of the error comes from rounding them."
             yield Advice(f"Give the {side} more bits", why, (f"precision={precision}",))
     if settings.train.method == "none":
@@ -154,7 +152,7 @@ def _evidence(run: Run) -> Iterator[Advice]:
     score, sqnr_db = score_reading(run), run.findings.metrics["sqnr_db"]
     if score is None:
         yield Advice("Score it on your task", "Give labelled samples as eval.path, or a function as eval.score.")
-    elif score.text.startswith("Too few"):
+    elif score.needs_samples:
         yield Advice("Verify on more samples", "Four times as many in eval.path halve the score's interval.")
     if not run.settings.gate.stated() and not _lacks_accuracy(run):
         why = "A later run that falls more than 1 dB short of this one then fails, and registers nothing."

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from quantmill.settings import Override
+from quantmill.settings.saving import without_interpolations
 from quantmill.stages.report.run import Run
 
 
@@ -38,5 +39,5 @@ def _literal(value: str | bool) -> str:
         return str(value).lower()
     if re.fullmatch(r"float|fp8|w\d(a\d+)?", value):
         return value
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    text = without_interpolations(value)
     return '"' + re.sub(r'(\\*)("|\Z)', lambda found: 2 * found[1] + (found[2] and '\\"'), text) + '"'

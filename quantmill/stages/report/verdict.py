@@ -13,6 +13,7 @@ _NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.
 class Reading:
     tone: str  # good, warn, bad or plain.
     text: str
+    needs_samples: bool = False
 
 
 def verdict(run: Run) -> Reading:
@@ -44,14 +45,16 @@ def score_reading(run: Run) -> Reading | None:
     # The rule of three: what harms fewer than 3 samples in n may well harm none of those at hand.
     unseen = 3 / score["units"] * size
     if score["units"] < _FEWEST_UNITS:
-        return Reading("plain", "Too few samples to tell whether the score changed.")
+        return Reading("plain", "Too few samples to tell whether the score changed.", needs_samples=True)
     if most < 0:
         return Reading("good", "The gain is more than chance.")
     if least > 0:
-        is_small = most <= bearable
-        return Reading("plain" if is_small else "warn", f"The loss is {'small, but ' * is_small}more than chance.")
+        if most <= bearable:
+            return Reading("plain", "The loss is small, but more than chance.")
+        return Reading("warn", "The loss is more than chance.")
     if most > bearable or unseen > bearable:
-        return Reading("plain", f"Too few samples to tell: a loss of over {bearable:.2g} cannot be ruled out.")
+        text = f"Too few samples to tell: a loss of over {bearable:.2g} cannot be ruled out."
+        return Reading("plain", text, needs_samples=True)
     return Reading("good", f"No change beyond chance, and a loss of over {bearable:.2g} is unlikely.")
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from quantmill.errors import first_line
 from quantmill.quantization import Plan
 from quantmill.runtime import Runner
 from quantmill.stages.findings import Findings, VerificationError
@@ -70,7 +69,7 @@ def _compile(model: Path, threads: int, feed: Mapping[str, Any] | None = None) -
     except RuntimeError as error:
         cause = " ".join(line.strip() for line in str(error).splitlines() if line and "Exception from" not in line)
         raise VerificationError(
-            f"OpenVINO cannot load {model}: {first_line(RuntimeError(cause[:400]))}. Use another target for this model."
+            f"OpenVINO cannot load {model}: {cause[:400].rstrip('.')}. Use another target for this model."
         ) from error
 
 

@@ -38,18 +38,22 @@ def tensor_table(plan: Plan, sqnrs: Mapping[str, float], costs: Mapping[str, flo
             if name and name not in rows:
                 config = None if value in fused else configs.get(name)
                 low, high = (config and clip_range(config)) or (None, None)
-                held = format_of(config.policy) if config else "fused" if value in fused else _own_type(value, is_exact)
+                held = "fused" if value in fused else _held_as(value, config, is_exact)
                 rows[name] = [name, place, _kind(value, config), held, low, high, sqnrs.get(name), costs.get(name)]
     return {"ops": [[name_of(node), node.op_type] for node in nodes], "rows": list(rows.values())}
 
 
 def _kind(value: ir.Value, config: TensorQuantizationConfig | None) -> str:
     if value.is_initializer():
-        return "weight" if stored_weight(value) else "bias" if config and config.derived_from else "constant"
+        if stored_weight(value):
+            return "weight"
+        return "bias" if config and config.derived_from else "constant"
     return "input" if value.producer() is None else "activation"
 
 
-def _own_type(value: ir.Value, is_exact: bool) -> str:
+def _held_as(value: ir.Value, config: TensorQuantizationConfig | None, is_exact: bool) -> str:
+    if config is not None:
+        return format_of(config.policy)
     if isinstance(value.type, ir.TensorType):
         return "float" if value.type.dtype.is_floating_point() else "exact"
     return "exact" if is_exact else "float"
@@ -59,7 +63,9 @@ def format_of(policy: Policy) -> str:
     number = f"{'' if policy.signed else 'u'}int{policy.bits}" if policy.format is NumberFormat.INTEGER else "fp8"
     if policy.block_size:
         return f"{number} by {policy.block_size}"
-    return number + (" dynamic" if policy.dynamic else "" if policy.axis is None else " by channel")
+    if policy.dynamic:
+        return f"{number} dynamic"
+    return number if policy.axis is None else f"{number} by channel"
 
 
 def clip_range(config: TensorQuantizationConfig) -> tuple[float, float] | None:

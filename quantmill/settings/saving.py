@@ -1,0 +1,27 @@
+"""Settings as YAML that OmegaConf reads back unchanged."""
+
+import dataclasses
+import re
+from typing import Any
+
+import yaml
+
+from quantmill.settings.run import Settings
+
+
+def as_yaml(settings: Settings) -> str:
+    return yaml.dump(dataclasses.asdict(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def without_interpolations(text: str) -> str:
+    """Escape each `${`, which OmegaConf would resolve."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> Any:
+        quote = None if text[:1].isalpha() else "'"  # OmegaConf would take a bare 1e3 for a number.
+        return self.represent_scalar("tag:yaml.org,2002:str", without_interpolations(text), quote)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
