@@ -71,7 +71,8 @@ def _search(run: Run) -> Iterator[Advice]:
 def _saturation(run: Run) -> Iterator[Advice]:
     if remedy := run.findings.details.get("saturation_remedy"):
         # The ready-made target runs w8a8 alone.
-        if {item.precision for item in (run.settings, *run.settings.overrides)} - {"w8a8", "float"}:
+        used = {run.settings.precision, *(override.precision for override in run.settings.overrides)}
+        if used - {"w8a8", "float"}:
             remedy = "target.weights.limits=[-64,63]"
         why = "The 8-bit kernels of this processor can saturate. With weights of 7 bits they cannot."
         yield Advice("If you serve on processors without VNNI", why, (remedy,))
@@ -80,7 +81,7 @@ def _saturation(run: Run) -> Iterator[Advice]:
 def _layers(run: Run) -> Iterator[Advice]:
     found = run.findings.details.get("sensitivity", {"layers": []})
     widened: dict[str, str] = {}
-    layers = []
+    layers: list[dict[str, Any]] = []
     for layer in found["layers"][:_MOST_WIDENED]:
         more = _widening(run, layer) | widened
         leaves_a_layer = sum(precision == "float" for precision in more.values()) < found["weighted"]
