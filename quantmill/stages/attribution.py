@@ -99,7 +99,7 @@ class _Tracer:
             for port, (value, item) in enumerate(zip(node.inputs, inputs, strict=True))
         ]
         results = list(compute(fed))
-        weighed = [
+        weighed: list[_Trial] = [
             (errors, operation.inputs[index].id, partial(self._with_rounded_weights, plan, operation, inputs, compute))
             for plan, errors, operation in found
             for index in weight_indices(node)[:1]

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 
@@ -16,6 +17,7 @@ from quantmill.stages.search.replanning import Replanner
 from quantmill.stages.search.saturating import saturation_factors
 from quantmill.stages.search.solver import Limit, solve
 from quantmill.stages.search.space import FLOAT, START, Space
+from quantmill.stages.search.splicing import spliced
 from quantmill.stages.verification import openvino
 from tests.engine.building import (
     Case,
@@ -127,7 +129,7 @@ def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path
         choice = {name: option for name, option in zip(space.layers, options, strict=True) if option != START}
         if set(options) != {FLOAT}:
             file = case.exported(space.replanner.with_overrides(space.overrides(choice)))
-            plans.append((held_out.judge(openvino.open_runner(file, 1)).sure_sqnr_db, file.stat().st_size))
+            plans.append((held_out.judge(openvino.open_runner(file, 1)).safe_sqnr_db, file.stat().st_size))
     for gate in (15, 21, 24, 30):
         best = min(size for reached, size in plans if reached >= gate)
         settings = PLAIN | dict(target="openvino", search="auto", search__objective="size", gate__min_sqnr_db=gate)
@@ -140,6 +142,42 @@ def test_a_search_for_speed_says_so_where_the_runtime_is_missing():
     settings = Settings(target=target_of("qnn"), gate=GateSettings(min_speedup=2))
     with pytest.raises(InputError, match=r"placement\.search"):
         meet_gates(Replanner(case.calibrated(), settings, case.data, "cpu"), settings, None, case.data, "cpu")
+
+
+def test_the_margin_is_wide_only_where_a_few_samples_hold_the_error():
+    samples = unseen(Case(layer_stack(depth=1), rows(512)).data, 128)
+    held_out = HeldOut(samples, ["h0"], lambda feed: feed)
+
+    def margin(loud_share):
+        def noisy(feed):
+            is_loud = feed["h0"][:, :1] > np.quantile(rows(512)["h0"], 1 - loud_share)
+            return {"h0": feed["h0"] + np.where(is_loud, 0.1, 0.01) * feed["h0"][:, ::-1]}
+
+        accuracy = held_out.judge(noisy)
+        return accuracy.sqnr_db - accuracy.safe_sqnr_db
+
+    assert 0.25 <= margin(1) < 1 and 5 < margin(0.1) <= 8
+
+
+def test_spliced_text_is_new_and_keeps_each_length_and_last_token():
+    text = """g (int64[N,6] ids, int64[N,6] mask) => (float[N,6] y) {
+        e = Gather(table, ids)  m = Cast<to=1>(mask)  y = Mul(e, m)
+    }"""
+    lengths = np.random.default_rng(0).integers(3, 7, (64, 1))
+    arrays = {"ids": np.arange(64 * 6).reshape(64, 6), "mask": (np.arange(6) < lengths).astype(np.int64)}
+    samples = dataclasses.replace(Case(model_from(text, table=normal(384)), arrays).data.fit, mask=("mask", 1))
+    before, after = (next(each.batches()).inputs for each in (samples, spliced(samples)))
+    changed, lengths = before["ids"] != after["ids"], before["mask"].sum(1, keepdims=True)
+    assert changed[:, 0].all() and not changed[np.arange(6) >= lengths // 2].any()
+    assert np.array_equal(after["mask"], before["mask"])
+    assert spliced(Case(residual_cnn(), images()).data.fit) is None
+
+
+def test_a_stated_margin_replaces_the_estimated_one(tmp_path):
+    settings = PLAIN | dict(search="auto", search__objective="size", gate__min_sqnr_db=5, output_dir=tmp_path)
+    model = layer_stack(depth=3)
+    loose, tight = (quantmill.quantize(model, rows(), search__margin_db=db, **settings).metrics for db in (0, 22))
+    assert loose["sqnr_db"] < 25 < tight["sqnr_db"] and loose["size_mb"] < tight["size_mb"]
 
 
 def test_the_solver_agrees_with_trying_every_choice():

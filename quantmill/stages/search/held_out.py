@@ -13,22 +13,22 @@ from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Closeness, Fidelity
 
 _MOST_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
-_LEAST_MARGIN_DB, _MOST_MARGIN_DB = 0.25, 4.0
+_LEAST_MARGIN_DB, _MOST_FOR_CHANCE_DB, _MOST_FOR_SHIFT_DB = 0.25, 4.0, 4.0
 _ERRORS_OF_SQNR = 2  # Standard errors.
 
 
 class Accuracy(NamedTuple):
     sqnr_db: float
     sure_sqnr_db: float  # With the margin for chance.
+    safe_sqnr_db: float  # Also with that for data in which hard samples are more common.
     drop: float | None = None
     sure_drop: float | None = None
 
 
-def unseen(data: Split, most: int, *, or_seen: bool = False) -> Samples:
-    """Return samples that calibration did not fit on; then, with `or_seen`, those that it did."""
+def unseen(data: Split, most: int, least: int = 0) -> Samples:
+    """Return samples that calibration did not fit on; then, to reach `least`, those that it did."""
     indices = np.concatenate([data.select.indices, data.fit.indices[len(data.calibration) :]])
-    if or_seen:
-        indices = np.concatenate([indices, data.calibration.indices])
+    indices = np.concatenate([indices, data.calibration.indices[: max(least - len(indices), 0)]])
     return dataclasses.replace(data.select, indices=np.array(list(dict.fromkeys(indices))[:most]))
 
 
@@ -52,17 +52,17 @@ class HeldOut:
         return sum(batch.count for batch, _ in self._cases)
 
     def judge(self, run: Runner) -> Accuracy:
-        scorer, parts = self._scorer(), []
+        scorer, parts = self._scorer(), list[Fidelity]()
         for batch, reference in self._cases:
             result = run(batch.inputs)
             if scorer is not None:
                 scorer.update(result, batch)
             parts += self._by_sample(reference, result, batch)
-        figures = [_sqnr_and_margin([part.tensors[name] for part in parts]) for name in self._names]
-        sqnrs = min(sqnr for sqnr, _ in figures), min(sqnr - margin for sqnr, margin in figures)
+        by_output = [_with_margins([part.tensors[name] for part in parts]) for name in self._names]
+        sqnr_db, sure_db, safe_db = map(min, zip(*by_output, strict=True))
         if scorer is None or self._float_scorer is None:
-            return Accuracy(*sqnrs)
-        return Accuracy(*sqnrs, *_drop_and_bound(self._float_scorer, scorer))
+            return Accuracy(sqnr_db, sure_db, safe_db)
+        return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer))
 
     def _by_sample(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Iterator[Fidelity]:
         """Outputs that have no axis of samples count as one."""
@@ -81,14 +81,17 @@ class HeldOut:
         return fidelity
 
 
-def _sqnr_and_margin(parts: list[Closeness]) -> tuple[float, float]:
+def _with_margins(parts: list[Closeness]) -> tuple[float, float, float]:
     signal, noise = np.array([(part.signal, part.noise) for part in parts]).T
     sqnr_db = Closeness(float(signal.sum()), float(noise.sum())).sqnr_db
     if not (signal.sum() > 0 and 0 < noise.sum() < math.inf):
-        return sqnr_db, 0.0
+        return sqnr_db, sqnr_db, sqnr_db
     # The standard error of the logarithm of a ratio of two means.
     error_db = 10 / math.log(10) * float(np.std(signal / signal.mean() - noise / noise.mean())) / math.sqrt(len(parts))
-    return sqnr_db, min(_LEAST_MARGIN_DB + _ERRORS_OF_SQNR * error_db, _MOST_MARGIN_DB)
+    sure_db = sqnr_db - min(_LEAST_MARGIN_DB + _ERRORS_OF_SQNR * error_db, _MOST_FOR_CHANCE_DB)
+    # Where a few samples hold most of the error, it depends on how common such samples are in the data to come.
+    skew_db = 10 * math.log10(noise.mean() / max(np.median(noise), 1e-9 * noise.mean()))
+    return sqnr_db, sure_db, sure_db - min(max(skew_db, 0), _MOST_FOR_SHIFT_DB)
 
 
 def _drop_and_bound(before: Scorer, after: Scorer) -> tuple[float, float]:

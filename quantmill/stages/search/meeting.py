@@ -19,10 +19,11 @@ from quantmill.stages.search.trying import SPEED_MARGIN, Examiner
 from quantmill.stages.verification.runtimes import runtime_version
 
 _SAMPLES_TO_WEIGH = 32
-_OTHER_COST = 0.04  # The most that the cost which is not the objective can add, as a share.
+_OTHER_COST = {"speed": 0.1, "size": 0.04, "accuracy": 0.04}  # The most that size, or else time, adds to the aim.
 _TIMING_NOISE = 1.03  # The starting plan stands unless another is faster by more than this.
 _UNGATED_GROWTH = 1.05
 _SIZE_MARGIN = 0.9998
+_WIDE_MARGIN_DB = 4
 _WIDTHS = (2, 3, 4, 6, 8)  # Tried on a target that takes any.
 
 
@@ -48,6 +49,12 @@ def meet_gates(
         f"The search tried {len(trials)} plan{'s' * (len(trials) > 1)} on {len(examiner.held_out)} samples of data.path"
         + (f", and set {changes(space, chosen.choice)}." if chosen.choice else ", and kept the one that it began with.")
     )
+    margin_db = chosen.accuracy.sqnr_db - chosen.accuracy.safe_sqnr_db
+    if settings.gate.min_sqnr_db is not None and settings.search.margin_db is None and margin_db > _WIDE_MARGIN_DB:
+        outcome.findings.notes.append(
+            f"The search left a margin of {margin_db:.1f} dB, as harder samples would lose that much. If data.path "
+            "is like the data to come, and the model was not trained on it, search.margin_db=2 gives a cheaper plan."
+        )
     if problem.aim == "speed" and not timing.can_profile(settings.target):
         outcome.findings.notes.append("The target's kernels cannot be timed here, so bit operations stood in for time.")
     if not chosen.meets:
@@ -83,14 +90,14 @@ class Problem:
         self._is_timed = examiner.minds_speed and timing.can_profile(settings.target)
         self.times = timing.times(space, work, settings, feed) if self._is_timed else work.bit_operations(space)
         self.sizes = costs.sizes(space)
-        weighed = first(examiner.samples, _SAMPLES_TO_WEIGH)
+        weighed = first(examiner.spliced or examiner.samples, _SAMPLES_TO_WEIGH)
         self.errors = costs.errors(space, settings.target, weighed, device, on_this_processor=True)
         main = {"speed": self.times, "size": self.sizes, "accuracy": self.errors}[self.aim]
         other = self.sizes if self.aim == "speed" else self.times
         # Without a price on each change, noise in the timings would make many.
         changed = space.costs(option != START for _, option in space.picks) * min(1e-3, 0.02 / len(space.columns))
         worst = sum(other[list(options.values())].max() for options in space.columns.values())
-        self.objective = main / (main @ self._start or 1) + _OTHER_COST * other / (worst or 1) + changed
+        self.objective = main / (main @ self._start or 1) + _OTHER_COST[self.aim] * other / (worst or 1) + changed
 
     def limits(self, trial: Trial) -> list[Limit]:
         vector, gate, limits = self._space.vector(trial.choice), self._gate, []
@@ -121,14 +128,14 @@ class Problem:
             )
         if nearest.excess:
             return f"The fastest runs at {nearest.speedup:.3g} times the float model's speed. Lower gate.min_speedup."
-        figures = f"{accuracy.sqnr_db:.1f} dB ({accuracy.sure_sqnr_db:.1f} with it)"
+        figures = f"{accuracy.sqnr_db:.1f} dB ({accuracy.safe_sqnr_db:.1f} with it)"
         if accuracy.drop is not None:
             figures += f" and a drop of {accuracy.drop:.2g} ({accuracy.sure_drop:.2g} with it)"
         binding = " and ".join(f"gate.{name}" for name in gate.stated() if name in ("min_speedup", "max_size_mb"))
         cause = f"Widening more would break {binding}" if binding else "Widening more did not get there"
         return (
             f"The nearest gives {figures}, and its largest errors are at {some_of(self._noisiest(nearest))}. "
-            f"{cause}. Loosen a gate, add samples to narrow the margin, or train."
+            f"{cause}. Loosen a gate or search.margin_db, add samples, or train."
         )
 
     def _noisiest(self, trial: Trial) -> list[str]:

@@ -45,7 +45,7 @@ def _errors(plan: Plan, layer: Layer, tensor: torch.Tensor, batch: Batch) -> tor
     policy, stored = reads.policy, weight.stored_value
     assert stored is not None
     scale, offset = scale_from_range(*extremes(tensor, policy), policy) if policy.dynamic else reads.encoding()
-    rows = layer.sample_rows(tensor if layer.channel_axis == 1 else batch.unhidden(tensor), _ROWS_PER_BATCH)
+    rows = layer.sample_rows(layer.unhidden(tensor, batch), _ROWS_PER_BATCH)
     lost = layer.blocks(layer.config.fake_quantize(weight.value) - stored).flatten(2)
 
     codes = layer.blocks(quantize(weight.value, *layer.config.encoding(), layer.config.policy))

@@ -98,7 +98,8 @@ class _Profiler:
             reader = next((item for item in node.successors() if item in owner), None)
             if node not in owner and reader is not None:
                 owner[node] = owner[reader]
-        return {name_of(item): layer for node, layer in owner.items() for item in (node, *node.outputs) if item.name}
+        names = {node: [node.name, *(value.name for value in node.outputs)] for node in owner}
+        return {name: layer for node, layer in owner.items() for name in names[node] if name}
 
 
 def _longest_match(kernel: str, owners: Mapping[str, str]) -> str | None:

@@ -6,19 +6,21 @@ import math
 import tempfile
 from pathlib import Path
 
-from quantmill.data import Split, make_scorer
+from quantmill.data import Split, first, make_scorer
 from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names
+from quantmill.runtime import Runner
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export import MODEL_FILE, export
 from quantmill.stages.search.held_out import Accuracy, HeldOut, unseen
 from quantmill.stages.search.space import START, Choice, Space
+from quantmill.stages.search.splicing import spliced
 from quantmill.stages.search.steering import Trial
 from quantmill.stages.verification import measure_latency, measure_size
 from quantmill.stages.verification.running import exported_runner, float_runner
 
 SPEED_MARGIN = 1.025
-_SAMPLES, _SAMPLES_TO_SCORE = 128, 512
+_LEAST_SAMPLES, _SAMPLES, _SAMPLES_TO_SCORE = 64, 128, 512
 _STEP_DB, _LONGEST_STEP_DB = 3.0, 12.0
 _LEAST_DROP = 0.25
 _WORTH_COLLECTING = 5e6  # Bytes.
@@ -33,10 +35,15 @@ class Examiner:
         )
         # A score needs many samples, and calibration never read the labels of its own.
         scores = gate.max_drop is not None
-        self.samples = unseen(data, _SAMPLES_TO_SCORE if scores else _SAMPLES, or_seen=scores)
+        self.samples = (
+            unseen(data, _SAMPLES_TO_SCORE, _SAMPLES_TO_SCORE) if scores else unseen(data, _SAMPLES, _LEAST_SAMPLES)
+        )
         scorer = functools.partial(make_scorer, settings.eval, self.samples, source.interface)
         run_float = float_runner(model, source)
         self.held_out = HeldOut(self.samples, judged_names(model.ir), run_float, scorer if scores else lambda: None)
+        guards_sqnr = gate.min_sqnr_db is not None and settings.search.margin_db is None
+        self.spliced = spliced(first(self.samples, _SAMPLES)) if guards_sqnr else None
+        self._novel = None if self.spliced is None else HeldOut(self.spliced, judged_names(model.ir), run_float)
 
     def measure(self, choice: Choice) -> Trial:
         settings, gate = self._settings, self._settings.gate
@@ -46,7 +53,7 @@ class Examiner:
             export(plan, settings.target, file.parent, settings.export)
             if file.stat().st_size > _WORTH_COLLECTING:
                 gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
-            accuracy = self.held_out.judge(exported_runner(plan.model, settings.target, file))
+            accuracy = self._judge(exported_runner(plan.model, settings.target, file))
             figures = measure_size(plan, self._source, file).metrics
             if self.minds_speed:
                 threads = settings.verify.threads
@@ -56,9 +63,17 @@ class Examiner:
         excess = max(max(shares) - 1, 0)
         return Trial(choice, accuracy, _spare_db(gate, accuracy), size_mb, figures.get("latency_ms"), speedup, excess)
 
+    def _judge(self, run: Runner) -> Accuracy:
+        accuracy, margin_db = self.held_out.judge(run), self._settings.search.margin_db
+        if margin_db is not None:
+            return accuracy._replace(safe_sqnr_db=accuracy.sqnr_db - margin_db)
+        if self._novel is not None:
+            return accuracy._replace(safe_sqnr_db=min(accuracy.safe_sqnr_db, self._novel.judge(run).sure_sqnr_db))
+        return accuracy
+
 
 def _spare_db(gate: GateSettings, accuracy: Accuracy) -> float | None:
-    spare = [] if gate.min_sqnr_db is None else [accuracy.sure_sqnr_db - gate.min_sqnr_db]
+    spare = [] if gate.min_sqnr_db is None else [accuracy.safe_sqnr_db - gate.min_sqnr_db]
     if gate.max_drop is not None and accuracy.sure_drop is not None:
         # A score says little more than which way to go.
         too_much_db = 10 * math.log10(max(accuracy.sure_drop / max(gate.max_drop, _LEAST_DROP), 1))
