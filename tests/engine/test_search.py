@@ -7,11 +7,13 @@ import pytest
 import yaml
 
 import quantmill
+from quantmill.data import Batch
+from quantmill.data.accuracy import Accuracy
 from quantmill.errors import InputError
 from quantmill.runtime import open_session, runner_of
 from quantmill.settings import GateSettings, Override, Settings
 from quantmill.stages.search import costs, timing
-from quantmill.stages.search.held_out import HeldOut, unseen
+from quantmill.stages.search.held_out import HeldOut, _drop_and_bound, unseen
 from quantmill.stages.search.meeting import meet_gates
 from quantmill.stages.search.replanning import Replanner
 from quantmill.stages.search.saturating import saturation_factors
@@ -157,6 +159,15 @@ def test_the_margin_is_wide_only_where_a_few_samples_hold_the_error():
         return accuracy.sqnr_db - accuracy.safe_sqnr_db
 
     assert 0.25 <= margin(1) < 1 and 5 < margin(0.1) <= 8
+
+
+@pytest.mark.parametrize(("sqnr_db", "changed", "has_margin"), [(35, 1, False), (25, 1, True), (35, 12, True)])
+def test_a_drop_needs_a_margin_unless_it_is_chance_in_a_faithful_model(sqnr_db, changed, has_margin):
+    logits, scorers = np.eye(2, dtype=np.float32)[np.zeros(200, int)], (Accuracy("y", True), Accuracy("y", True))
+    for scorer, wrong in zip(scorers, (0, changed), strict=True):
+        scorer.update({"y": np.concatenate([1 - logits[:wrong], logits[wrong:]])}, Batch({}, np.zeros(200, int), 200))
+    drop, bound = _drop_and_bound(*scorers, sqnr_db)
+    assert drop == pytest.approx(changed / 2) and (bound > drop) == has_margin
 
 
 def test_spliced_text_is_new_and_keeps_each_length_and_last_token():

@@ -15,6 +15,7 @@ from quantmill.stages.fidelity import Closeness, Fidelity
 _MOST_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
 _LEAST_MARGIN_DB, _MOST_FOR_CHANCE_DB, _MOST_FOR_SHIFT_DB = 0.25, 4.0, 4.0
 _ERRORS_OF_SQNR = 2  # Standard errors.
+_ONLY_TIES_CHANGE_DB = 30.0  # From here up, the answers that change are near ties, which fall either way.
 
 
 class Accuracy(NamedTuple):
@@ -62,7 +63,7 @@ class HeldOut:
         sqnr_db, sure_db, safe_db = map(min, zip(*by_output, strict=True))
         if scorer is None or self._float_scorer is None:
             return Accuracy(sqnr_db, sure_db, safe_db)
-        return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer))
+        return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer, sqnr_db))
 
     def _by_sample(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Iterator[Fidelity]:
         """Outputs that have no axis of samples count as one."""
@@ -94,10 +95,12 @@ def _with_margins(parts: list[Closeness]) -> tuple[float, float, float]:
     return sqnr_db, sure_db, sure_db - min(max(skew_db, 0), _MOST_FOR_SHIFT_DB)
 
 
-def _drop_and_bound(before: Scorer, after: Scorer) -> tuple[float, float]:
+def _drop_and_bound(before: Scorer, after: Scorer, sqnr_db: float) -> tuple[float, float]:
     """One standard error only: a few changed answers make it so large that two would pass next to nothing."""
     drop = (before.result()["score"] - after.result()["score"]) * (1 if after.higher_is_better else -1)
     if not math.isfinite(drop):
         return math.inf, math.inf
     changes = score_changes(before, after)
-    return drop, drop + (0.0 if changes is None else float(np.std(changes[np.isfinite(changes)])))
+    error = 0.0 if changes is None else float(np.std(changes[np.isfinite(changes)]))
+    is_chance = sqnr_db >= _ONLY_TIES_CHANGE_DB and drop <= 2 * error
+    return drop, drop if is_chance else drop + error
