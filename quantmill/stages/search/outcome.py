@@ -26,7 +26,7 @@ class Outcome:
                 "sqnr_db": trial.accuracy.sqnr_db,
                 "drop": trial.accuracy.drop if math.isfinite(trial.accuracy.drop or 0) else None,
                 "size_mb": trial.size_mb,
-                "latency_ms": trial.latency_ms,
+                "latency_ms": _latency_ms(trial, trials[0]),
                 "changed": len(trial.choice.keys() & space.layers.keys()),
                 "meets": trial.meets,
                 "chosen": trial is chosen,
@@ -37,6 +37,13 @@ class Outcome:
         details = {"search": {"kind": kind, "objective": objective, "trials": rows, "overrides": entries}}
         metrics = {"changed_layers": float(len(chosen.choice.keys() & space.layers.keys()))}
         return cls(space.replanner.with_overrides(overrides), Findings(metrics, details=details))
+
+
+def _latency_ms(trial: Trial, start: Trial) -> float | None:
+    """At the pace that the machine had for the first trial, since plans are chosen by their speed over float."""
+    if not (trial.speedup and start.speedup and start.latency_ms):
+        return None
+    return start.latency_ms * start.speedup / trial.speedup
 
 
 def changes(space: Space, choice: Choice) -> str:
