@@ -21,6 +21,13 @@ class Batch:
     padding: int = 0  # Repeats after them, which fill the model's fixed batch.
     visible: np.ndarray | None = None  # By sample and position: False where an attention mask hides padding.
 
+    @property
+    def is_tokens(self) -> bool:
+        """Whether every input is a row of integers for each sample, all of one length."""
+        arrays = self.inputs.values()
+        is_integer = all(array.dtype.kind in "ib" and array.ndim == 2 for array in arrays)
+        return is_integer and len({array.shape for array in arrays}) == 1
+
     def unhidden(self, tensor: Tensor) -> Tensor:
         """Return the visible positions as rows, if the tensor has a vector for each position; else all of it."""
         if self.visible is None or self.visible.all() or not self.visible.any():

@@ -308,3 +308,19 @@ def test_the_floor_is_for_the_output_itself_and_not_for_its_logits(tmp_path):
     model = model_from(text, outlier=np.float32([300] + [0] * 63), level=np.float32(100), **weights)
     result = quantmill.quantize(model, rows(), output_dir=tmp_path, calibration="minmax", refine="bias_correction")
     assert result.metrics["changed_layers"] == 1 and unseen_db(model, result, rows(seed=1)) > 20
+
+
+def test_text_that_hides_the_error_is_judged_spliced(tmp_path):
+    """Each training row repeats its token, and only rows that mix tokens leave the calibrated range."""
+    text = """g (int64[N,2] ids) => (float[N,64] y) <int64 zero = {0}, int64 one = {1}> {
+        left = Gather<axis=1>(ids, zero)  right = Gather<axis=1>(ids, one)  same = Equal(left, right)
+        mixed = Not(same)  flag = Cast<to=7>(mixed)  shift = Gather(shifts, flag)  e = Gather(table, left)
+        p = Add(e, shift)  a = MatMul(p, w0)  b = MatMul(a, w1)  y = MatMul(b, w2)
+    }"""
+    weights = {f"w{index}": weight(64, 64, seed=index) for index in range(3)}
+    shifts = np.zeros((2, 64), np.float32)
+    shifts[1] = normal(64, std=30)
+    model = model_from(text, table=normal(256, 64), shifts=shifts, **weights)
+    settings = dict(calibration="minmax", refine="none", target="qnn", output_dir=tmp_path)
+    result = quantmill.quantize(model, {"ids": np.arange(256).repeat(2).reshape(-1, 2)}, **settings)
+    assert result.metrics["sqnr_db"] > 30 and "changed_layers" in result.metrics

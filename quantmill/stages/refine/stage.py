@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 import torch
 
-from quantmill.data import Samples
+from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
 from quantmill.graph.judged import fitted_names, judged_names
@@ -77,6 +77,7 @@ def refine(
     findings.details["refinements"] = gains
     if fitted_names(plan.model.ir) == judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
         findings.details["refined_sqnr_db"] = sqnr_db
+        findings.details["refined_on_tokens"] = next(first(select, 1).batches()).is_tokens
     if verdicts:
         findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
     return plan, findings

@@ -15,20 +15,14 @@ class _Spliced(Samples):
 
 def spliced(samples: Samples) -> Samples | None:
     """Return samples that each start as another does, or None if they are not tokens."""
-    if not _is_tokens(next(samples.batches())):
+    if not next(samples.batches()).is_tokens:
         return None
     return _Spliced(**{field.name: getattr(samples, field.name) for field in dataclasses.fields(samples)})
 
 
-def _is_tokens(batch: Batch) -> bool:
-    arrays = batch.inputs.values()
-    is_integer = all(array.dtype.kind in "ib" and array.ndim == 2 for array in arrays)
-    return is_integer and len({array.shape for array in arrays}) == 1
-
-
 def _with_the_neighbours_start(batch: Batch) -> Batch:
     """Each position keeps a value that is valid there, and each text its length and its last token."""
-    if not _is_tokens(batch):
+    if not batch.is_tokens:
         return batch
     own = np.ones(next(iter(batch.inputs.values())).shape, bool) if batch.visible is None else batch.visible
     other = np.roll(own, 1, 0)

@@ -14,6 +14,7 @@ from quantmill.stages.search.replanning import Replanner
 from quantmill.stages.search.widening import widen
 
 _CLEAR_OF_FLOOR_DB = 4.0  # What refinement measured on fewer samples is trusted this far above the floor.
+_CLEAR_ON_TEXT_DB = 14.0  # It may be text that the model was trained on.
 
 
 def has_work(settings: Settings, refinement: Findings) -> bool:
@@ -57,7 +58,8 @@ def may_widen(settings: Settings, refinement: Findings) -> bool:
     judges_nothing = settings.refine.method == settings.verify.method == "none"
     if floor_db is None or settings.gate.stated() or judges_nothing:
         return False
-    is_clear = refinement.details.get("refined_sqnr_db", floor_db) >= floor_db + _CLEAR_OF_FLOOR_DB
+    clearance = _CLEAR_ON_TEXT_DB if refinement.details.get("refined_on_tokens") else _CLEAR_OF_FLOOR_DB
+    is_clear = refinement.details.get("refined_sqnr_db", floor_db) >= floor_db + clearance
     return precision.weight_bits == 8 and (precision.activation_bits or 8) >= 8 and not is_clear
 
 

@@ -15,6 +15,7 @@ from quantmill.stages.search.outcome import Outcome, changes
 from quantmill.stages.search.replanning import Replanner
 from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
+from quantmill.stages.search.splicing import spliced
 from quantmill.stages.search.steering import Trial, explore
 from quantmill.stages.verification.kernels import wants_integer_kernel
 
@@ -30,6 +31,7 @@ def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.d
     """Judged in simulation, so that the result is the same on every processor."""
     floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
     assert floor_db is not None
+    samples = spliced(samples) or samples
     names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
     held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names))
 
