@@ -133,7 +133,7 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Sett
     gains = Findings()
     if settings.refine.method != "none":
         with watching_memory("refine"):
-            plan, gains = refine(plan, statistics, settings, data.calibration, data.select, device)
+            plan, gains = refine(plan, statistics, settings, data, device)
     if has_work(settings, gains):
         with watching_memory("search"):
             plan, found = search(plan, gains, settings, inputs.source, data, device)

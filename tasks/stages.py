@@ -94,15 +94,16 @@ def refine(job: Job, model: Entry, plan: Entry, statistics: Entry) -> Entry:
 
     def build(folder: Path) -> str:
         start, observed = read_plan(model, plan), calibration.Statistics.load(statistics.folder)
-        refined, findings = refine_plan(start, observed, settings, data.calibration, data.select, job.device)
+        refined, findings = refine_plan(start, observed, settings, data, job.device)
         if refined.model is not start.model:
             refined.model.save(folder)
         refined.save(folder)
         findings.save(folder)
         return f"{sum(findings.metrics.values()):+.1f} dB"
 
-    # The calibrated plan's key covers the target, the precision, the overrides, the observer and the samples.
-    return job.fetch("refine", {"plan": plan, "settings": settings.refine, "on": job.where("refine")}, build)
+    # The calibrated plan's key covers the target, the precision, the overrides, the observer and the other samples.
+    depends_on = {"plan": plan, "settings": settings.refine, "fit": data.fit.digest, "on": job.where("refine")}
+    return job.fetch("refine", depends_on, build)
 
 
 @stage_task

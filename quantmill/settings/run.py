@@ -16,7 +16,16 @@ from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
 POOR_SQNR_DB = 20.0  # Under this, a model often loses accuracy.
-REFINEMENTS = ("bypass", "unfolding", "sparing", "equalization", "smoothing", "gptq", "bias_correction")
+REFINEMENTS = (
+    "bypass",
+    "unfolding",
+    "sparing",
+    "equalization",
+    "smoothing",
+    "gptq",
+    "bias_correction",
+    "reconstruction",
+)
 
 
 @dataclass

@@ -55,16 +55,19 @@ def repeatable() -> Iterator[None]:
 
 
 def enough_for(executor: TorchExecutor, axes: Mapping[str, int], samples: Samples, rows: int) -> Samples:
-    """Return the first samples, as many as give most of the tensors that many values in each channel.
+    """Return the first samples, as many as give most of the tensors that many values in each channel."""
+    counts = sorted(count for _, count in rows_in_a_sample(executor, axes, samples))
+    few = counts[len(counts) // 4] if counts else 1
+    return first(samples, max(_LEAST_SAMPLES, math.ceil(rows / few)))
 
-    `axes` gives each tensor's channel axis. A photo is worth hundreds of rows, and a sentence a dozen.
-    """
-    counts: list[float] = []
+
+def rows_in_a_sample(executor: TorchExecutor, axes: Mapping[str, int], samples: Samples) -> list[tuple[str, float]]:
+    """`axes` gives each tensor's channel axis. A photo is worth hundreds of rows, and a sentence a dozen."""
+    counts: list[tuple[str, float]] = []
 
     def count(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         visible = tensor if axes[name] == 1 else batch.unhidden(tensor)
-        counts.append(visible.numel() / visible.shape[axes[name]])
+        counts.append((name, visible.numel() / visible.shape[axes[name]]))
 
     watch(executor, axes.keys(), first(samples, 1), "Measuring sizes", count)
-    few = sorted(counts)[len(counts) // 4] if counts else 1
-    return first(samples, max(_LEAST_SAMPLES, math.ceil(rows / few)))
+    return counts

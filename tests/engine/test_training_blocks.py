@@ -4,9 +4,8 @@ import torch
 
 from quantmill import TorchExecutor
 from quantmill.settings import TrainSettings
-from quantmill.stages.training.blocks import find_blocks
+from quantmill.stages.blocks import ActivationCache, find_blocks
 from quantmill.stages.training.blockwise import block_units
-from quantmill.stages.training.cache import ActivationCache
 from tests.engine.building import Case, model_from, normal, weight
 from tests.engine.training import bytes_of, cnn, encoder, gain_db, start_of, trained
 

@@ -80,12 +80,25 @@ class Layer:
 
     def sample_rows(self, tensor: torch.Tensor, most: int) -> torch.Tensor:
         """Draw input rows, or patches for a Conv, and return them by group."""
+        return self.rows_at(tensor, torch.randperm(self.row_count(tensor))[:most])
+
+    def row_count(self, tensor: torch.Tensor) -> int:
         if self.node.op_type != "Conv":
-            rows = tensor.reshape(-1, tensor.shape[-1])
-            return rows[torch.randperm(len(rows))[:most]][None]
-        patches = self._patches(tensor).movedim(1, tensor.ndim - 1)
-        places = patches.shape[: tensor.ndim - 1]
-        chosen = patches[torch.unravel_index(torch.randperm(places.numel())[:most], places)]
+            return tensor.shape[:-1].numel()
+        return len(tensor) * self._patches(tensor[:1, :1]).shape[2 : tensor.ndim].numel()
+
+    def rows_at(self, tensor: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        if self.node.op_type != "Conv":
+            return tensor.reshape(-1, tensor.shape[-1])[places][None]
+        return self._grouped(self._patches(tensor).movedim(1, tensor.ndim - 1), tensor.ndim - 1, places)
+
+    def output_rows_at(self, tensor: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        """Return the part of an output that `rows_at` gives the inputs of."""
+        tensor = torch.atleast_2d(tensor.movedim(self.channel_axis, -1))
+        return self._grouped(tensor, tensor.ndim - 1, places)
+
+    def _grouped(self, tensor: torch.Tensor, axes: int, places: torch.Tensor) -> torch.Tensor:
+        chosen = tensor[torch.unravel_index(places, tensor.shape[:axes])]
         return chosen.reshape(len(chosen), self.groups, -1).transpose(0, 1)
 
     def _patches(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 import torch
 
-from quantmill.data import Samples, first
+from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
 from quantmill.graph.judged import fitted_names, judged_names
@@ -25,6 +25,7 @@ from quantmill.stages.findings import Findings
 from quantmill.stages.refine.bias_correction import correct_biases
 from quantmill.stages.refine.bypass import bypass_outliers
 from quantmill.stages.refine.equalization import equalizing_factors
+from quantmill.stages.refine.reconstruction import needs_reconstruction, reconstruct_layers
 from quantmill.stages.refine.regions import Region
 from quantmill.stages.refine.rescaling import rescale
 from quantmill.stages.refine.rounding import round_weights
@@ -43,16 +44,15 @@ def refine(
     plan: Plan,
     statistics: Statistics,
     settings: Settings,
-    samples: Samples,
-    select: Samples,
+    data: Split,
     device: torch.device | str = "cpu",
 ) -> tuple[Plan, Findings]:
-    """Return the refined plan, whose model may be a new one, and what each refinement gained on `select`.
+    """Return the refined plan, whose model may be a new one, and what each refinement gained on `data.select`.
 
     Of `settings` it reads refine, calibration, target, precision and overrides.
     """
-    is_auto = settings.refine.method == "auto"
-    refinements = _Refinements(settings, samples, select, device).in_order()
+    is_auto, select = settings.refine.method == "auto", data.select
+    refinements = _Refinements(settings, data, device).in_order()
     if not is_auto:
         refinements = {settings.refine.method: refinements[settings.refine.method]}
     elif settings.target.weights.per_channel:
@@ -84,8 +84,9 @@ def refine(
 
 
 class _Refinements:
-    def __init__(self, settings: Settings, samples: Samples, select: Samples, device: torch.device | str) -> None:
-        self._settings, self._samples, self._select, self._device = settings, samples, select, device
+    def __init__(self, settings: Settings, data: Split, device: torch.device | str) -> None:
+        self._settings, self._device = settings, device
+        self._samples, self._select, self._fit = data.calibration, data.select, data.fit
 
     def in_order(self) -> dict[str, Callable[[Plan, Statistics], Snapshot | None]]:
         """Those that change the graph come first, as they undo any rounding."""
@@ -101,7 +102,13 @@ class _Refinements:
             ),
             "gptq": lambda plan, seen: _paired(round_weights(plan, samples, device), seen),
             "bias_correction": lambda plan, seen: _paired(correct_biases(plan, samples, device), seen),
+            "reconstruction": self._reconstructed,
         }
+
+    def _reconstructed(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
+        if self._settings.refine.method == "auto" and not needs_reconstruction(plan):
+            return None
+        return _paired(reconstruct_layers(plan, self._fit, self._device), statistics)
 
     def _unfolded(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
         rules = (rule for rule in self._settings.target.rules if "MatMul" in rule.ops)

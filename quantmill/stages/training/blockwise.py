@@ -6,22 +6,29 @@ from typing import Any
 
 import torch
 
-from quantmill.data import Batch, Samples
+from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Port, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
+from quantmill.stages.blocks import (
+    STUDENT,
+    TARGET,
+    TEACHER,
+    ActivationCache,
+    Block,
+    Streams,
+    activation_cache,
+    find_blocks,
+    with_inner_nodes,
+)
 from quantmill.stages.fidelity import Fidelity
-from quantmill.stages.training.blocks import Block, find_blocks, with_inner_nodes
-from quantmill.stages.training.cache import ActivationCache, activation_cache
 from quantmill.stages.training.feeding import Feed, drawn
 from quantmill.stages.training.losses import mean_error
 from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
 from quantmill.stages.training.unit import Unit
 
-# Of each batch, the cache holds what crosses the last cut in both models, and the float model's next results.
-_STUDENT, _TEACHER, _TARGET = "student", "teacher", "target"
 # A block's gradients are less noisy than the whole model's, so its weights can take longer steps.
 _BOLDNESS = 4
 
@@ -33,7 +40,7 @@ def block_units(
     plan = executor.plan
     untrained, settings = plan.groups(), replace(settings, weight_rate=_BOLDNESS * settings.weight_rate)
     with activation_cache(settings.cache_mb << 20) as cache:
-        streams = _Streams(executor, cache, fit, select)
+        streams = _SplitStreams(executor, cache, fit, select)
         blocks = find_blocks(plan)
         for number, block in enumerate(blocks, start=1):
             names = [name_of(inner) for node in block.nodes for inner in with_inner_nodes(node)]
@@ -53,40 +60,17 @@ def _claim(
     return {root: untrained.pop(root) for root in roots if root in untrained}
 
 
-class _Streams:
-    """Inputs and targets are kept under one key a batch, so no shuffle can mispair them."""
-
+class _SplitStreams(Streams):
     def __init__(self, executor: TorchExecutor, cache: ActivationCache, fit: Samples, select: Samples) -> None:
-        self.executor, self.cache = executor, cache
-        self.batches: list[Batch] = []  # Without their inputs.
-        self.fit, self.held_out = self._add(fit), self._add(select)
-
-    def _add(self, samples: Samples) -> range:
-        start = len(self.batches)
-        for index, batch in enumerate(samples.batches(), start):
-            self.cache[_STUDENT, index] = self.cache[_TEACHER, index] = Feed.of(batch).inputs
-            self.batches.append(replace(batch, inputs={}))
-        return range(start, len(self.batches))
-
-    @torch.no_grad()
-    def run_teacher(self, block: Block) -> None:
-        names = list(dict.fromkeys(block.outputs + block.carried))
-        for index in range(len(self.batches)):
-            self.cache[_TARGET, index] = self.executor.run(self.cache[_TEACHER, index], names, quantized=False)
-
-    @torch.no_grad()
-    def move_past(self, block: Block) -> None:
-        for index in range(len(self.batches)):
-            target, self.cache[_TARGET, index] = self.cache[_TARGET, index], {}
-            self.cache[_TEACHER, index] = {name: target[name] for name in block.carried}
-            self.cache[_STUDENT, index] = self.executor.run(self.cache[_STUDENT, index], block.carried)
+        super().__init__(executor, cache)
+        self.fit, self.held_out = self.add(fit.batches()), self.add(select.batches())
 
 
 class _BlockUnit(Unit):
     loss_name, score_name = "block_loss", "block_sqnr_db"
 
     def __init__(
-        self, streams: _Streams, block: Block, title: str, delegates: Delegates, settings: TrainSettings, seed: int
+        self, streams: _SplitStreams, block: Block, title: str, delegates: Delegates, settings: TrainSettings, seed: int
     ) -> None:
         super().__init__(streams.executor, delegates, settings, seed)
         self._streams, self._outputs, self.title = streams, list(block.outputs), title
@@ -94,23 +78,23 @@ class _BlockUnit(Unit):
     def read(self, step: int) -> Feed:
         streams = self._streams
         index = streams.fit[drawn(len(streams.fit), 1, self.seed, step)[0]]
-        sides = (_STUDENT, _TARGET, _TEACHER) if self.settings.drop else (_STUDENT, _TARGET)
+        sides = (STUDENT, TARGET, TEACHER) if self.settings.drop else (STUDENT, TARGET)
         values = {f"{side}/{name}": value for side in sides for name, value in streams.cache[side, index].items()}
         return replace(Feed.of(streams.batches[index]), inputs=values)
 
     def loss(self, feed: Feed, step: int) -> torch.Tensor:
-        inputs = _side(feed, _STUDENT)
-        for name, exact in _side(feed, _TEACHER).items():
+        inputs = _side(feed, STUDENT)
+        for name, exact in _side(feed, TEACHER).items():
             if isinstance(exact, torch.Tensor) and exact.is_floating_point() and exact.shape == inputs[name].shape:
                 inputs[name] = mixed(inputs[name], exact, self.settings.drop)
         student = self.autocast.student(inputs, self._outputs)
-        return mean_error(_side(feed, _TARGET), student, self._outputs, feed.visible, masks=True)
+        return mean_error(_side(feed, TARGET), student, self._outputs, feed.visible, masks=True)
 
     def held_out_sqnr_db(self) -> float:
         streams, fidelity = self._streams, Fidelity(self._outputs)
         for index in streams.held_out:
-            results = self.executor.run(streams.cache[_STUDENT, index], self._outputs)
-            fidelity.add(streams.cache[_TARGET, index], results, streams.batches[index])
+            results = self.executor.run(streams.cache[STUDENT, index], self._outputs)
+            fidelity.add(streams.cache[TARGET, index], results, streams.batches[index])
         return fidelity.sqnr_db
 
 

@@ -8,9 +8,9 @@ from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import fitted_names
 from quantmill.settings import TrainSettings
+from quantmill.stages.blocks import find_blocks
 from quantmill.stages.fidelity import Judge
 from quantmill.stages.training.augmentation import augmented, holds_masks
-from quantmill.stages.training.blocks import find_blocks
 from quantmill.stages.training.feeding import Feed, batch_at, remembering
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.methods import delegates_for

@@ -57,8 +57,8 @@ class ActivationCache:
             file.write_bytes(save(tensors))
         except (OSError, SafetensorError) as error:
             raise InputError(
-                f"Block-wise training cannot keep its activations in {self._folder}: {error}. "
-                "Point TMPDIR at a disk with more room, or raise train.cache_mb."
+                f"The blocks' activations cannot be kept in {self._folder}: {error}. "
+                "Point TMPDIR at a disk with more room. Training keeps more in memory with a higher train.cache_mb."
             ) from error
         return file
 

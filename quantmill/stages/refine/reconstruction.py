@@ -1,0 +1,127 @@
+"""`refine=reconstruction`: fits each layer in turn to its float result, from what the quantized layers before it give.
+
+So a layer makes up for their errors as well as for its own rounding, in closed form (Li et al. 2025; Zhang et al. 2025).
+"""
+
+import math
+from collections import Counter
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from quantmill.data import Samples, first
+from quantmill.executor import TorchExecutor
+from quantmill.graph.editing import attribute, is_op, only_reader
+from quantmill.graph.walking import name_of
+from quantmill.progress import track
+from quantmill.quantization import Plan
+from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.blocks import STUDENT, TEACHER, Block, Streams, activation_cache, find_blocks
+from quantmill.stages.refine.bias_correction import bias_of
+from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.refine.regression import Moments, fit_layer
+from quantmill.stages.watching import repeatable, rows_in_a_sample
+
+_WIDEST = 6144  # A layer's moments take the square of this, and solving them its cube.
+_LEAST_SAMPLES, _MOST_SAMPLES, _SAMPLES_FOR_HEADS = 128, 1024, 128
+_LEAST_ROWS_PER_INPUT, _ROWS_PER_INPUT = 4, 8
+_LEAST_ROWS = 8192
+_CACHE_BYTES = 1 << 30
+
+
+def needs_reconstruction(plan: Plan) -> bool:
+    """It pays where weights are the coarser side. Rounding activations adds noise, which no linear fit takes out."""
+    return not plan.model.is_large and any(_has_coarse_weights(layer) and _fits(layer) for layer in layers_of(plan))
+
+
+def _has_coarse_weights(layer: Layer) -> bool:
+    activation = layer.operation.inputs[0]
+    return layer.config.policy.bits < min(8, activation.policy.bits if activation.scale is not None else 8)
+
+
+@torch.no_grad()
+def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
+    """Return a copy with tuned weights, weight scales and biases, or None if no layer fits."""
+    plan = plan.copy()
+    readers = Counter(layer.config for layer in layers_of(plan))
+    layers = {layer.node: layer for layer in layers_of(plan) if readers[layer.config] == 1 and _fits(layer)}
+    if not layers:
+        return None
+    with activation_cache(_CACHE_BYTES) as cache, repeatable():
+        streams, blocks = Streams(TorchExecutor(plan, device), cache), find_blocks(plan)
+        drawn = _draw(streams, list(layers.values()), samples)
+        for block in track(blocks, "Reconstructing layers", len(blocks)):
+            for layer in (layers[node] for node in block.nodes if node in layers):
+                fit_layer(plan, layer, _measure(streams, layer, _skip(layer, block), drawn[layer]))
+            streams.run_teacher(block)
+            streams.move_past(block)
+    make_room_for_biases(plan)
+    return plan
+
+
+def _fits(layer: Layer) -> bool:
+    is_plain = attribute(layer.node, "alpha", 1) == attribute(layer.node, "beta", 1) == 1
+    is_own = only_reader(layer.weight) is not None and layer.config.policy.block_size is None
+    return is_plain and is_own and layer.row_length <= _WIDEST
+
+
+def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer, range]:
+    """Put enough samples in the streams, and return the batches that each layer is fitted on.
+
+    A layer learns its samples' errors partly by heart, which hides them from the next. So a head, which reads one row
+    a sample and has the last word, gets samples that no other layer saw.
+    """
+    axes = {name_of(layer.input): layer.channel_axis for layer in layers}
+    counts = dict(rows_in_a_sample(streams.executor, axes, samples))
+    rows = {layer: count for layer in layers if (count := counts.get(name_of(layer.input), 1)) > 1}
+    needs = (_LEAST_ROWS_PER_INPUT * layer.row_length / count for layer, count in rows.items())
+    wanted = max(_LEAST_SAMPLES, math.ceil(max(needs, default=_MOST_SAMPLES)))
+    total = min(len(samples), _MOST_SAMPLES, wanted + _SAMPLES_FOR_HEADS * (len(rows) < len(layers)))
+    aside = min(_SAMPLES_FOR_HEADS, total // 4) if 0 < len(rows) < len(layers) else 0
+    common = streams.add(first(samples, total - aside).batches())
+    fresh = streams.add(samples.take(np.arange(total - aside, total)).batches()) if aside else common
+    return {layer: common if layer in rows else fresh for layer in layers}
+
+
+def _skip(layer: Layer, block: Block) -> ir.Value | None:
+    """Return what a residual Add joins to the layer's result. The layer can make up for its error too."""
+    result, bias = layer.node.outputs[0], bias_of(layer)
+    add = only_reader(result)
+    if add is not None and bias is not None and bias in add.inputs:
+        result, add = add.outputs[0], only_reader(add.outputs[0])
+    if add is None or add not in block.nodes or not is_op(add, "Add"):
+        return None
+    return next((value for value in add.inputs if value and value is not result and not value.is_initializer()), None)
+
+
+def _measure(streams: Streams, layer: Layer, skip: ir.Value | None, drawn: range) -> Moments:
+    executor, names = streams.executor, [name_of(value) for value in (layer.input, skip) if value is not None]
+    stored = executor.plan.variable(layer.weight).stored_value
+    assert stored is not None
+    weights = layer.blocks(stored.to(executor.device)).flatten(2).mT
+    samples = sum(streams.batches[index].count for index in drawn)
+    rows_per_sample = max(_LEAST_ROWS, _ROWS_PER_INPUT * layer.row_length) / samples
+    moments = Moments()
+    for index in drawn:
+        batch = streams.batches[index]
+        exact = executor.run(streams.cache[TEACHER, index], names, quantized=False)
+        actual = executor.run(streams.cache[STUDENT, index], names)
+        ideal, given = exact[names[0]], layer.operation.inputs[0].fake_quantize(actual[names[0]])
+        if ideal.shape != given.shape or not given.numel():  # As after a threshold, which rounding may have moved.
+            continue
+        count, lost = layer.row_count(given), layer.unhidden(ideal - given, batch)
+        given = layer.unhidden(given, batch)
+        places = torch.randperm(layer.row_count(given))[: math.ceil(rows_per_sample * batch.count)]
+        owed = layer.rows_at(lost, places) @ weights
+        if skip is not None and _is_like_output(layer, exact[names[1]], actual[names[1]], count):
+            owed += layer.output_rows_at(layer.unhidden(exact[names[1]] - actual[names[1]], batch), places)
+        moments.add(layer.rows_at(given, places), owed)
+    return moments
+
+
+def _is_like_output(layer: Layer, exact: torch.Tensor, actual: torch.Tensor, rows: int) -> bool:
+    """Whether the Add broadcasts neither side."""
+    if exact.shape != actual.shape or exact.numel() != rows * layer.outputs or exact.ndim < 2:
+        return False
+    return exact.shape[layer.channel_axis] == layer.outputs
