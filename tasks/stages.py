@@ -102,7 +102,9 @@ def refine(job: Job, model: Entry, plan: Entry, statistics: Entry) -> Entry:
         return f"{sum(findings.metrics.values()):+.1f} dB"
 
     # The calibrated plan's key covers the target, the precision, the overrides, the observer and the other samples.
-    depends_on = {"plan": plan, "settings": settings.refine, "fit": data.fit.digest, "on": job.where("refine")}
+    depends_on = {"plan": plan, "method": settings.refine.method, "on": job.where("refine")}
+    if settings.tries_reconstruction or settings.refine.method == "reconstruction":
+        depends_on["fit"] = data.fit.digest
     return job.fetch("refine", depends_on, build)
 
 

@@ -5,6 +5,7 @@ precisions: [w8a8, w8a16, w4a8, w4, w8]
 weights: {symmetric: true, signed: true, per_channel: true, block_size: 32}
 activations: {symmetric: false, signed: false}
 edge_bits: 8
+edge_share: 0.1
 table_bits: 8
 rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}

@@ -67,6 +67,7 @@ class CalibrationSettings:
 @dataclass
 class RefineSettings:
     method: str = "auto"
+    reconstruct: bool = True  # Whether auto tries reconstruction, its slowest step, on weights under 8 bits.
 
     def __post_init__(self) -> None:
         require_choice("refine.method", self.method, ["auto", "none", *REFINEMENTS])
@@ -140,6 +141,12 @@ class Settings:
             raise InputError(f"seed is {self.seed}. Give a whole number from 0 to {2**32 - 1}.")
         if not self.output_dir:
             raise InputError("output_dir is empty. Name a folder for the results.")
+
+    @property
+    def tries_reconstruction(self) -> bool:
+        """A reconstructed layer makes up for the errors before it, so it is wrong once a search takes those away."""
+        is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)
+        return self.refine.reconstruct and not is_replanned and self.target.precision(self.precision).weight_bits < 8
 
     @property
     def early_overrides(self) -> list[Override]:

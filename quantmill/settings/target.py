@@ -76,6 +76,7 @@ class Target:
     weights: Format = field(default_factory=Format)
     activations: Format = field(default_factory=Format)
     edge_bits: int | None = None  # The least width of the first and last layers.
+    edge_share: float = 1.0  # The most of all weights that those layers may hold. The smallest are widened first.
     table_bits: int | None = None  # The least width of embedding tables.
     integer_kernels: bool = True  # False: the file is for measuring accuracy, and is not expected to be fast.
     rules: list[Rule] = field(default_factory=list)
@@ -91,6 +92,8 @@ class Target:
         if self.runtime != "onnxruntime" and any(rule.dynamic for rule in self.rules):
             raise InputError("Dynamic scales need target.runtime=onnxruntime. Take dynamic off the target's rules.")
         _require_width("target.edge_bits", self.edge_bits)
+        if not 0 <= self.edge_share <= 1:
+            raise InputError(f"target.edge_share is {self.edge_share}. Give a share from 0 to 1.")
         _require_width("target.table_bits", self.table_bits)
         for text in self.known_precisions():
             try:

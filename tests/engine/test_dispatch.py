@@ -45,6 +45,25 @@ def test_academic_rounds_only_the_inputs_of_layers_with_the_edges_at_8_bits():
     assert widths == {"C1": [8, 8, None, None], "C2": [5, 3, None, None], "Y": [8, 8, None, None]}
 
 
+@pytest.mark.parametrize(
+    ("widths", "precision", "bits"),
+    [
+        ((32, 32, 512, 32, 2), "w4a8", [8, 4, 4, 8]),
+        ((512, 32, 512, 32, 2), "w4a8", [4, 4, 4, 8]),
+        ((32, 32, 32), "w4a8", [4, 4]),
+        ((32, 32, 512, 32, 2), "w4", [4, 4, 4, 4]),
+    ],
+)
+def test_onnxruntime_widens_the_edges_only_where_they_are_small_and_not_in_blocks(widths, precision, bits):
+    lines = " ".join(f"h{index + 1} = MatMul(h{index}, w{index})" for index in range(len(bits)))
+    text = f"g (float[N,{widths[0]}] h0) => (float[N,{widths[-1]}] h{len(bits)}) {{ {lines} }}"
+    model = model_from(
+        text, **{f"w{index}": weight(*widths[index : index + 2], seed=index) for index in range(len(bits))}
+    )
+    plan = Case(model, {"h0": normal(16, widths[0])}, precision=precision).dispatched()
+    assert [operation.inputs[1].policy.bits for operation in plan.operations.values()] == bits
+
+
 def test_two_readers_of_a_float_tensor_share_one_scale():
     model = model_from(
         "g (float[N,8] x) => (float[N,8] y, float[N,8] z) { y = MatMul(x, w) z = MatMul(x, v) }",

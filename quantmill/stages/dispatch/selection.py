@@ -9,7 +9,7 @@ import onnx_ir as ir
 from quantmill import ops
 from quantmill.graph.editing import is_op, only_reader, operand
 from quantmill.graph.flow import Flow
-from quantmill.graph.operands import activation_indices, weight_indices
+from quantmill.graph.operands import activation_indices, stored_weight, weight_indices
 from quantmill.graph.pools import breaks_integer_pool
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
@@ -132,9 +132,12 @@ class Selection:
         layers = [node for node in self.choices if weight_indices(node)]
         after_a_layer = self._flow.downstream(_outputs(layers))
         before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
-        for node in layers:
+        room = self._target.edge_share * sum(map(_weight_count, layers))
+        for node in sorted(layers, key=_weight_count):
             is_inner = not after_a_layer.isdisjoint(activations(node)) and not before_a_layer.isdisjoint(node.outputs)
-            if not is_inner and node not in self._overridden:
+            if is_inner or node in self._overridden or self.choices[node].rule.blocks:
+                continue
+            if (room := room - _weight_count(node)) >= 0:
                 self.choices[node] = self.choices[node].widened(least, least)
 
     def _drop_followers_fed_floats(self) -> None:
@@ -183,6 +186,11 @@ class Selection:
 
 def activations(node: ir.Node) -> list[ir.Value]:
     return [value for index in activation_indices(node) if (value := node.inputs[index]) is not None]
+
+
+def _weight_count(node: ir.Node) -> int:
+    weights = (stored_weight(operand(node, index)) for index in weight_indices(node))
+    return sum(weight.const_value.size for weight in weights if weight is not None and weight.const_value is not None)
 
 
 def _is_depthwise(node: ir.Node) -> bool:

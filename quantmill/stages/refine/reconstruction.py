@@ -1,6 +1,6 @@
 """`refine=reconstruction`: fits each layer in turn to its float result, from what the quantized layers before it give.
 
-So a layer makes up for their errors as well as for its own rounding, in closed form (Li et al. 2025; Zhang et al. 2025).
+So a layer makes up for their errors as well as for its own rounding (Li et al. 2025).
 """
 
 import math

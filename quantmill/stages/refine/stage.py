@@ -49,7 +49,7 @@ def refine(
 ) -> tuple[Plan, Findings]:
     """Return the refined plan, whose model may be a new one, and what each refinement gained on `data.select`.
 
-    Of `settings` it reads refine, calibration, target, precision and overrides.
+    Of `settings` it reads refine, calibration, target, precision, overrides and whether there is a search.
     """
     is_auto, select = settings.refine.method == "auto", data.select
     refinements = _Refinements(settings, data, device).in_order()
@@ -106,7 +106,8 @@ class _Refinements:
         }
 
     def _reconstructed(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
-        if self._settings.refine.method == "auto" and not needs_reconstruction(plan):
+        settings = self._settings
+        if settings.refine.method == "auto" and not (settings.tries_reconstruction and needs_reconstruction(plan)):
             return None
         return _paired(reconstruct_layers(plan, self._fit, self._device), statistics)
 

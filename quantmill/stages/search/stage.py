@@ -50,7 +50,10 @@ def frozen(settings: Settings, findings: Findings) -> Settings:
     done = dataclasses.replace(settings.search, method="none")
     if not settings.gate.stated():
         done.floor_db = None  # The search has seen to it.
-    return dataclasses.replace(settings, search=done, overrides=[*settings.overrides, *found])
+    replay = dataclasses.replace(settings, search=done, overrides=[*settings.overrides, *found])
+    if replay.tries_reconstruction:  # The search changed nothing, but it had kept that step out.
+        replay.refine = dataclasses.replace(settings.refine, reconstruct=False)
+    return replay
 
 
 def may_widen(settings: Settings, refinement: Findings) -> bool:
