@@ -67,7 +67,8 @@ def rows_in_a_sample(executor: TorchExecutor, axes: Mapping[str, int], samples: 
 
     def count(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         visible = tensor if axes[name] == 1 else batch.unhidden(tensor)
-        counts.append((name, visible.numel() / visible.shape[axes[name]]))
+        copies = 1 + batch.padding  # A fixed batch size is filled with repeats.
+        counts.append((name, visible.numel() / visible.shape[axes[name]] / copies))
 
     watch(executor, axes.keys(), first(samples, 1), "Measuring sizes", count)
     return counts

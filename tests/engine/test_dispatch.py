@@ -64,6 +64,18 @@ def test_onnxruntime_widens_the_edges_only_where_they_are_small_and_not_in_block
     assert [operation.inputs[1].policy.bits for operation in plan.operations.values()] == bits
 
 
+@pytest.mark.parametrize("floating", ["", "B", "C"])
+def test_neither_a_table_nor_an_override_takes_the_room_of_the_last_layer(floating):
+    text = """g (int64[N,4] x) => (float[N,4,42] y) {
+        a = Gather(table, x)  b = MatMul(a, u)  c = MatMul(b, v)  y = MatMul(c, w)
+    }"""
+    model = model_from(text, table=normal(40, 32), u=weight(32, 200), v=weight(200, 32), w=weight(32, 42))
+    overrides = ({"name": floating},) if floating else ()
+    plan = Case(model, {"x": np.arange(64).reshape(16, 4) % 40}, precision="w4a8", overrides=overrides).dispatched()
+    bits = {name: operation.inputs[1].policy.bits for name, operation in plan.operations.items() if name != "A"}
+    assert bits == {name: width for name, width in dict(B=4, C=4, Y=8).items() if name != floating}
+
+
 def test_two_readers_of_a_float_tensor_share_one_scale():
     model = model_from(
         "g (float[N,8] x) => (float[N,8] y, float[N,8] z) { y = MatMul(x, w) z = MatMul(x, v) }",

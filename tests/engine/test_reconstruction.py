@@ -5,10 +5,25 @@ import yaml
 
 import quantmill
 from quantmill import TorchExecutor
+from quantmill.data import first
+from quantmill.stages.blocks import ActivationCache
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.refine.reconstruction import needs_reconstruction, reconstruct_layers
 from quantmill.stages.refine.regression import Moments
-from tests.engine.building import Case, images, layer_stack, model_from, normal, residual_cnn, run, sqnr_db, weight
+from quantmill.stages.watching import rows_in_a_sample
+from tests.engine.building import (
+    Case,
+    images,
+    layer_stack,
+    model_from,
+    normal,
+    residual_cnn,
+    run,
+    sqnr_db,
+    token_ids,
+    transformer,
+    weight,
+)
 from tests.engine.training import encoder, gain_db, start_of
 from tests.ops.random_graphs import random_model
 
@@ -96,7 +111,35 @@ def test_moments_in_batches_are_those_of_all_the_rows_beside_a_large_mean(centre
 
 @pytest.mark.parametrize(("precision", "is_needed"), [("w8a8", 0), ("w4a8", 1), ("w4a4", 0), ("w2a4", 1), ("w4", 1)])
 def test_auto_tries_it_where_the_weights_are_the_coarser_side(precision, is_needed):
-    assert needs_reconstruction(Case(residual_cnn(), images(), "academic", precision).calibrated()) == is_needed
+    case = Case(residual_cnn(), images(), "academic", precision)
+    assert needs_reconstruction(case.calibrated(), case.data.fit) == is_needed
+    assert not needs_reconstruction(case.calibrated(), first(case.data.fit, 12))
+
+
+def test_auto_goes_on_without_it_when_a_later_sample_is_bad(tmp_path):
+    data = token_ids(200)
+    data["ids"][Case(transformer(), data).data.fit.indices[60]] = 1000
+    settings = dict(precision="w4a8", data__samples=32, output_dir=tmp_path)
+    result = quantmill.quantize(transformer(), data, **settings)
+    assert any(warning.startswith("Reconstruction was left out.") for warning in result.warnings)
+    with pytest.raises(quantmill.InputError):
+        quantmill.quantize(transformer(), data, refine="reconstruction", **settings)
+
+
+def test_the_outputs_are_not_cached(monkeypatch):
+    text = "g (float[N,4,16] x) => (float[N,4,500] y) { a = MatMul(x, v)  t = Tanh(a)  y = MatMul(t, w) }"
+    case, names = Case(model_from(text, v=weight(16, 16), w=weight(16, 500)), {"x": normal(64, 4, 16)}), set()
+    store = ActivationCache.__setitem__
+    monkeypatch.setattr(ActivationCache, "__setitem__", lambda *args: (names.update(args[2]), store(*args)))
+    reconstructed(case)
+    assert names == {"x", "t"}
+
+
+@pytest.mark.parametrize("batch", ["N", "4"])
+def test_the_repeats_that_fill_a_fixed_batch_are_no_rows(batch):
+    model = model_from(f"g (float[{batch},6,8] x) => (float[{batch},6,4] y) {{ y = MatMul(x, w) }}", w=weight(8, 4))
+    case = Case(model, {"x": normal(32, 6, 8)})
+    assert rows_in_a_sample(TorchExecutor(case.model), {"x": -1}, case.data.fit) == [("x", 6)]
 
 
 def test_a_search_keeps_it_out_and_so_does_its_saved_config(tmp_path):

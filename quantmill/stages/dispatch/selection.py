@@ -129,16 +129,19 @@ class Selection:
         least = self._target.edge_bits
         if least is None:
             return
-        layers = [node for node in self.choices if weight_indices(node)]
+        # An override of one layer must not change the width of another.
+        layers = [node for node in self._flow.nodes if weight_indices(node)]
+        room = self._target.edge_share * sum(map(_weight_count, layers))
+        layers = [node for node in layers if node in self.choices or node in self._overridden]
         after_a_layer = self._flow.downstream(_outputs(layers))
         before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
-        room = self._target.edge_share * sum(map(_weight_count, layers))
         for node in sorted(layers, key=_weight_count):
             is_inner = not after_a_layer.isdisjoint(activations(node)) and not before_a_layer.isdisjoint(node.outputs)
             if is_inner or node in self._overridden or self.choices[node].rule.blocks:
                 continue
-            if (room := room - _weight_count(node)) >= 0:
-                self.choices[node] = self.choices[node].widened(least, least)
+            wider = self.choices[node].widened(least, least)
+            if wider != self.choices[node] and (room := room - _weight_count(node)) >= 0:
+                self.choices[node] = wider
 
     def _drop_followers_fed_floats(self) -> None:
         anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]

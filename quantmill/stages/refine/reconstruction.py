@@ -5,6 +5,7 @@ So a layer makes up for their errors as well as for its own rounding (Li et al. 
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -24,15 +25,17 @@ from quantmill.stages.refine.regression import Moments, fit_layer
 from quantmill.stages.watching import repeatable, rows_in_a_sample
 
 _WIDEST = 6144  # A layer's moments take the square of this, and solving them its cube.
-_LEAST_SAMPLES, _MOST_SAMPLES, _SAMPLES_FOR_HEADS = 128, 1024, 128
+_MOST_WEIGHTS = 1 << 23  # Rounding under several scales holds about thirty copies.
+_FEWEST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES, _SAMPLES_FOR_HEADS = 32, 128, 1024, 128
 _LEAST_ROWS_PER_INPUT, _ROWS_PER_INPUT = 4, 8
 _LEAST_ROWS = 8192
 _CACHE_BYTES = 1 << 30
+_MOST_STREAM_BYTES = 1 << 31  # The cache holds three streams, and spills to disk.
 
 
-def needs_reconstruction(plan: Plan) -> bool:
+def needs_reconstruction(plan: Plan, samples: Samples) -> bool:
     """It pays where weights are the coarser side. Rounding activations adds noise, which no linear fit takes out."""
-    return not plan.model.is_large and any(_has_coarse_weights(layer) and _fits(layer) for layer in layers_of(plan))
+    return len(samples) >= _FEWEST_SAMPLES and not plan.model.is_large and any(map(_has_coarse_weights, _fitting(plan)))
 
 
 def _has_coarse_weights(layer: Layer) -> bool:
@@ -44,8 +47,7 @@ def _has_coarse_weights(layer: Layer) -> bool:
 def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
     """Return a copy with tuned weights, weight scales and biases, or None if no layer fits."""
     plan = plan.copy()
-    readers = Counter(layer.config for layer in layers_of(plan))
-    layers = {layer.node: layer for layer in layers_of(plan) if readers[layer.config] == 1 and _fits(layer)}
+    layers = {layer.node: layer for layer in _fitting(plan)}
     if not layers:
         return None
     with activation_cache(_CACHE_BYTES) as cache, repeatable():
@@ -54,16 +56,23 @@ def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str)
         for block in track(blocks, "Reconstructing layers", len(blocks)):
             for layer in (layers[node] for node in block.nodes if node in layers):
                 fit_layer(plan, layer, _measure(streams, layer, _skip(layer, block), drawn[layer]))
-            streams.run_teacher(block)
-            streams.move_past(block)
+            if block is not blocks[-1]:
+                streams.run_teacher(replace(block, outputs=()))
+                streams.move_past(block)
     make_room_for_biases(plan)
     return plan
+
+
+def _fitting(plan: Plan) -> list[Layer]:
+    layers = layers_of(plan)
+    readers, graph = Counter(layer.config for layer in layers), plan.model.ir.graph
+    return [layer for layer in layers if readers[layer.config] == 1 and layer.node.graph is graph and _fits(layer)]
 
 
 def _fits(layer: Layer) -> bool:
     is_plain = attribute(layer.node, "alpha", 1) == attribute(layer.node, "beta", 1) == 1
     is_own = only_reader(layer.weight) is not None and layer.config.policy.block_size is None
-    return is_plain and is_own and layer.row_length <= _WIDEST
+    return is_plain and is_own and layer.row_length <= _WIDEST and math.prod(layer.shape) <= _MOST_WEIGHTS
 
 
 def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer, range]:
@@ -76,8 +85,10 @@ def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer
     counts = dict(rows_in_a_sample(streams.executor, axes, samples))
     rows = {layer: count for layer in layers if (count := counts.get(name_of(layer.input), 1)) > 1}
     needs = (_LEAST_ROWS_PER_INPUT * layer.row_length / count for layer, count in rows.items())
-    wanted = max(_LEAST_SAMPLES, math.ceil(max(needs, default=_MOST_SAMPLES)))
-    total = min(len(samples), _MOST_SAMPLES, wanted + _SAMPLES_FOR_HEADS * (len(rows) < len(layers)))
+    wanted = max(_USUAL_SAMPLES, math.ceil(max(needs, default=_MOST_SAMPLES)))
+    sample_bytes = max((4 * count * layer.inputs for layer, count in rows.items()), default=1)
+    most = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, int(_MOST_STREAM_BYTES / sample_bytes)))
+    total = min(len(samples), most, wanted + _SAMPLES_FOR_HEADS * (len(rows) < len(layers)))
     aside = min(_SAMPLES_FOR_HEADS, total // 4) if 0 < len(rows) < len(layers) else 0
     common = streams.add(first(samples, total - aside).batches())
     fresh = streams.add(samples.take(np.arange(total - aside, total)).batches()) if aside else common
@@ -107,6 +118,8 @@ def _measure(streams: Streams, layer: Layer, skip: ir.Value | None, drawn: range
         batch = streams.batches[index]
         exact = executor.run(streams.cache[TEACHER, index], names, quantized=False)
         actual = executor.run(streams.cache[STUDENT, index], names)
+        # What is made from a shape alone lies on the host.
+        exact, actual = ({name: side[name].to(executor.device) for name in names} for side in (exact, actual))
         ideal, given = exact[names[0]], layer.operation.inputs[0].fake_quantize(actual[names[0]])
         if ideal.shape != given.shape or not given.numel():  # As after a threshold, which rounding may have moved.
             continue

@@ -6,6 +6,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill.data import Split, first
+from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
 from quantmill.graph.judged import fitted_names, judged_names
@@ -52,7 +53,8 @@ def refine(
     Of `settings` it reads refine, calibration, target, precision, overrides and whether there is a search.
     """
     is_auto, select = settings.refine.method == "auto", data.select
-    refinements = _Refinements(settings, data, device).in_order()
+    steps = _Refinements(settings, data, device)
+    refinements = steps.in_order()
     if not is_auto:
         refinements = {settings.refine.method: refinements[settings.refine.method]}
     elif settings.target.weights.per_channel:
@@ -75,6 +77,7 @@ def refine(
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
         del candidate  # A dropped one would otherwise hold its tensors while the next is made.
     findings.details["refinements"] = gains
+    findings.warnings += steps.warnings
     if fitted_names(plan.model.ir) == judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
         findings.details["refined_sqnr_db"] = sqnr_db
         findings.details["refined_on_tokens"] = next(first(select, 1).batches()).is_tokens
@@ -87,6 +90,7 @@ class _Refinements:
     def __init__(self, settings: Settings, data: Split, device: torch.device | str) -> None:
         self._settings, self._device = settings, device
         self._samples, self._select, self._fit = data.calibration, data.select, data.fit
+        self.warnings: list[str] = []
 
     def in_order(self) -> dict[str, Callable[[Plan, Statistics], Snapshot | None]]:
         """Those that change the graph come first, as they undo any rounding."""
@@ -107,9 +111,16 @@ class _Refinements:
 
     def _reconstructed(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
         settings = self._settings
-        if settings.refine.method == "auto" and not (settings.tries_reconstruction and needs_reconstruction(plan)):
+        is_auto = settings.refine.method == "auto"
+        if is_auto and not (settings.tries_reconstruction and needs_reconstruction(plan, self._fit)):
             return None
-        return _paired(reconstruct_layers(plan, self._fit, self._device), statistics)
+        try:
+            return _paired(reconstruct_layers(plan, self._fit, self._device), statistics)
+        except InputError as error:  # It alone reads the later samples, and needs room on a disk.
+            if not is_auto:
+                raise
+            self.warnings.append(f"Reconstruction was left out. {error}")
+            return None
 
     def _unfolded(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
         rules = (rule for rule in self._settings.target.rules if "MatMul" in rule.ops)
