@@ -94,7 +94,7 @@ def publish(job: Job, exported: Entry, measured: list[Entry]) -> Result:
     for warning in findings.warnings:
         logger.warning("%s", warning)
     sign = score_sign(settings, job.inputs)
-    missed = missed_gates(settings.gate, findings.metrics, sign)
+    missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, job.inputs.source, job.inputs.data))
     written = outputs.publish(folder, exported.folder, findings.metrics, settings, report)
     verdict = "missed" if missed else "met" if settings.gate.stated() else None

@@ -74,7 +74,7 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         export(plan, checked.target, exported, checked.export)
         gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
         findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
-        missed = missed_gates(checked.gate, findings.metrics, score_sign(checked, inputs))
+        missed = missed_gates(checked.gate, findings, score_sign(checked, inputs))
         in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
         report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
         publish(output_dir, exported, findings.metrics, checked, report)

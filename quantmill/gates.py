@@ -1,7 +1,6 @@
 """Judging the exported file's figures against `gate.*`."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from quantmill.data import make_scorer
@@ -9,7 +8,7 @@ from quantmill.errors import InputError
 from quantmill.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export.versions import newest_loadable_opset
-from quantmill.stages.verification import runtime_version
+from quantmill.stages.verification import Findings, runtime_version
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.
 
@@ -57,11 +56,12 @@ def require_judgeable(settings: Settings, inputs: Inputs) -> None:
         )
 
 
-def missed_gates(gate: GateSettings, metrics: Mapping[str, float], sign: int) -> list[str]:
+def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]:
     """Return a sentence for each gate that is missed. A figure that was not measured meets no gate."""
-    scored = {"score", "float_score"} <= set(metrics)
+    metrics, has_signal = findings.metrics, findings.details.get("has_signal", True)
+    scored = has_signal and {"score", "float_score"} <= set(metrics)
     figures = {
-        "min_sqnr_db": (metrics.get("sqnr_db"), "the SQNR", " dB"),
+        "min_sqnr_db": (metrics.get("sqnr_db") if has_signal else None, "the SQNR", " dB"),
         "max_drop": (sign * (metrics["float_score"] - metrics["score"]) if scored else None, "the drop", " points"),
         "min_speedup": (metrics.get("speedup"), "the speedup", "x"),
         "max_size_mb": (metrics.get("size_mb"), "the size", " MB"),

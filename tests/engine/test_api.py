@@ -234,6 +234,14 @@ def test_a_float_model_that_gives_only_nans_is_not_called_exact_in_silence(tmp_p
     assert any("SQNR means nothing" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize("gate", ["min_sqnr_db", "max_drop"])
+def test_a_float_model_that_gives_only_nans_meets_no_gate_on_accuracy(tmp_path, gate):
+    text = "g (float[N,16] x) => (float[N,16] y) { h = MatMul(x, w) l = Log(h) y = MatMul(l, w) }"
+    samples = {"x": -np.abs(normal(64, 16)), "labels": np.arange(64) % 16}
+    with pytest.raises(quantmill.GateError, match=f"{gate}=1 is missed: .* could not be measured"):
+        quantmill.quantize(model_from(text, w=np.abs(weight(16, 16))), samples, gate={gate: 1}, output_dir=tmp_path)
+
+
 def test_a_grouped_conv_transpose_keeps_a_float_bias_beside_scales_by_channel(tmp_path):
     text = "g (float[N,4,8,8] x) => (float[N,6,9,9] y) { y = ConvTranspose<group=2>(x, w, b) }"
     rule = {"ops": ["ConvTranspose"], "ports": ["input", "weight", "bias", "output"]}

@@ -8,6 +8,7 @@ import quantmill
 from quantmill import api
 from quantmill.gates import GateError, missed_gates
 from quantmill.settings import GateSettings
+from quantmill.stages.findings import Findings
 from tests.engine.building import images, residual_cnn
 
 METRICS = {"sqnr_db": 30.0, "float_score": 80.4, "score": 79.4, "speedup": 2.0, "size_mb": 11.0}
@@ -25,11 +26,11 @@ METRICS = {"sqnr_db": 30.0, "float_score": 80.4, "score": 79.4, "speedup": 2.0, 
     ],
 )
 def test_a_miss_says_which_gate_and_by_how_much(gate, sign, missed):
-    assert missed_gates(GateSettings(**gate), METRICS, sign) == missed
+    assert missed_gates(GateSettings(**gate), Findings(METRICS), sign) == missed
 
 
 def test_a_figure_that_is_absent_meets_no_gate():
-    assert len(missed_gates(GateSettings(1, 1, 1, 1), {"sqnr_db": float("nan")}, 1)) == 4
+    assert len(missed_gates(GateSettings(1, 1, 1, 1), Findings({"sqnr_db": float("nan")}), 1)) == 4
 
 
 def quantize(folder, **settings):

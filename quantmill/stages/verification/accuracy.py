@@ -98,8 +98,9 @@ def _compare(
         answers.add(reference, result, batch)
     metrics = {"sqnr_db": fidelity.sqnr_db, "cosine": fidelity.tensors[fidelity.worst].cosine}
     may_saturate = target.integer_kernels and is_served_here(target) and can_saturate(plan, target)
-    warnings = [] if any(item.signal for item in fidelity.tensors.values()) else [_NO_SIGNAL]
-    return Findings.merged(Findings(metrics, warnings), simulation.findings(target, may_saturate), answers.findings())
+    has_signal = any(item.signal for item in fidelity.tensors.values())
+    closeness = Findings(metrics, [] if has_signal else [_NO_SIGNAL], details={"has_signal": has_signal})
+    return Findings.merged(closeness, simulation.findings(target, may_saturate), answers.findings())
 
 
 class _SimulationCheck:
