@@ -11,7 +11,7 @@ from quantmill.data import Batch
 from quantmill.data.accuracy import Accuracy
 from quantmill.errors import InputError
 from quantmill.runtime import open_session, runner_of
-from quantmill.settings import GateSettings, Override, Settings
+from quantmill.settings import CalibrationSettings, GateSettings, Override, RefineSettings, Settings
 from quantmill.stages.search import costs, timing
 from quantmill.stages.search.held_out import HeldOut, _drop_and_bound, unseen
 from quantmill.stages.search.meeting import meet_gates
@@ -60,8 +60,8 @@ def plan_of(folder):
     return {entry["name"]: entry["precision"] for entry in saved(folder)["overrides"]}
 
 
-def space_of(case, precisions):
-    settings = Settings(target=target_of(case.target), precision=case.precision)
+def space_of(case, precisions, **settings):
+    settings = Settings(target=target_of(case.target), precision=case.precision, **settings)
     return Space(Replanner(case.calibrated(), settings, case.data, "cpu"), settings, precisions), settings
 
 
@@ -123,8 +123,8 @@ def test_a_size_gate_is_filled_and_its_bits_go_where_they_matter(tmp_path):
 
 def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path):
     case = Case(layer_stack(outliers=[2], depth=4), rows(512), target="openvino")
-    space, _ = space_of(case, ["w4"])
-    # On the search's own samples and with its margin, or chance would decide which plans meet a gate.
+    # With the search's own rounding, samples and margin, or chance would decide which plans meet a gate.
+    space, _ = space_of(case, ["w4"], calibration=CalibrationSettings("minmax"), refine=RefineSettings("none"))
     in_float, plans = runner_of(open_session(case.proto.SerializeToString())), []
     held_out = HeldOut(unseen(case.data, 128), [case.proto.graph.output[0].name], in_float)
     for options in itertools.product([START, "w4", FLOAT], repeat=4):
