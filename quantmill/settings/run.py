@@ -146,7 +146,10 @@ class Settings:
     def tries_reconstruction(self) -> bool:
         """A reconstructed layer makes up for the errors before it, so it is wrong once a search takes those away."""
         is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)
-        return self.refine.reconstruct and not is_replanned and self.target.precision(self.precision).weight_bits < 8
+        bits, train = self.target.precision(self.precision).weight_bits, self.train
+        # Block-wise training does the same job, and under 4 bits it ends far worse from a reconstructed start.
+        is_left_to_training = bits < 4 and train.scope != "model" and train.delegate("weights") != "none"
+        return self.refine.reconstruct and bits < 8 and not (is_replanned or is_left_to_training)
 
     @property
     def early_overrides(self) -> list[Override]:

@@ -46,6 +46,22 @@ def test_it_beats_rounding_each_layer_alone_on_unseen_samples(tmp_path):
     assert found[True] > found[False] + 1
 
 
+@pytest.mark.parametrize(
+    ("settings", "tries"),
+    [
+        (dict(precision="w2a4"), True),
+        (dict(precision="w2a4", train="lsq"), False),
+        (dict(precision="w2a4", train="lsq", train__scope="model"), True),
+        (dict(precision="w2a4", train="lsq", train__weights="none"), True),
+        (dict(precision="w4a8", train="lsq"), True),
+    ],
+)
+def test_weights_under_4_bits_are_left_to_block_wise_training(settings, tries, tmp_path):
+    quick = dict(target="academic", verify="none", train__steps=2, output_dir=tmp_path)
+    result = quantmill.quantize(layer_stack(depth=3), few_factors(128, 0), **quick, **settings)
+    assert ("reconstruction_gain_db" in result.metrics) == tries
+
+
 @pytest.mark.parametrize("layer", ["Conv<pads=[1,1,1,1], group=2>(a, w, b)", "MatMul(a, m)"])
 def test_a_layer_makes_up_for_the_error_of_the_skip_that_is_added_to_it(layer):
     """The skip is rounded to 2 bits. The layer's own result is all but nothing, yet it reads the skip's source."""
