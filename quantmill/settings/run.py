@@ -147,8 +147,9 @@ class Settings:
         """A reconstructed layer makes up for the errors before it, so it is wrong once a search takes those away."""
         is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)
         bits, train = self.target.precision(self.precision).weight_bits, self.train
+        trains_weights = train.method != "none" and train.delegate("weights") != "none"
         # Block-wise training does the same job, and under 4 bits it ends far worse from a reconstructed start.
-        is_left_to_training = bits < 4 and train.scope != "model" and train.delegate("weights") != "none"
+        is_left_to_training = bits < 4 and trains_weights and train.scope != "model"
         return self.refine.reconstruct and bits < 8 and not (is_replanned or is_left_to_training)
 
     @property

@@ -50,6 +50,7 @@ def test_it_beats_rounding_each_layer_alone_on_unseen_samples(tmp_path):
     ("settings", "tries"),
     [
         (dict(precision="w2a4"), True),
+        (dict(precision="w2a4", train="none", train__weights="lsq"), True),
         (dict(precision="w2a4", train="lsq"), False),
         (dict(precision="w2a4", train="lsq", train__scope="model"), True),
         (dict(precision="w2a4", train="lsq", train__weights="none"), True),
