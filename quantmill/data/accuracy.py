@@ -7,10 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from quantmill.data.batch import Batch
-from quantmill.data.scorer import USUAL_CAUSE, Scorer
+from quantmill.data.scorer import SIGNIFICANCE, USUAL_CAUSE, Scorer
 from quantmill.errors import InputError
 
 _PROBABILITY_SLACK = 0.01  # A quantized sigmoid may overshoot by a step.
+_NO_CLASS = -1
 
 
 def class_numbers(labels: np.ndarray) -> np.ndarray | None:
@@ -32,6 +33,7 @@ class Accuracy(Scorer):
         self.output, self._strict = output, strict
         self._truths: Counter[int] = Counter()
         self._hits: list[np.ndarray] = []  # By answer: top-1 (of a probability), top-1 of a logit, top-5.
+        self._answers: tuple[Counter[int], ...] = Counter(), Counter()  # Read as a probability, and as a logit.
         self._classes = 0
         self._probabilities = True  # Until a lone output leaves [0, 1].
         self._mismatch: str | None = None
@@ -46,24 +48,29 @@ class Accuracy(Scorer):
             self._mismatch = f"output '{self.output}' of shape {list(output.shape)} has no one answer for each label"
             if self._strict:
                 raise InputError(f"eval.score=top1 does not apply: {self._mismatch}. Check eval.output and the labels.")
-            self._truths[-1] += batch.count
+            self._truths[_NO_CLASS] += batch.count
             self._hits.append(np.zeros((batch.count, 3), bool))
             return
         self._truths.update(truth.tolist())
-        self._hits.append(np.stack(self._judge(output.reshape(len(truth), -1), truth), axis=1))
+        *answers, in_top5 = self._judge(output.reshape(len(truth), -1), truth)
+        for counter, answer in zip(self._answers, answers, strict=True):
+            counter.update(answer.tolist())
+        self._hits.append(np.stack([*(answer == truth for answer in answers), in_top5], axis=1))
 
     def _judge(self, scores: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
+        """Return the predicted class, the same with a lone output read as a logit, and the top-5 hits."""
         if scores.shape[1] > 1:
             self._classes = scores.shape[1]
             # Ties go to the lower class, as with argmax; NaN sorts last.
-            best = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :5] == truth[:, None]
-            best &= ~np.isnan(scores.astype(np.float64)).all(axis=1, keepdims=True)
-            return [best[:, 0], best[:, 0], best.any(axis=1)]
-        if scores.dtype.kind == "f":
-            value = scores[:, 0]
-            self._probabilities &= bool((np.abs(value - 0.5) <= 0.5 + _PROBABILITY_SLACK).all())
-            return [((value > threshold) == truth) & ~np.isnan(value) for threshold in (0.5, 0.0, 0.5)]
-        return [scores[:, 0] == truth] * 3
+            best = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :5]
+            best[np.isnan(scores.astype(np.float64)).all(axis=1)] = _NO_CLASS
+            return [best[:, 0], best[:, 0], (best == truth[:, None]).any(axis=1)]
+        value = scores[:, 0]
+        if scores.dtype.kind != "f":
+            return [value, value, value == truth]
+        self._probabilities &= bool((np.abs(value - 0.5) <= 0.5 + _PROBABILITY_SLACK).all())
+        answers = [np.where(np.isnan(value), _NO_CLASS, value > threshold) for threshold in (0.5, 0.0)]
+        return [*answers, answers[0] == truth]
 
     def _top1_and_top5(self) -> np.ndarray:
         return np.concatenate([np.zeros((0, 3), bool), *self._hits]).T[[0 if self._probabilities else 1, 2]]
@@ -82,15 +89,30 @@ class Accuracy(Scorer):
     def chance_warning(self) -> str | None:
         if self._mismatch:
             return f"The score means nothing: {self._mismatch}. Set eval.output, or eval.score=none."
-        total, score = self._truths.total(), self.result()["score"] / 100
-        chance = 1 / (self._classes or max(len(self._truths), 2))
-        if not total:
+        if not (total := self.units):
             return None
-        # Within luck of chance, or a small part of the way from there to perfect.
-        margin = max(2 * math.sqrt(chance * (1 - chance) / total), 0.05 * (1 - chance))
-        if score > chance + min(margin, (1 - chance) / 2):
+        from scipy.special import bdtr  # The binomial distribution function.
+
+        score, (chance, variance) = self.result()["score"] / 100, self._chance()
+        # Within luck of chance (two standard errors, and half a sample), or a small part of the way to perfect.
+        near = score <= chance + max(2 * math.sqrt(variance / total) + 0.5 / total, 0.05 * (1 - chance))
+        # On few samples a good model is within luck of chance too. So one that is halfway to perfect must be ruled out.
+        if not near or bdtr(round(score * total), total, (1 + chance) / 2) > SIGNIFICANCE:
             return None
         return (
             f"The float model's top-1 is {100 * score:.1f}, near chance ({100 * chance:.1f}). {USUAL_CAUSE} "
             "(mean, std, channel order, tokenizer); labels numbered differently from the model's classes are the next."
         )
+
+    def _chance(self) -> tuple[float, float]:
+        """Return the accuracy of the same answers in a random order, as in Cohen's kappa, and its variance a sample.
+
+        For a model that always answers with the majority class, that is the share of this class.
+        """
+        if len(self._truths) == 1:  # Any order would score the same.
+            chance = 1 / (self._classes or 2)
+            return chance, chance * (1 - chance)
+        answers = self._answers[0 if self._probabilities else 1]
+        true, given = np.array([(count, answers[label]) for label, count in self._truths.items()]).T / self.units
+        chance = float(true @ given)
+        return chance, max(chance + chance**2 - float(true * given @ (true + given)), 0)

@@ -62,6 +62,9 @@ class Filled(Source):
     def label(self, index: int) -> np.ndarray | None:
         return self._source.label(index)
 
+    def unknown_tokens(self, index: int) -> tuple[int, int] | None:
+        return self._source.unknown_tokens(index)
+
     def fingerprint(self, index: int) -> bytes:
         return self._source.fingerprint(index)
 

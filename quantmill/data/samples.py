@@ -13,6 +13,8 @@ from quantmill.errors import require_positive
 from quantmill.graph.interface import Interface
 from quantmill.storage import json_digest
 
+_MOST_TOKENIZED = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -43,6 +45,15 @@ class Samples:
         """A hash of all that decides the batches, wherever the files lie."""
         inputs = [str(spec) for spec in self.interface.inputs]
         return json_digest([self.source.digest, inputs, hash_arrays([self.indices]).hex(), self.batch_size, self.salt])
+
+    @cached_property
+    def unknown_token_share(self) -> float | None:
+        """The share of tokens, special ones and padding apart, that the tokenizer does not know. None if not text."""
+        counts = [self.source.unknown_tokens(int(index)) for index in self.some(_MOST_TOKENIZED, 0).indices]
+        if not (found := [count for count in counts if count is not None]):
+            return None
+        unknown, total = np.sum(found, axis=0).tolist()
+        return float(unknown / total) if total else 1.0  # No token is left where the tokenizer drops what it lacks.
 
     def take(self, positions: Sequence[int] | np.ndarray) -> "Samples":
         return replace(self, indices=self.indices[np.asarray(positions, dtype=np.int64)])

@@ -13,6 +13,7 @@ from quantmill.data.user_code import blamed_on, resolve
 from quantmill.errors import InputError
 
 USUAL_CAUSE = "Wrong preprocessing is the usual cause"
+SIGNIFICANCE = 0.05  # The most often that bad luck gets a good model called no better than chance.
 
 
 class Scorer(ABC):

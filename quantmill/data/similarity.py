@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from statistics import NormalDist
 
 import numpy as np
 
 from quantmill.data.batch import Batch
-from quantmill.data.scorer import USUAL_CAUSE, Scorer
+from quantmill.data.scorer import SIGNIFICANCE, USUAL_CAUSE, Scorer
 from quantmill.errors import InputError
 
 _FEWEST_TO_JUDGE = 10
+_GOOD_CORRELATION = 0.7
 
 
 class Spearman(Scorer):
@@ -65,7 +67,11 @@ class Spearman(Scorer):
 
     def chance_warning(self) -> str | None:
         score = self.result()["score"]
-        if len(self._truths) < _FEWEST_TO_JUDGE or score > min(max(200 / math.sqrt(len(self._truths)), 10), 50):
+        if self.units < _FEWEST_TO_JUDGE or score > max(200 / math.sqrt(self.units), 10):
+            return None
+        # On few samples a good model is within luck of chance too, so Fisher's z test must rule one out.
+        good = NormalDist(math.atanh(_GOOD_CORRELATION), math.sqrt(1.06 / (self.units - 3)))
+        if good.cdf(math.atanh(score / 100)) > SIGNIFICANCE:
             return None
         return (
             f"The float model's Spearman correlation is {score:.1f}, near chance (0). "

@@ -48,6 +48,10 @@ class Source(ABC):
     def label(self, index: int) -> np.ndarray | None:
         return self.read(index).label
 
+    def unknown_tokens(self, index: int) -> tuple[int, int] | None:
+        """For text, return how many of a sample's tokens are unknown, and how many it has. Special ones don't count."""
+        return None
+
     def name(self, index: int) -> str:
         """Return what a person can find the sample by."""
         return f"sample {index}"

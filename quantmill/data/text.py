@@ -61,8 +61,7 @@ class TextSource(Source):
         return len(self._records)
 
     def read(self, index: int) -> Sample:
-        item = json.loads(self._records[index])
-        ids, types = (item, [0] * len(item)) if self._windows else self._tokenizer.encode(item)
+        ids, types = self._encoded(index)
         if not ids:  # Nothing but characters that the tokenizer drops.
             ids, types = [self._tokenizer.pad_id], [0]
         values = {"ids": ids, "types": types, "mask": [1] * len(ids), "positions": list(range(len(ids)))}
@@ -76,10 +75,17 @@ class TextSource(Source):
             return np.array([self._labels.values[index // 2], index // 2], dtype=np.float64)
         return self._labels.values[index, ...]
 
+    def unknown_tokens(self, index: int) -> tuple[int, int]:
+        return self._tokenizer.count_unknown(self._encoded(index)[0])
+
     def fingerprint(self, index: int) -> bytes:
         # One sentence recurs in many pairs, and only a whole pair is a duplicate.
         partner = self._records[index ^ 1] if self.paired else b""
         return hashlib.sha256(self._records[index] + partner).digest()
+
+    def _encoded(self, index: int) -> tuple[list[int], list[int]]:
+        item = json.loads(self._records[index])
+        return (item, [0] * len(item)) if self._windows else self._tokenizer.encode(item)
 
     def _padded(self, values: list[int], pad: int) -> np.ndarray:
         return np.array(values + [pad] * ((self._fixed_length or 0) - len(values)), dtype=np.int64)

@@ -34,11 +34,20 @@ class Tokenizer:
         self.pad_id: int = next(pad for pad in pads if pad is not None)
         self.vocabulary: int = self._whole.get_vocab_size(with_added_tokens=False)
         self.fills_masks = any(self._whole.token_to_id(token) is not None for token in _MASK_TOKENS)
+        model = definition["model"]
+        self._unknown = self._whole.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        added = [token["id"] for token in definition.get("added_tokens") or [] if token.get("special")]
+        self._special = {*added, *self.prefix, *self.suffix} - {self._unknown}
         self.digest = json_digest([definition, max_length, version("tokenizers")])
 
     def bare(self, text: str) -> list[int]:
         """Return all the tokens of a text, and no special ones."""
         return list(self._whole.encode(text, add_special_tokens=False).ids)
+
+    def count_unknown(self, ids: list[int]) -> tuple[int, int]:
+        """Return how many of an encoded sample's tokens are unknown, and how many are not special."""
+        inner = ids[len(self.prefix) : len(ids) - len(self.suffix)]
+        return inner.count(self._unknown), sum(token not in self._special for token in inner)
 
     def encode(self, texts: list[str]) -> tuple[list[int], list[int]]:
         """Return the tokens and segment numbers of one text, or of two that are read together."""

@@ -67,6 +67,35 @@ def test_a_score_near_chance_blames_preprocessing():
     assert "Wrong preprocessing" in scored(np.ones(200), random.random(200)).chance_warning()
 
 
+def test_always_answering_with_the_majority_class_is_chance():
+    labels = (np.arange(200) < 20).astype(int)
+    assert "top-1 is 90.0, near chance (90.0)" in scored(np.eye(2)[labels * 0], labels).chance_warning()
+    assert "near chance (90.0)" in scored(np.full(200, -3.0), labels).chance_warning()
+    # It finds every rare case, at the price of a lower accuracy than the majority class has.
+    assert scored(np.eye(2)[(np.arange(200) < 50).astype(int)], labels).chance_warning() is None
+    assert scored(np.eye(2)[labels * 0], labels * 0).chance_warning() is None
+
+
+@pytest.mark.parametrize(
+    ("classes", "samples", "skill", "least", "most"),
+    [
+        (2, 3, 0.8, 0, 1),
+        (2, 8, 0.8, 0, 1),
+        (10, 4, 0.7, 0, 1),
+        (2, 32, 0.7, 0, 1),
+        (2, 200, 0, 46, 50),
+        (10, 32, 0, 46, 50),
+    ],
+)
+def test_a_guessing_model_is_near_chance_and_a_good_one_on_few_samples_is_not(classes, samples, skill, least, most):
+    random, warned = np.random.default_rng(0), 0
+    for _ in range(50):
+        labels, guesses = random.integers(0, classes, (2, samples))
+        answers = np.where(random.random(samples) < skill, labels, guesses)
+        warned += scored(np.eye(classes)[answers], labels).chance_warning() is not None
+    assert least <= warned <= most
+
+
 def test_one_number_against_real_labels_gives_spearman_with_ties():
     random = np.random.default_rng(0)
     labels = random.integers(0, 5, 50) / 2

@@ -137,3 +137,16 @@ def test_a_missing_or_broken_tokenizer(read, tmp_path):
             read("a.txt", "a film\n", text_model(CLASSIFIER), tokenizer=name and str(tmp_path / name))
     with pytest.raises(InputError, match=r"data\.tokenizer"):
         read("a.csv", "text,label\na film,1\n", text_model(CLASSIFIER), tokenizer=None)
+
+
+@pytest.mark.parametrize("unit", ["line", "window"])
+def test_the_share_of_unknown_tokens_leaves_out_special_ones_and_padding(tmp_path, unit):
+    def shares(text):
+        interface = text_model(length=10)
+        split = opened(interface, source=[text] * 16, tokenizer=word_list(tmp_path), text_unit=unit)
+        return {part.unknown_token_share for part in (split.fit, split.calibration, split.select, split.verify)}
+
+    assert shares("a good zebra film") == {0.25}
+    assert shares("zebra quagga") == {1}
+    assert shares("good film") == {0}
+    assert opened(model(spec("x", "n", 2)), source=np.eye(2)).fit.unknown_token_share is None
