@@ -39,6 +39,16 @@ def test_the_number_formats_set_the_least_versions(target, precision, expected):
 
 
 @pytest.mark.parametrize(
+    ("layer", "precision", "oldest"),
+    [("MatMul(x, w)", "w4", "1.19"), ("MatMul(x, w)", "w8", "1.25"), ("Gemm(x, w, b)", "w4", "1.25")],
+)
+def test_weights_in_blocks_need_the_release_that_fuses_them(layer, precision, oldest):
+    model = model_from(f"g (float[N,64] x) => (float[N,64] y) {{ y = {layer} }}", w=weight(64, 64), b=normal(64))
+    case = Case(model, {"x": normal(32, 64)}, precision=precision)
+    assert oldest_onnxruntime(read_model(case.exported(case.calibrated()))) == oldest
+
+
+@pytest.mark.parametrize(
     ("tail", "lowest"),
     [
         ("y = ReduceMean<noop_with_empty_axes=0>(h, axes)", 13),

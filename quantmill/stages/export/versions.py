@@ -1,4 +1,4 @@
-"""The lowest opset and IR version that a model needs, and the oldest ONNX Runtime that loads it."""
+"""The lowest opset and IR version that a model needs, and the oldest ONNX Runtime that has its kernels."""
 
 import contextlib
 
@@ -52,14 +52,15 @@ def oldest_onnxruntime(model: ir.Model) -> str | None:
     rounded_to = {zero.dtype for node in nodes_of(model, "QuantizeLinear") if (zero := input_at(node, 2)) is not None}
     has_matmul, has_float8 = bool(list(nodes_of(model, "MatMul"))), ir.DataType.FLOAT8E4M3FN in rounded_to
     has_bytes = not rounded_to.isdisjoint((ir.DataType.INT8, ir.DataType.UINT8))
-    in_blocks = any(attribute(node, "block_size") for node in nodes_of(model, "DequantizeLinear"))
+    in_blocks = [node for node in nodes_of(model, "DequantizeLinear") if attribute(node, "block_size")]
     # Kernels came later than their opsets, and the optimizer formed some before they existed.
     later = {
         17: has_float8,
-        19: in_blocks or any(map(_is_narrow, model.graph.initializers.values())),
+        19: bool(in_blocks) or any(map(_is_narrow, model.graph.initializers.values())),
         20: has_matmul and has_bytes and model.opset_imports[""] >= BLOCKS_OPSET,
         23: any(_is_narrow(operand(node, 0)) for node in nodes_of(model, "Cast")),
         24: has_matmul and has_float8,
+        25: any(map(_is_fused_late, in_blocks)),
     }
     return f"1.{max([release, *(number for number, applies in later.items() if applies)])}"
 
@@ -74,6 +75,11 @@ def newest_loadable_opset() -> int:
             open_session(model.SerializeToString(), session_options(threads=1))
             return version
     return LOWEST_OPSET
+
+
+def _is_fused_late(dequantize: ir.Node) -> bool:
+    """Before 1.25, MatMulNBits is formed only from a 4-bit MatMul. Other weights are dequantized on every call."""
+    return not _is_narrow(operand(dequantize, 0)) or any(is_op(node, "Gemm") for node in dequantize.successors())
 
 
 def _is_narrow(value: ir.Value) -> bool:
