@@ -25,8 +25,8 @@ def write_example(folder: Path) -> None:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     images, labels = (digits.images[order, None] / 16).astype(np.float32), digits.target[order]
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
         network = _trained(torch.from_numpy(images[_EVAL_SAMPLES:]), torch.from_numpy(labels[_EVAL_SAMPLES:]))
     with tempfile.TemporaryDirectory() as workspace:
         source = open_model(network, workspace=Path(workspace), example={"image": images[:2]})

@@ -63,7 +63,10 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+    if device.type != "cuda":
+        return device
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # A GPU with too old a driver is counted.
+    if (device.index or 0) >= count:
         raise InputError(f"device={name}, but torch finds {count} CUDA devices here. Use device=cpu or device=auto.")
     return device
 

@@ -10,6 +10,7 @@ import torch
 from quantmill import ops
 from quantmill.errors import is_out_of_memory
 from quantmill.executor.delegate import TorchQuantizeDelegate
+from quantmill.executor.float32 import full_float32
 from quantmill.executor.parameters import Parameters
 from quantmill.executor.runner import Around, Compute, GraphRunner, compute_plainly
 from quantmill.graph import PreparedModel
@@ -32,7 +33,8 @@ class TorchExecutor:
         self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, *, quantized: bool = True
     ) -> dict[str, Any]:
         """Return the named values, by default the graph's outputs. Feed inner values to run just a block."""
-        return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
+        with full_float32():
+            return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
 
     def run_through(
         self, around: Around, feed: Mapping[str, Any], outputs: Sequence[str] | None = None

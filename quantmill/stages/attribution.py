@@ -66,7 +66,7 @@ def port_errors(
     """
     executor, outputs = TorchExecutor(plans[0].model, device), judged_names(plans[0].model.ir)
     tracer, batches = _Tracer(plans, rounds_in_blocks), 0
-    with repeatable():
+    with repeatable(executor.device):
         for batch in small_batches(samples):
             with torch.enable_grad():
                 total = probe(executor.run_through(tracer.around, batch.inputs, outputs), batch)

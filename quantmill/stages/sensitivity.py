@@ -29,7 +29,7 @@ def sensitivities(
     The square of one gradient, taken along random signs, estimates that without bias.
     """
     outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
-    with repeatable():
+    with repeatable(executor.device):
         for batch in small_batches(samples) if names else ():
             with torch.enable_grad():
                 gradients = taps.gradients(probe(executor.run_through(taps.around, batch.inputs, outputs), batch))

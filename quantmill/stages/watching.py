@@ -11,9 +11,11 @@ import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
+from quantmill.executor.float32 import full_float32
 from quantmill.executor.runner import Compute
 from quantmill.graph.walking import name_of
 from quantmill.stages.batches import tracked_batches
+from quantmill.stages.seeding import forked_rng, seed_rng
 
 _LEAST_SAMPLES = 32
 
@@ -41,16 +43,16 @@ def watch(
                 see(name_of(value), tensor, batch)
         return outputs
 
-    with torch.no_grad(), repeatable():
+    with torch.no_grad(), repeatable(executor.device):
         for batch in tracked_batches(samples, description) if names else ():
             executor.run_through(partial(around, batch, {}), batch.inputs)
 
 
 @contextmanager
-def repeatable() -> Iterator[None]:
-    """Draw the same random numbers every time, and leave the caller's generator as it was."""
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
+def repeatable(device: torch.device | str) -> Iterator[None]:
+    """Draw the same random numbers every time, with TF32 off. The caller's generators and settings come back after."""
+    with forked_rng(torch.device(device)), full_float32():
+        seed_rng(torch.device(device), 0)
         yield
 
 

@@ -50,7 +50,7 @@ def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str)
     layers = {layer.node: layer for layer in _fitting(plan)}
     if not layers:
         return None
-    with activation_cache(_CACHE_BYTES) as cache, repeatable():
+    with activation_cache(_CACHE_BYTES) as cache, repeatable(device):
         streams, blocks = Streams(TorchExecutor(plan, device), cache), find_blocks(plan)
         drawn = _draw(streams, list(layers.values()), samples)
         for block in track(blocks, "Reconstructing layers", len(blocks)):

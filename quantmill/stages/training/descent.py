@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from quantmill.progress import track
+from quantmill.stages.seeding import seed_rng
 from quantmill.stages.training.checkpoint import Checkpoint
 from quantmill.stages.training.feeding import prefetched
 from quantmill.stages.training.optimizer import DelegateOptimizer
@@ -64,7 +65,7 @@ class _Descent:
         checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
         losses = []
         for step, feed in zip(remaining, track(feeds, f"Training {unit.title}", len(remaining)), strict=True):
-            torch.manual_seed(unit.seed * steps + step)
+            seed_rng(device, unit.seed * steps + step)
             losses.append(unit.step(self._optimizer, feed, step, at.caution * pace(step, steps)))
             if len(losses) == _STEPS_BETWEEN_READS or step + 1 in checks:
                 self._take_stock(torch.stack(losses).tolist(), step + 1 in checks)

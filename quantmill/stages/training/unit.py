@@ -7,9 +7,11 @@ from contextlib import contextmanager
 import torch
 
 from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
+from quantmill.executor.float32 import full_float32
 from quantmill.numerics import rounding_again
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
+from quantmill.stages.seeding import forked_rng
 from quantmill.stages.training.autocast import Autocast, has_bfloat16
 from quantmill.stages.training.feeding import Feed
 from quantmill.stages.training.methods import Delegates
@@ -51,8 +53,7 @@ class Unit(ABC):
             if config in by_config and not value.is_initializer():
                 by_config[config] = QDrop(by_config[config], self.settings.drop)
         move_plan(plan, device)
-        own_random = torch.random.fork_rng([device] if device.type == "cuda" else [])
-        with self.executor.delegating(by_config), torch.enable_grad(), own_random:
+        with self.executor.delegating(by_config), torch.enable_grad(), forked_rng(device):
             yield DelegateOptimizer(self.delegates, self.settings)
 
     def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, pace: float) -> torch.Tensor:
@@ -65,7 +66,7 @@ class Unit(ABC):
         return loss.detach()
 
     def judged(self) -> float:
-        with _evaluating(self.delegates), torch.no_grad():
+        with _evaluating(self.delegates), torch.no_grad(), full_float32():
             return self.held_out_sqnr_db()
 
     def conclude(self, keep: bool) -> None:

@@ -63,7 +63,7 @@ def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torc
     names = _shared_tensors(plan, operations, exported)
     run = runner_of(session_exposing(exported, names, exact=True))
     executor, gaps = TorchExecutor(plan, device), defaultdict[str, _Gap](_Gap)
-    with repeatable():
+    with repeatable(executor.device):
         for batch in first(samples, _SAMPLES).batches():
             values = {**batch.inputs, **run(batch.inputs)}
             seen = {name: ops.to_torch(values[name]) for name in (*batch.inputs, *names)}

@@ -58,7 +58,7 @@ def trace(plan: Plan, samples: Samples, counted: Collection[str], device: torch.
 
     for batch in samples.batches():
         for around in (in_float, simulated):
-            with repeatable():
+            with repeatable(executor.device):
                 executor.run_through(partial(around, batch), batch.inputs)
         kept.clear()
     return found

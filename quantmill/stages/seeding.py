@@ -1,0 +1,17 @@
+"""Torch's random generators, for one device only. Its defaults reach every GPU, and so start CUDA at device=cpu."""
+
+from contextlib import AbstractContextManager
+
+import torch
+
+
+def forked_rng(device: torch.device) -> AbstractContextManager[object]:
+    """Leave the caller's generators, of the host and of `device`, as they were."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda")
+
+
+def seed_rng(device: torch.device, seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
