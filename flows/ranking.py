@@ -90,7 +90,7 @@ def draw_front(results: Mapping[str, Result], objectives: Sequence[Objective], f
     axes.margins(0.1)
     axes.grid(alpha=0.3)
     axes.legend()
-    figure.savefig(file, dpi=130)
+    figure.savefig(file, dpi=130)  # quantmill.ownership recognizes the plot by its size in pixels.
 
 
 def labels(points: Mapping[int, tuple[float, float]]) -> dict[tuple[float, float], list[int]]:

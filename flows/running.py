@@ -10,7 +10,7 @@ from pathlib import Path
 from quantmill.errors import InputError
 from quantmill.flows import terminal
 from quantmill.flows.prefect_api import prefect_api
-from quantmill.outputs import check_writable
+from quantmill.outputs import check_output_dir
 from quantmill.settings import Settings
 from quantmill.tasks.collector import importing
 from quantmill.tasks.faults import require_room
@@ -60,7 +60,7 @@ def services(runs: Sequence[Settings], pool: str | None = None) -> Iterator[None
     for settings in runs:
         require_model_with_data(settings)
     for settings in runs:
-        check_writable(Path(settings.output_dir), settings.model.path)
+        check_output_dir(settings)
     pooled = pool or any(settings.placement.pools() for settings in runs)
     if not (shared_url() and os.environ.get("PREFECT_API_URL")) and pooled:
         raise InputError(

@@ -14,14 +14,13 @@ from quantmill.flows.ranking import Objective
 from quantmill.flows.running import services
 from quantmill.flows.sweeping import Trial, a_possible_trial, plan_trials, sweep, swept_keys
 from quantmill.flows.trials import Attempts, Outcome
+from quantmill.ownership import PARETO_PLOT, require_own
 from quantmill.settings.placement import require_prefect_name
 from quantmill.tasks import presence
 from quantmill.tasks.record import Record
 
 if TYPE_CHECKING:
     from quantmill.tasks.result import Result
-
-PICTURE = "pareto.png"
 
 
 def run_sweep(overrides: Sequence[str], objective: str | None, pool: str | None) -> int:
@@ -33,6 +32,8 @@ def run_sweep(overrides: Sequence[str], objective: str | None, pool: str | None)
         require_prefect_name("--pool", pool)
     trials = [a_possible_trial(overrides)] if searching else plan_trials(overrides)
     name = " ".join(["sweep", *swept_keys(overrides)])
+    folder = Path(trials[0].settings.output_dir).parent
+    require_own(folder, [PARETO_PLOT])
     with services([trial.settings for trial in trials], pool), presence.workspace() as workspace:
         from quantmill.tasks.tracking import tracked_run
 
@@ -42,7 +43,7 @@ def run_sweep(overrides: Sequence[str], objective: str | None, pool: str | None)
             with _fanned_out(attempts, trials if pool and not searching else []):
                 sweep(overrides, [trial.name for trial in trials], attempts, len(objectives), workspace / "hydra")
             outcomes = attempts.outcomes()
-            _conclude(outcomes, objectives, Path(trials[0].settings.output_dir).parent, tracker)
+            _conclude(outcomes, objectives, folder, tracker)
     return next((code for code in (1, 2, 3) if any(outcome.code == code for outcome in outcomes)), 0)
 
 
@@ -73,10 +74,11 @@ def _conclude(outcomes: list[Outcome], objectives: list[Objective], folder: Path
         axes = ranking.with_a_second(objectives)
         failed = [outcome.name for outcome in outcomes if not outcome.result]
         terminal.show_trials(results, failed, ranking.pareto_front(results, axes), [o.metric for o in objectives])
-        ranking.draw_front(results, axes, folder / PICTURE)
-        record.log_files([folder / PICTURE])
+        require_own(folder, [PARETO_PLOT])
+        ranking.draw_front(results, axes, folder / PARETO_PLOT)
+        record.log_files([folder / PARETO_PLOT])
         _name_the_best(results, objectives, record)
-        print(f"Wrote {PICTURE}, and each trial to the subfolder of its name, in {folder}")
+        print(f"Wrote {PARETO_PLOT}, and each trial to the subfolder of its name, in {folder}")
         print(f"MLflow run {record.run_id}; see its trials with: quantmill compare {record.run_id[:8]}", flush=True)
     failures: dict[str, list[str]] = {}
     for outcome in outcomes:

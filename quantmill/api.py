@@ -14,7 +14,7 @@ from quantmill.gates import GateError, missed_gates, require_judgeable, score_si
 from quantmill.graph import load_model
 from quantmill.inputs import Inputs, open_inputs
 from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size, with_half_the_batch
-from quantmill.outputs import check_writable, publish
+from quantmill.outputs import check_output_dir, publish
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, build, choice
 from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
@@ -64,7 +64,7 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
     if checked.placement.pools() or checked.model.name:
         raise InputError("placement and model.name need Prefect and MLflow. Use the command line, or leave them out.")
     output_dir = Path(checked.output_dir)
-    check_writable(output_dir, checked.model.path)
+    check_output_dir(checked)
     with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as temporary:
         workspace, exported = Path(temporary), Path(temporary, "export")
         exported.mkdir()

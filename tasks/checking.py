@@ -1,11 +1,10 @@
 """The first task: all that can be refused before any work. A scheduled run has had no command to check it."""
 
 import logging
-from pathlib import Path
 
 from quantmill.errors import InputError
 from quantmill.gates import require_judgeable
-from quantmill.outputs import check_writable
+from quantmill.outputs import check_output_dir
 from quantmill.tasks.job import Job
 from quantmill.tasks.pools import require_pools
 from quantmill.tasks.sources import require_model_with_data
@@ -19,7 +18,7 @@ logger = logging.getLogger("quantmill")
 def check_inputs(job: Job) -> None:
     settings = job.settings
     require_model_with_data(settings)
-    check_writable(Path(settings.output_dir), settings.model.path)
+    check_output_dir(settings)
     if job.store.shared:
         job.store.shared.check()
     elif set(settings.placement.pools().values()) - {job.pool}:

@@ -12,8 +12,8 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from quantmill.outputs import publish
 from quantmill.settings import Settings
+from quantmill.settings.saving import as_yaml
 from quantmill.tasks import presence, recovery
 from quantmill.tasks.faults import describe
 from quantmill.tasks.fingerprint import package_versions
@@ -45,8 +45,8 @@ class Tracker(Record):
         params = flat_params(settings)
         self.tags["output_dir"] = params.pop("output_dir")  # As a parameter it would be an axis of every comparison.
         self.params |= {name: value[:LONGEST_VALUE] for name, value in params.items() if name not in _DECIDED_LATE}
-        publish(workspace / "settings", workspace / "settings", {}, settings)
-        self.log_files([workspace / "settings" / "config.yaml"])
+        (workspace / "config.yaml").write_text(as_yaml(settings), encoding="utf-8", errors="replace")
+        self.log_files([workspace / "config.yaml"])
 
     def log_late_settings(self, settings: Settings) -> None:
         """Log the rest, as they were used. Whatever else a stage has changed, as a search does, is in config.yaml."""

@@ -8,6 +8,14 @@ import yaml
 
 from quantmill.settings.run import Settings
 
+# What every config.yaml holds since format 1, and no file written by hand is likely to.
+_SAVED_KEYS = {"format_version", "model", "data", "eval", "precision", "overrides", "calibration", "train", "target"}
+
+
+def is_saved_config(content: Any) -> bool:
+    """Return whether `content` is that of a run's config.yaml, perhaps with values edited since."""
+    return isinstance(content, dict) and content.keys() >= _SAVED_KEYS and isinstance(content["target"], dict)
+
 
 def as_yaml(settings: Settings) -> str:
     return yaml.dump(dataclasses.asdict(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -62,6 +62,18 @@ def test_an_unwritable_output_dir_is_refused_before_any_work(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [([], "config.yaml"), (["-m", "seed=0,1"], "seed-1/model.onnx.data"), (["-m", "seed=0,1"], "pareto.png")],
+)
+def test_a_users_file_in_output_dir_is_refused_before_any_work(words, name, tmp_path):
+    (file := tmp_path / "out" / name).parent.mkdir(parents=True)
+    file.write_text("lr: 0.1")
+    [message] = Command(tmp_path / "home").run(*words, cwd=tmp_path, code=2).stderr.splitlines()
+    assert f"holds {file.name}," in message
+    assert [(path, path.read_text()) for path in tmp_path.rglob("*") if path.is_file()] == [(file, "lr: 0.1")]
+
+
 def wait_until_training(command, process, earlier_runs):
     """Return once MLflow shows a loss for a run that is still going on."""
     while not any("train_loss" in run.data.metrics for run in command.runs()[earlier_runs:]):
