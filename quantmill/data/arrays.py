@@ -19,6 +19,7 @@ from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 
 Array = Any  # A StoredArray, a numpy array or a torch tensor: it has a shape, and can be sliced along axis 0.
+_UNNAMED = "arr_0"  # What numpy.savez calls an array that is given without a name.
 
 
 def to_numpy(value: Any) -> np.ndarray:
@@ -82,6 +83,8 @@ class ArraySource(Source):
     def add(self, found: Mapping[str, Array] | Array, where: str, in_folder: bool = False) -> None:
         """Check and hash more samples, a chunk at a time."""
         arrays = dict(found) if isinstance(found, Mapping) else {only_input(self._interface, where).name: found}
+        if len(self._interface.inputs) == 1 and arrays.keys() - {LABELS} == {_UNNAMED}:
+            arrays[self._interface.inputs[0].name] = arrays.pop(_UNNAMED)
         ignored = require_names(arrays, self._interface, where)
         self.warnings = self.warnings or ignored
         specs: dict[str, TensorSpec | None] = {spec.name: spec for spec in self._interface.inputs}

@@ -1,4 +1,4 @@
-"""WAV files as a waveform, or as the log-mel features that Whisper takes."""
+"""Audio files as a waveform, or as the log-mel features that Whisper takes."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import numpy as np
 from quantmill.data.files import FileSource
 from quantmill.data.fitting import fixed, is_float
 from quantmill.data.folders import Listing
+from quantmill.data.recording import open_recording
 from quantmill.data.source import counted
-from quantmill.data.wav import open_wav
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.settings.data import DataSettings
@@ -28,13 +28,13 @@ class Clip:
     mel_bands: int | None
 
     def load(self, path: Path) -> np.ndarray:
-        wav = open_wav(path)
-        count = min(wav.frames, math.ceil(self.length * wav.rate / self.rate))
-        sound = wav.read((wav.frames - count) // 2, count)  # The ends of a recording are often silent.
-        if wav.rate != self.rate:
+        file = open_recording(path)
+        count = min(file.frames, math.ceil(self.length * file.rate / self.rate))
+        sound = file.read((file.frames - count) // 2, count)  # The ends of a recording are often silent.
+        if file.rate != self.rate:
             from scipy.signal import resample_poly
 
-            sound = resample_poly(sound, self.rate, wav.rate)[: self.length]
+            sound = resample_poly(sound, self.rate, file.rate)[: self.length]
         if self.standardized:
             sound = (sound - sound.mean()) / np.sqrt(sound.var() + 1e-7)
         if self.padded:
@@ -48,14 +48,17 @@ class Clip:
 
 
 class AudioSource(FileSource):
+    flaw = "Found {files} cut short: {names}. What is left of a truncated recording is used; copy it again."
+
     def __init__(self, listing: Listing, interface: Interface, data: DataSettings) -> None:
         self._spec = _audio_input(interface, listing.root)
         self._clip = _clip(self._spec, data)
         super().__init__(listing, self._clip)
         self.description = f"{counted(len(self), 'recording')}, {self._clip}"
+        self.settings_used = frozenset(["sample_rate", "standardize"] + ["seconds"] * (not self._clip.padded))
 
-    def check(self, path: Path) -> None:
-        open_wav(path)
+    def is_flawed(self, path: Path) -> bool:
+        return open_recording(path).truncated
 
     def load(self, path: Path) -> dict[str, np.ndarray]:
         values, shape = self._clip.load(path), self._spec.shape or ()

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from quantmill.data.columns import columns_of, named_label
 from quantmill.data.folders import Listing
 from quantmill.data.labels import Labels, column_labels
 from quantmill.data.numerals import is_number
-from quantmill.data.source import no_samples
+from quantmill.data.source import Columns, counted, listed, no_samples
 from quantmill.data.tables import LABEL_NAMES, Table
 from quantmill.data.textfiles import TextFile
 from quantmill.errors import InputError
@@ -22,6 +23,7 @@ class Corpus:
     stream: Callable[[], Iterator[str]]  # The same as running text.
     labels: Labels | None = None
     origin: str = ""  # Which columns were read.
+    columns: Columns | None = None  # Their names, for a pair.
 
 
 def from_strings(texts: list[str]) -> Corpus:
@@ -37,7 +39,7 @@ def from_text_files(listing: Listing, warnings: list[str]) -> Corpus:
 
 
 def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
-    columns, label = _columns(table, data)
+    columns, label = _columns(table, data, warnings)
 
     def filled() -> Iterator[tuple[int, list[Any]]]:
         return ((number, cells) for number, cells in table.rows() if all(_text(cells[at]) for at in columns))
@@ -45,25 +47,29 @@ def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
     def rows() -> Iterator[list[str]]:
         return ([_text(cells[at]) for at in columns] for _, cells in filled())
 
+    empty = []
     for number, cells in table.rows():
         for at in columns:
             if isinstance(cells[at], list | dict | bytes):
                 raise InputError(f"The value of {table.where(number, at)} is not text. Check data.columns.")
         if not all(_text(cells[at]) for at in columns):
-            warnings.append(f"Left out the rows of {table.path} that have no text, such as {table.unit} {number}.")
-            break
+            empty.append(f"{table.unit} {number}")
+    if empty:
+        warnings.append(f"Left out {counted(len(empty), 'row')} of {table.path} with no text: {listed(empty)}.")
     labels = None if label is None else column_labels(table, label, filled(), warnings)
     origin = " from " + " and ".join(f"column '{table.names[at]}'" for at in columns)
     if labels is not None and label is not None:
         origin += f" with labels from '{table.names[label]}'"
-    return Corpus(rows, lambda: (text + "\n" for row in rows() for text in row), labels, origin)
+    return Corpus(
+        rows, lambda: (text + "\n" for row in rows() for text in row), labels, origin, columns_of(table, columns, label)
+    )
 
 
 def _text(cell: Any) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def _columns(table: Table, data: DataSettings) -> tuple[list[int], int | None]:
+def _columns(table: Table, data: DataSettings, warnings: list[str]) -> tuple[list[int], int | None]:
     """Return the places of the text, or of a pair of texts, and of the label."""
     head = table.head()
     if not head:
@@ -86,7 +92,7 @@ def _columns(table: Table, data: DataSettings) -> tuple[list[int], int | None]:
             f"Which columns of {table.path} hold the text? Name one, or a pair, in data.columns: "
             f"it has {', '.join(table.names[:20])}."
         )
-    if label is None and (label := table.find(LABEL_NAMES)) is None:
+    if label is None and (label := named_label(table, warnings)) is None:
         left = table.others(*columns)
         left = [at for at in left if most(at, is_number)] or left
         label = left[0] if len(left) == 1 else None

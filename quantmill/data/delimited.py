@@ -1,4 +1,4 @@
-"""CSV and TSV: finds the delimiter, the header and where the rows begin."""
+"""CSV, TSV and numbers between spaces: finds the delimiter, the header and where the rows begin."""
 
 import csv
 import re
@@ -17,6 +17,7 @@ _DELIMITERS = "\t;|,"  # Between equals the first wins: commas also occur in num
 _TOTALS = ("total", "totals", "grand total", "sum")
 _WRAPPING = re.compile(r"sep=.?|```\w*", re.IGNORECASE)  # Excel's hint, and the fence round a pasted table.
 _ROWS_SNIFFED = 200
+_CELLS_SNIFFED = 32
 _MOST_ABOVE_HEADER = 20
 
 
@@ -29,7 +30,8 @@ class Delimited:
     def __init__(self, file: TextFile, known_names: Collection[str]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         self._file = file
-        self._delimiter = self._find_delimiter(known_names)
+        self._spaced_width = _spaced_width(file)
+        self._delimiter = " " if self._spaced_width else self._find_delimiter(known_names)
         # Most TSV files know no quoting, and a quotation mark in them is just text.
         self._quoted = self._delimiter != "\t" or self._quotes_are_sound()
         head = list(islice(self._parse(self._delimiter, self._quoted), _ROWS_SNIFFED))
@@ -39,6 +41,8 @@ class Delimited:
         body = [cells for line, cells in head if line >= self._first_line]
         self.width = _used(self._header) if self._header else _usual_width(body)
         self.names = self._header[: self.width] if self._header else None
+        if self.names:
+            self.names[0] = self.names[0].removeprefix("# ")  # As numpy.savetxt marks a header.
 
     def rows(self) -> Iterator[Row]:
         end: Row = (0, [])
@@ -55,6 +59,8 @@ class Delimited:
 
     def _parse(self, delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
         lines = (line.rstrip(" \n") + "\n" for line in self._file.lines())
+        if delimiter == " ":
+            lines = (_single_spaced(line, self._spaced_width) for line in lines)
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         padded = re.compile(f'" +(?={re.escape(delimiter)})')
         lines = (padded.sub('"', line) if quoted and line.count('"') == 2 else line for line in lines)
@@ -91,6 +97,35 @@ class Delimited:
             return not any("\n" in cell and "\t" in cell for _, cells in self._parse("\t", True) for cell in cells)
         except InputError:
             return False
+
+
+def _spaced_width(file: TextFile) -> int:
+    """Return the number of columns if the file is numbers between spaces, as numpy.savetxt writes it; otherwise 0."""
+    lines = [line for line in islice(file.lines(), _ROWS_SNIFFED) if line.strip() and not _is_comment(line)]
+    rows = [
+        line
+        for line in lines
+        if " " in line.strip() and "\t" not in line and all(map(_is_bare_number, line.split()[:_CELLS_SNIFFED]))
+    ]
+    # A single column may have spaces too, between groups of digits.
+    if 2 * len(rows) <= len(lines) or all(map(is_number, rows)):
+        return 0
+    return Counter(len(line.split()) for line in rows).most_common(1)[0][0]
+
+
+def _is_bare_number(word: str) -> bool:
+    return not word.endswith(",") and (is_number(word) or word.lower().lstrip("+-") in ("nan", "inf"))
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith("#")
+
+
+def _single_spaced(line: str, width: int) -> str:
+    """A comment is dropped, unless it has a name for each column."""
+    words = line.lstrip().removeprefix("#").split()
+    is_remark = _is_comment(line) and (len(words) != width or any(map(is_number, words)))
+    return "\n" if is_remark else " ".join(words) + "\n"
 
 
 def _used(cells: list[str]) -> int:

@@ -13,6 +13,7 @@ from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.storage import json_digest
 
 _CACHE = re.compile(r"past(_key_values|_key|_value)?[._]\d.*")
+_RATES = ("sr", "sample_rate", "sampling_rate")
 
 
 def without_filled(interface: Interface, fill: Mapping[str, Any]) -> Interface:
@@ -35,6 +36,7 @@ class Filled(Source):
         self.description, self.warnings, self.padding = source.description, source.warnings, source.padding
         self.has_labels, self.classes, self.raw_values = source.has_labels, source.classes, source.raw_values
         self.paired, self.next_token = source.paired, source.next_token
+        self.columns, self.settings_used = source.columns, source.settings_used
         self._source, self._interface = source, interface
         first = source.read(0).inputs
         self._fed = [spec for spec in interface.inputs if spec.name in first]
@@ -43,6 +45,8 @@ class Filled(Source):
             for spec in interface.inputs
             if spec.name not in first
         }
+        if any(spec.name in _RATES and spec.name not in fill for spec in self._values):
+            self.settings_used |= {"sample_rate"}
         self.constants = {spec.name: value.tolist() for spec, value in self._values.items()}
         self.digest = json_digest([source.digest, self.constants, source.padding])
         shapes = {name: value.shape for name, value in self.read(0).inputs.items()}
@@ -105,7 +109,7 @@ def _implied(spec: TensorSpec, source: Source, sample_rate: int | None) -> np.nd
         return np.asarray(1)
     if (_CACHE.fullmatch(spec.name) and is_float(spec)) or spec.name == "use_cache_branch":
         return np.asarray(0)
-    if sample_rate and is_integer(spec) and spec.name in ("sr", "sample_rate", "sampling_rate"):
+    if sample_rate and is_integer(spec) and spec.name in _RATES:
         return np.asarray(sample_rate)
     raise InputError(
         f"The model also takes {spec}, which the data ({source.description}) does not provide. "

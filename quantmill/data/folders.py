@@ -1,6 +1,7 @@
 """The files of a folder, and their labels from labels.csv or class folders."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -9,13 +10,16 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from quantmill.data.columns import named_label
 from quantmill.data.labels import Labels, encode_labels
 from quantmill.data.numerals import is_number
-from quantmill.data.source import counted
-from quantmill.data.tables import FILE_NAMES, LABEL_NAMES, Table, open_table
+from quantmill.data.source import counted, listed
+from quantmill.data.tables import FILE_NAMES, Table, open_table
 
 LABEL_FILE = "labels.csv"
-_LITTER = ("__macosx", "__pycache__", "@eadir")
+_LITTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
+_SPLIT = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?|dev|eval(uation)?|calib(ration)?", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECASE)  # As in train2017 or dev-clean.
 
 
 @dataclass(frozen=True)
@@ -50,21 +54,50 @@ def label_files(listing: Listing, warnings: list[str]) -> tuple[list[int], Label
     everything = list(range(len(listing.names)))
     if not listing.labelled:
         return everything, None
-    table = next((path for path in sorted(listing.root.iterdir()) if path.name.lower() == LABEL_FILE), None)
-    if table is not None:
+    if (table := label_file(listing.root)) is not None:
         return _from_table(listing, open_table(table, warnings, [listing.label_column]), warnings) or (everything, None)
-    folders = [name.partition("/")[0] for name in listing.names if "/" in name]
+    paths = _below_splits(listing, warnings)
+    folders = [path[0] for path in paths if path]
     classes = sorted(set(folders))
     if len(classes) < 2:
         return everything, None
-    if loose := len(everything) - len(folders):
+    if loose := [name for name, path in zip(listing.names, paths, strict=True) if not path]:
         warnings.append(
-            f"The folders in {listing.root} are not taken for classes, because of {counted(loose, 'file')} beside them."
+            f"The folders in {listing.root} are not taken for classes, because of {counted(len(loose), 'file')} "
+            f"outside them: {listed(loose)}."
         )
         return everything, None
     if all(name.isdecimal() and len(name) < 10 for name in classes):
         return everything, Labels(np.array([int(name) for name in folders], dtype=np.int64))
     return everything, Labels(np.searchsorted(classes, folders).astype(np.int64), tuple(classes))
+
+
+def label_file(root: Path) -> Path | None:
+    return next((path for path in sorted(root.iterdir()) if path.name.lower() == LABEL_FILE), None)
+
+
+def _below_splits(listing: Listing, warnings: list[str]) -> list[list[str]]:
+    """Return the folders above each file, less those such as train/ and val/, which divide a set and name no class."""
+    paths = [name.split("/")[:-1] for name in listing.names]
+    for depth in range(max(map(len, paths))):
+        level = sorted({path[depth] for path in paths if len(path) > depth})
+        if _are_splits(level):
+            if len(level) > 1:
+                warnings.append(
+                    f"The folders {listed(level)} in {listing.root} are read as one set, and are not classes. "
+                    "To keep them apart, point data.path at one and eval.path at another."
+                )
+            return [path[depth + 1 :] for path in paths]
+        if len(level) > 1:
+            break
+    return paths
+
+
+def _are_splits(folders: list[str]) -> bool:
+    """One such word among other names is a class: train beside bus, or freight_train beside bullet_train."""
+    words = [found[1].lower() for name in folders if (found := _SPLIT_WORD.search(name))]
+    all_named_so = len(words) == len(folders) and (len(set(words)) > 1 or len(folders) == 1)
+    return all_named_so or sum(bool(_SPLIT.fullmatch(name)) for name in folders) > 1
 
 
 def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[list[int], Labels] | None:
@@ -73,7 +106,7 @@ def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[li
     hits = [sum(finder.find(cells[place]) is not None for cells in head) for place in range(len(table.names))]
     named = table.find(FILE_NAMES)
     file_column = named if named is not None and (hits[named] or not any(hits)) else int(np.argmax(hits))
-    label_column = _label_column(table, listing, file_column)
+    label_column = _label_column(table, listing, file_column, warnings)
     if label_column is None:
         warnings.append(f"{table.path} is not used: its label column is unclear. Name it in data.label_column.")
         return None
@@ -96,14 +129,14 @@ def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[li
     if labels is None:
         return None
     if unlisted := [name for index, name in enumerate(listing.names) if index not in cells]:
-        warnings.append(f"Left out {counted(len(unlisted), 'file')} not in {table.path}, such as {unlisted[0]}.")
+        warnings.append(f"Left out {counted(len(unlisted), 'file')} not in {table.path}: {listed(unlisted)}.")
     return kept, labels
 
 
-def _label_column(table: Table, listing: Listing, file_column: int) -> int | None:
+def _label_column(table: Table, listing: Listing, file_column: int, warnings: list[str]) -> int | None:
     if listing.label_column is not None:
         return table.column("data.label_column", listing.label_column)
-    if (named := table.find(LABEL_NAMES)) is not None:
+    if (named := named_label(table, warnings)) is not None:
         return named
     others = table.others(file_column) or [place for place in range(len(table.names)) if place != file_column]
     if len(others) > 1:

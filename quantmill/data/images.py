@@ -8,7 +8,7 @@ import numpy as np
 from quantmill.data.files import FileSource
 from quantmill.data.fitting import fixed, is_float
 from quantmill.data.folders import Listing
-from quantmill.data.pixels import Recipe, opened
+from quantmill.data.pixels import Recipe, opened, uses_few_bits
 from quantmill.data.source import counted
 from quantmill.errors import InputError
 from quantmill.graph.interface import Dimension, Interface, TensorSpec
@@ -20,15 +20,27 @@ _OPEN_SIDE = 224  # Where the model accepts any size. Its factor of 32 suits net
 
 
 class ImageSource(FileSource):
+    flaw = (
+        "Found {files} that will be nearly black: {names}. In a 16- or 32-bit image, 65535 is white, and these "
+        "use 12 bits or fewer. Scale the pixels to the full range, or give arrays prepared as in training."
+    )
+
     def __init__(self, listing: Listing, interface: Interface, data: DataSettings) -> None:
         self._spec = _image_input(interface, listing.root)
         self._recipe = _recipe(self._spec, data)
         super().__init__(listing, self._recipe)
         self.description = f"{counted(len(self), 'image')}, {self._recipe}"
+        used = {
+            "interpolation": data.resize != "none",
+            "pixel_max": is_float(self._spec),
+            "channel_order": self._recipe.channels > 1,
+            "layout": not _is_plane(self._spec),
+        }
+        self.settings_used = frozenset(["resize", "crop", "mean", "std", *(name for name in used if used[name])])
 
-    def check(self, path: Path) -> None:
-        with opened(path):
-            pass
+    def is_flawed(self, path: Path) -> bool:
+        with opened(path) as image:
+            return uses_few_bits(image)
 
     def load(self, path: Path) -> dict[str, np.ndarray]:
         values = self._recipe.load(path)

@@ -1,14 +1,17 @@
 """Labels from a table's column or from names, as numbers."""
 
 import math
+import unicodedata
 from array import array
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from quantmill.data.numerals import parse_number
+from quantmill.data.source import listed
 from quantmill.data.tables import Table
 
 
@@ -29,7 +32,7 @@ def encode_labels(cells: Iterable[tuple[str, Any]], decimal: str, warnings: list
     """Keep numbers, and number names in sorted order. Each cell comes after the words that say where it is."""
     values = array("d")
     names: dict[str, int] = {}
-    spellings: list[str] = []
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     first_name, numbers = "", 0
     for where, cell in cells:
         number = parse_number(cell, decimal)
@@ -38,8 +41,9 @@ def encode_labels(cells: Iterable[tuple[str, Any]], decimal: str, warnings: list
             values.append(number)
         elif isinstance(cell, str) and cell.strip():
             first_name = first_name or f"'{cell}' in {where}"
-            values.append(names.setdefault(cell.strip().casefold(), len(names)))
-            spellings += [cell.strip()] * (len(names) - len(spellings))
+            name = " ".join(unicodedata.normalize("NFC", cell).split())
+            values.append(names.setdefault(name.casefold(), len(names)))
+            spellings[name.casefold()][name] += 1
         else:
             warnings.append(f"The labels are not used, because {where} holds no single number or name.")
             return None
@@ -48,7 +52,30 @@ def encode_labels(cells: Iterable[tuple[str, Any]], decimal: str, warnings: list
         return None
     found = np.asarray(values)
     if names:
-        classes = sorted(spellings)
-        return Labels(np.argsort(np.argsort(spellings))[found.astype(np.int64)].astype(np.int64), tuple(classes))
+        classes = _classes(spellings.values(), warnings)
+        places = {name.casefold(): place for place, name in enumerate(classes)}
+        return Labels(np.array([places[name] for name in names], dtype=np.int64)[found.astype(np.int64)], classes)
     whole = bool((found == np.round(found)).all() and (np.abs(found) < 2**53).all())
     return Labels(found.astype(np.int64) if whole else found)
+
+
+def _classes(spellings: Collection[Counter[str]], warnings: list[str]) -> tuple[str, ...]:
+    """Sort the classes by their most frequent spelling, so that a stray capital renumbers none."""
+    classes = sorted(max(counts, key=lambda name: (counts[name], name)) for counts in spellings)
+    if any(len(counts) > 1 for counts in spellings) and classes != sorted(classes, key=str.casefold):
+        warnings.append(
+            f"The labels vary in letter case, and capitals sort first, so the classes are numbered {listed(classes)}. "
+            "If the model has another order, give class numbers."
+        )
+    return tuple(classes)
+
+
+def numbering_warnings(data: tuple[str, ...], evaluation: tuple[str, ...]) -> list[str]:
+    """Warn if letter case gives the same classes other numbers in the evaluation data."""
+    first, second = ([name.casefold() for name in names] for names in (data, evaluation))
+    if first == second or sorted(first) != sorted(second):
+        return []
+    return [
+        f"The classes are numbered {listed(data)} in the data, but {listed(evaluation)} in the evaluation data, "
+        "because capitals sort first. Spell them alike, or give class numbers."
+    ]

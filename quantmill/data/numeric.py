@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from quantmill.data.arrays import ArraySource, to_numpy
+from quantmill.data.columns import columns_of, require_clear_label
 from quantmill.data.delimited import name_key
 from quantmill.data.fitting import fixed, is_float
 from quantmill.data.labels import column_labels
 from quantmill.data.npy import StoredArray
 from quantmill.data.numerals import is_number, parse_number
 from quantmill.data.sequences import SequenceSource
-from quantmill.data.source import LABELS, Source, counted, no_samples
+from quantmill.data.source import LABELS, Source, counted, listed, no_samples
 from quantmill.data.spill import Spill
 from quantmill.data.tables import LABEL_NAMES, Table
 from quantmill.errors import InputError
@@ -30,7 +31,7 @@ def open_numeric(table: Table, interface: Interface, data: DataSettings, warning
     first = table.head(1)
     if not first:
         raise no_samples(table.path)
-    plan, label = _plan(table, interface, data)
+    plan, label = _plan(table, interface, data, warnings)
     used = [at for columns in plan.values() for at in columns]
     labels = None if label is None else column_labels(table, label, table.rows(), warnings)
     extra = {} if labels is None else {LABELS: labels.values}
@@ -44,6 +45,8 @@ def open_numeric(table: Table, interface: Interface, data: DataSettings, warning
         source.add(_stored(rows, str(table.path)) | extra, str(table.path))
         source.finish()
     source.classes = labels.classes if labels else ()
+    source.settings_used = frozenset(["label_column"] + ["columns"] * (len(plan) == 1))
+    source.columns = columns_of(table, used, label) if len(plan) == 1 else None
     source.description = f"{counted(len(source), 'row')} of {counted(len(used), 'column')} ({_listed(table, used)})"
     if labels is not None and label is not None:
         source.description += f" with labels from '{table.names[label]}'"
@@ -51,7 +54,7 @@ def open_numeric(table: Table, interface: Interface, data: DataSettings, warning
     return source
 
 
-def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan, int | None]:
+def _plan(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> tuple[Plan, int | None]:
     chosen = None if data.columns is None else [table.column("data.columns", column) for column in data.columns]
     named = {spec: at for spec in interface.inputs if (at := table.find([name_key(spec.name)])) is not None}
     label = None if data.label_column is None else table.column("data.label_column", data.label_column)
@@ -60,7 +63,12 @@ def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan,
     spec = interface.inputs[0]
     if len(interface.inputs) == 1:
         whole = chosen is None and spec in named and isinstance(table.head(1)[0][named[spec]], list)
-        return {spec: [named[spec]] if whole else chosen or _features(table, spec, label)}, label
+        if whole or chosen:
+            return {spec: chosen or [named[spec]]}, label
+        features = _features(table, spec, label, warnings)
+        if features and label is not None and data.label_column is None:
+            require_clear_label(table, label, features, interface, warnings)
+        return {spec: features}, label
     for spec in interface.inputs:
         if spec not in named:
             raise InputError(
@@ -70,12 +78,25 @@ def _plan(table: Table, interface: Interface, data: DataSettings) -> tuple[Plan,
     return {spec: [at] for spec, at in named.items()}, label
 
 
-def _features(table: Table, spec: TensorSpec, label: int | None) -> list[int]:
+def _features(table: Table, spec: TensorSpec, label: int | None, warnings: list[str]) -> list[int]:
     """Return the columns but for remarks and names, if leaving those out gives just what the model takes."""
     columns, head = table.others(label), table.head()
     numeric = [at for at in columns if any(is_number(cells[at]) for cells in head)]
     wanted = math.prod(fixed(size) or 0 for size in (spec.shape or ())[1:])
-    return numeric if len(numeric) == wanted else columns
+    for at in sorted(set(range(len(table.names))) - {*columns, label}):
+        if table.names[at] and any((parse_number(cells[at], ".") or 0) % 1 > 0 for cells in head):
+            raise InputError(
+                f"Column '{table.names[at]}' of {table.path} is named like a row number, but holds fractions. "
+                "Is it a feature? Name the features in data.columns."
+            )
+    if len(numeric) != wanted:
+        return columns
+    if words := [f"'{table.names[at]}'" for at in columns if at not in numeric]:
+        warnings.append(
+            f"Skipped {counted(len(words), 'column')} of {table.path} with no numbers: {listed(words)}. "
+            "Name the features in data.columns, and any labels in data.label_column."
+        )
+    return numeric
 
 
 def _rows(table: Table, plan: Plan, decimal: str) -> Iterator[dict[str, np.ndarray]]:

@@ -10,15 +10,18 @@ import numpy as np
 
 from quantmill.data.arrays import rows, to_numpy
 from quantmill.data.checks import usual_mistakes
+from quantmill.data.columns import match_warnings
 from quantmill.data.filling import Filled, without_filled
 from quantmill.data.formats import ARRAY_SUFFIXES, existing, open_source
+from quantmill.data.labels import numbering_warnings
 from quantmill.data.npy import open_arrays
 from quantmill.data.samples import Samples
 from quantmill.data.scoring import scoring_warnings
 from quantmill.data.sequences import fields, is_array
-from quantmill.data.source import LABELS, no_samples
+from quantmill.data.source import LABELS, Columns, no_samples
 from quantmill.data.spill import Spill
 from quantmill.data.split import Split, draw
+from quantmill.data.unused import unused_settings
 from quantmill.data.user_code import blamed_on, call_loader, code_digest
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
@@ -41,7 +44,8 @@ def open_data(
     verified, description = fitted, fitted.description
     if has_eval:
         resize, crop = evaluation.resize or data.resize, evaluation.crop or data.crop
-        verified = _open("eval", replace(data, path=evaluation.path, resize=resize, crop=crop), eval_source, interface)
+        settings = replace(data, path=evaluation.path, resize=resize, crop=crop)
+        verified = _open("eval", settings, eval_source, interface, fitted.columns)
         verify = np.arange(len(verified), dtype=np.int64)
         _, _, steps = description.partition(", ")
         count, _, eval_steps = verified.description.partition(", ")
@@ -55,13 +59,20 @@ def open_data(
         has_eval=has_eval,
         description=description,
     )
-    warnings = [*fitted.warnings, *verified.warnings, *usual_mistakes(split, fitted.constants)]
+    warnings = [
+        *fitted.warnings,
+        *verified.warnings,
+        *match_warnings(fitted.columns, verified.columns),
+        *numbering_warnings(fitted.classes, verified.classes),
+        *unused_settings(data, evaluation, split.fit, split.verify),
+        *usual_mistakes(split, fitted.constants),
+    ]
     warnings += scoring_warnings(evaluation, split.verify, interface)
     return replace(split, warnings=tuple(dict.fromkeys(warnings)))
 
 
-def _open(section: str, data: DataSettings, content: Any, interface: Interface) -> Filled:
-    source = open_source(section, data, content, without_filled(interface, data.fill))
+def _open(section: str, data: DataSettings, content: Any, interface: Interface, like: Columns | None = None) -> Filled:
+    source = open_source(section, data, content, without_filled(interface, data.fill), like)
     if not len(source):
         raise no_samples(data.path if content is None and data.path else f"The {section}")
     return Filled(source, interface, data.fill, data.sample_rate)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,16 +13,18 @@ from quantmill.errors import InputError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 MOST_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _LETTERBOX_GREY = 114
+_WHITE_16 = 65535
 _IMAGENET_CROP, _IMAGENET_RESIZE = 224, 256
 _SLIGHTLY_LARGER = _IMAGENET_RESIZE / _IMAGENET_CROP
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["Image"]:
+def opened(path: Path) -> Iterator["ImageFile"]:
     """Open an image, reading only its header. Any failure to decode it names the file."""
     from PIL import Image
 
@@ -39,6 +41,20 @@ def opened(path: Path) -> Iterator["Image"]:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = "it is empty or in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"{path} cannot be read as an image: {reason}. Replace it or remove it.") from error
+
+
+def uses_few_bits(image: "ImageFile") -> bool:
+    """Return whether an image of 16 bits or more uses at most 12. Refuse one whose pixels have no known range."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floats of unknown range, which belong in an .npy")
+    if image.mode.startswith("I"):
+        pixels = np.asarray(image)
+        low, high = int(pixels.min()), int(pixels.max())
+        if low < 0 or high > _WHITE_16:
+            raise ValueError(f"its pixels run from {low} to {high}, beyond 0 to {_WHITE_16}, and belong in an .npy")
+        return 0 < high < 2**12
+    # Pillow opens 16-bit colour as 8-bit, keeping the high byte. Only the decoder's raw mode tells of it.
+    return any(";16" in str(tile.args) for tile in image.tile) and np.asarray(image.convert("RGB")).max() < 2**4
 
 
 @dataclass(frozen=True)
@@ -128,11 +144,12 @@ def _with_shorter_side(height: int, width: int, side: int) -> tuple[int, int]:
 def _upright(image: "Image", mode: str) -> "Image":
     from PIL import Image, ImageOps
 
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    # Damaged EXIF raises all kinds of errors. Pillow turns the pixels before it rewrites the tags, where most occur.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them.
-        image = Image.fromarray(((np.asarray(image).astype(np.int32).clip(0, 65535) + 128) // 257).astype(np.uint8))
-    if image.mode == "F":
-        raise ValueError("its pixels are floats of unknown range, which belong in an .npy")
+        image = Image.fromarray(((np.asarray(image).astype(np.int32).clip(0, _WHITE_16) + 128) // 257).astype(np.uint8))
     if image.has_transparency_data and mode != "RGBA":  # The colour under a transparent pixel is arbitrary.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)

@@ -12,6 +12,7 @@ from quantmill.data.roles import embedding, rank, token_logits, token_roles
 from quantmill.data.samples import Samples
 from quantmill.data.scorer import Scorer, UserScorer
 from quantmill.data.similarity import Spearman
+from quantmill.data.unused import no_effect
 from quantmill.errors import InputError, require_choice
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.settings.data import SCORES, EvalSettings
@@ -36,12 +37,14 @@ def make_scorer(evaluation: EvalSettings, samples: Samples, interface: Interface
 
 def scoring_warnings(evaluation: EvalSettings, samples: Samples, interface: Interface) -> list[str]:
     """Refuse a named score that cannot apply, and say why labels will go unused."""
-    if make_scorer(evaluation, samples, interface) is None and samples.has_labels:
+    if make_scorer(evaluation, samples, interface) is not None:
+        return []
+    if samples.has_labels:
         try:
             _pick(evaluation, samples, interface)
         except _Unsuitable as reason:
             return [f"The labels are not scored: {reason}. To score them your own way, name a function in eval.score."]
-    return []
+    return [] if evaluation.output is None else [no_effect(["eval.output"], "runs with a score, which needs labels")]
 
 
 def _pick(evaluation: EvalSettings, samples: Samples, interface: Interface) -> Scorer | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from quantmill.data.arrays import ArraySource, only_input, to_numpy
 from quantmill.data.fitting import all_stackable, require_convertible, require_names
-from quantmill.data.source import LABELS, Sample, Source, counted, hash_arrays
+from quantmill.data.source import LABELS, Columns, Sample, Source, counted, hash_arrays
 from quantmill.data.spill import Records
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
@@ -16,9 +16,15 @@ from quantmill.graph.interface import Interface
 MOST_ITERATED = 1_000_000
 
 
-def open_object(content: Any, interface: Interface, what: str) -> Source:
+def open_object(content: Any, interface: Interface, what: str, like: Columns | None = None) -> Source:
+    """`like` are the columns that were read from the data, which a data frame for evaluation is put in the order of."""
     if hasattr(content, "to_numpy"):  # A data frame is indexed by column.
-        content = content.to_numpy()
+        names, values = [str(name) for name in getattr(content, "columns", ())], np.asarray(content.to_numpy())
+        if like and sorted(names) == sorted(like.features):
+            names, values = list(like.features), values[:, [names.index(name) for name in like.features]]
+        source = open_object(values, interface, what)
+        source.columns = Columns(tuple(names)) if 1 < len(names) == len(set(names)) else None
+        return source
     if isinstance(content, Mapping):
         content = {str(name): _as_array(value) for name, value in content.items()}
         if any(isinstance(value, list) for value in content.values()):
@@ -30,9 +36,9 @@ def open_object(content: Any, interface: Interface, what: str) -> Source:
                 "or a sequence of samples."
             )
         return SequenceSource(content, interface, what)
-    source = ArraySource(interface, what)
-    source.add(content, what)
-    return source.finish()
+    arrays = ArraySource(interface, what)
+    arrays.add(content, what)
+    return arrays.finish()
 
 
 def is_array(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,14 @@ class Sample:
         return hash_arrays(self.inputs[name] for name in sorted(self.inputs))
 
 
+@dataclass(frozen=True)
+class Columns:
+    """The names of a table's columns that were read."""
+
+    features: tuple[str, ...]
+    label: str | None = None
+
+
 class Source(ABC):
     digest: str  # Of the content, and of the settings that shape it.
     description: str
@@ -34,6 +42,8 @@ class Source(ABC):
     paired = False  # Samples 2k and 2k+1 belong together, and each label is (similarity, k).
     next_token = False  # Labels are the tokens themselves, for a language model.
     raw_values = False  # The user did the preprocessing, or forgot to.
+    columns: Columns | None = None  # Where several named columns are read in order.
+    settings_used: frozenset[str] = frozenset()  # The fields of DataSettings that have an effect on these samples.
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
@@ -71,6 +81,10 @@ def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def no_samples(where: object) -> InputError:

@@ -28,6 +28,7 @@ class Table:
     names: list[str]  # "1", "2", ... where there is no header.
     rows: Rows  # Yields each row's number and cells.
     unit: str = "line"  # What those numbers count.
+    has_header: bool = True
 
     def where(self, number: int, column: int) -> str:
         return f"column '{self.names[column]}' on {self.unit} {number} of {self.path}"
@@ -84,17 +85,27 @@ def open_table(path: Path, warnings: list[str], wanted: Iterable[Any] = ()) -> T
         return _json_lines(file)
     known = {*LABEL_NAMES, *FILE_NAMES, *TEXT_NAMES, *(name_key(name) for name in wanted if isinstance(name, str))}
     table = Delimited(file, known)
-    return Table(path, table.names or [str(place + 1) for place in range(table.width)], table.rows)
+    names = table.names or [str(place + 1) for place in range(table.width)]
+    return Table(path, names, table.rows, has_header=bool(table.names))
 
 
 def joined(tables: list[Table], root: Path) -> Table:
     """Return the shards of a table as one. Its rows are numbered straight through."""
     if len(tables) == 1:
         return tables[0]
+    first, keys = tables[0], [name_key(name) for name in tables[0].names]
+    orders: list[Sequence[int]] = []
     for table in tables:
-        if list(map(name_key, table.names)) != list(map(name_key, tables[0].names)):
-            raise InputError(f"{table.path} and {tables[0].path} have different columns. Give just one of the files.")
-    return Table(root, tables[0].names, lambda: enumerate((row for t in tables for _, row in t.rows()), 1), "row")
+        own = [name_key(name) for name in table.names]
+        if own != keys and (sorted(own) != sorted(keys) or len(set(own)) < len(own)):
+            raise InputError(f"{table.path} and {first.path} have different columns. Give just one of the files.")
+        orders.append(range(len(keys)) if own == keys else [own.index(key) for key in keys])
+
+    def rows() -> Iterator[list[Any]]:
+        for table, order in zip(tables, orders, strict=True):
+            yield from ([cells[at] for at in order] for _, cells in table.rows())
+
+    return Table(root, first.names, lambda: enumerate(rows(), 1), "row", first.has_header)
 
 
 def _json_lines(file: TextFile) -> Table:

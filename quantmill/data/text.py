@@ -42,6 +42,13 @@ class TextSource(Source):
         self._pads = {spec.name: tokenizer.pad_id if role == "ids" else 0 for role, spec in self._roles.items()}
         if "mask" in self._roles and rank(self._roles["ids"]) != 1:
             self.padding = self._pads | ({LABELS: IGNORED_TOKEN} if self.next_token else {})
+        used = {
+            "max_length": length == data.max_length,
+            "columns": bool(corpus.origin),
+            "label_column": bool(corpus.origin) and not (self._windows or self.next_token),
+        }
+        self.settings_used = frozenset(["tokenizer", "text_unit", *(name for name in used if used[name])])
+        self.columns = corpus.columns
 
         self._records = Records(what)
         digest = hashlib.sha256(repr([tokenizer.digest, self._windows, self.next_token, self.paired]).encode())

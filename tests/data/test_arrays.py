@@ -206,3 +206,13 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     command = [sys.executable, "-c", PEAK_GROWTH, *(tmp_path / f"{n}.npz" for n in ("small", "stored", "packed"))]
     kilobytes = int(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     assert kilobytes < 30_000  # The large arrays hold 100 MB each.
+
+
+def test_the_one_unnamed_array_of_an_npz_feeds_the_one_input(tmp_path):
+    values = np.arange(6, dtype=np.float32).reshape(3, 2)
+    np.savez(tmp_path / "a.npz", values, labels=[2, 0, 1])
+    samples = in_order(model(spec("x", "n", 2)), tmp_path / "a.npz")
+    assert (gathered(samples).tolist(), labels_of(samples)) == (values.tolist(), [2, 0, 1])
+    np.savez(tmp_path / "a.npz", values, values)
+    with pytest.raises(InputError, match="Rename the right one to 'x'"):
+        opened(model(spec("x", "n", 2)), tmp_path / "a.npz")

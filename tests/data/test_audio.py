@@ -2,6 +2,7 @@ import wave
 
 import numpy as np
 import pytest
+import soundfile
 from scipy.io import wavfile
 
 from quantmill.errors import InputError
@@ -71,5 +72,70 @@ def test_whisper_gets_log_mel_features(tmp_path):
 def test_a_broken_file_is_named(tmp_path, keep, message):
     wavfile.write(tmp_path / "a.wav", 16000, np.ones(100, np.int16))
     (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:keep])
-    with pytest.raises(InputError, match=rf"a\.wav cannot be read as WAV: .*{message}"):
+    with pytest.raises(InputError, match=rf"a\.wav cannot be read as audio: .*{message}"):
         opened(WAVEFORM, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "error"),
+    [
+        ("a.flac", None, 1e-4),
+        ("a.OGG", "VORBIS", 0.02),
+        ("a.mp3", None, 0.02),
+        ("a.wav", "ULAW", 0.02),
+        ("a.wav", "GSM610", 0.1),
+    ],
+)
+def test_compressed_formats_give_their_middle(tmp_path, name, subtype, error):
+    sound = tone(16000, seconds=2) * np.linspace(0, 1, 32000)
+    soundfile.write(tmp_path / name, sound, 16000, subtype)
+    samples = in_order(WAVEFORM, tmp_path, seconds=0.5)
+    np.testing.assert_allclose(gathered(samples)[0], sound[12000:20000], atol=error)
+    assert samples.source.warnings == []
+
+
+def test_formats_are_read_together_and_a_transcript_is_named_as_skipped(tmp_path):
+    (chapter := tmp_path / "19" / "198").mkdir(parents=True)
+    for name in ("a.flac", "b.wav"):
+        soundfile.write(chapter / name, tone(16000), 16000)
+    (chapter / "19-198.trans.txt").write_text("a NORTH\nb SOUTH\n")
+    samples = in_order(WAVEFORM, tmp_path)
+    np.testing.assert_allclose(gathered(samples), [tone(16000)] * 2, atol=1e-4)
+    assert samples.source.warnings == [f"Read 2 audio files in {tmp_path}, and skipped 1: 19/198/19-198.trans.txt."]
+
+
+def test_a_format_that_is_not_read_is_named_when_its_transcript_is_refused(tmp_path):
+    (tmp_path / "a.m4a").write_bytes(b"sound")
+    (tmp_path / "a.txt").write_text("HELLO THERE\n")
+    with pytest.raises(InputError, match=r"skipped 1: a\.m4a"):
+        opened(WAVEFORM, tmp_path)
+
+
+def truncated(path, **options):
+    soundfile.write(path, np.random.default_rng(0).normal(size=80000) / 8, 16000, **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 5])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.wav", {}), ("a.wav", {"format": "RF64"}), ("a.ogg", {}), ("a.mp3", {})]
+)
+def test_a_truncated_recording_is_named_and_its_rest_is_used(tmp_path, name, options):
+    truncated(tmp_path / name, **options)
+    samples = in_order(WAVEFORM, tmp_path)
+    assert f"cut short: {name}." in samples.source.warnings[0]
+    assert 16000 < gathered(samples).shape[1] < 50000
+
+
+def test_a_truncated_flac_file_is_refused_on_opening(tmp_path):
+    truncated(tmp_path / "a.flac")
+    with pytest.raises(InputError, match=r"a\.flac cannot be read as audio: it is cut short"):
+        opened(WAVEFORM, tmp_path)
+
+
+def test_a_wav_file_from_a_pipe_states_no_length_and_is_whole(tmp_path):
+    wavfile.write(tmp_path / "a.wav", 16000, np.ones(100, np.int16))
+    content = bytearray((tmp_path / "a.wav").read_bytes())
+    content[4:8] = content[40:44] = b"\xff" * 4
+    (tmp_path / "a.wav").write_bytes(content)
+    samples = in_order(WAVEFORM, tmp_path)
+    assert (gathered(samples).shape, samples.source.warnings) == ((1, 100), [])

@@ -169,3 +169,73 @@ def test_settings_that_contradict_the_model(tmp_path, input_spec, settings, mess
     save(tmp_path / "a.png", noise(8, 8))
     with pytest.raises(InputError, match=message):
         opened(model(input_spec), tmp_path, **settings)
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [
+        (["train/cat", "train/dog", "val/cat", "val/dog"], [0, 1, 0, 1]),
+        (["extra/dog", "Test/cat", "Training/dog"], [0, 1, 1]),
+        (["pets/train2017/dog", "pets/val2017/cat"], [1, 0]),
+        (["train/cat", "train/dog"], [0, 1]),
+        (["test", "train", "val"], None),
+        (["bus/red", "train/red"], [0, 1]),
+        (["bullet_train", "freight_train"], [0, 1]),
+    ],
+)
+def test_the_folders_of_a_split_are_not_classes(tmp_path, folders, labels):
+    for folder in folders:
+        save(tmp_path / folder / "a.png", noise(8, 8))
+    samples = in_order(bytes_model(8, 8), tmp_path)
+    assert (len(samples), labels_of(samples) if samples.has_labels else None) == (len(folders), labels)
+
+
+def test_skipped_files_are_counted_and_named(tmp_path):
+    save(tmp_path / "a.png", noise(8, 8))
+    for name in ("Thumbs.db", ".DS_Store", "z.npy", *(f"{number}.heic" for number in range(6))):
+        (tmp_path / name).write_text("other")
+    (tmp_path / "labels.csv").write_text("file,label\na.png,1\n")
+    assert (
+        f"Read 1 image file in {tmp_path}, and skipped 7: z.npy, 0.heic, 1.heic, 2.heic, 3.heic and 2 more."
+        in opened(bytes_model(8, 8), tmp_path).warnings
+    )
+
+
+def colour_png_of_16_bits(value):
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    rows = zlib.compress((b"\0" + struct.pack(">H", value) * 3 * 8) * 8)
+    header = struct.pack(">IIBBBBB", 8, 8, 16, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def test_deep_images_that_come_out_black_are_named(tmp_path):
+    save(tmp_path / "12.png", np.full((8, 8), 4095, np.uint16))
+    save(tmp_path / "32.tif", np.full((8, 8), 255, np.int32))
+    (tmp_path / "colour.png").write_bytes(colour_png_of_16_bits(4095))
+    save(tmp_path / "night.png", np.full((8, 8), 3, np.uint8))
+    save(tmp_path / "sound.png", np.full((8, 8), 30000, np.uint16))
+    (tmp_path / "sound_colour.png").write_bytes(colour_png_of_16_bits(30000))
+    (warning,) = in_order(bytes_model(8, 8), tmp_path).source.warnings
+    assert "Found 3 files" in warning and "nearly black: 12.png, 32.tif, colour.png." in warning
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(70000, np.int32), (-1000, np.int32), (0.5, np.float32)])
+def test_pixels_of_no_known_range_are_refused(tmp_path, value, dtype):
+    save(tmp_path / "a.tif", np.full((8, 8), value, dtype))
+    with pytest.raises(InputError, match=r"a\.tif cannot be read .* in an \.npy"):
+        opened(bytes_model(8, 8), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp"])
+def test_damaged_exif_does_not_refuse_sound_pixels(tmp_path, name):
+    def read(exif):
+        save(tmp_path / name, noise(8, 8), exif=exif)
+        return gathered(in_order(bytes_model(8, 8), tmp_path))[0]
+
+    upright = read(b"")
+    np.testing.assert_array_equal(read(b"Exif\0\0not a TIFF header"), upright)
+    # A sound orientation, a quarter turn, beside a resolution that is stored as text.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"abc", 0)
+    np.testing.assert_array_equal(read(b"Exif\0\0II*\0\x08\0\0\0" + tags), np.rot90(upright, -1))

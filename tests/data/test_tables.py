@@ -111,6 +111,8 @@ def test_plain_text_and_json_lines_as_people_save_them(tmp_path, variant):
         ('w,h\n1.5,-2\n1.25e-1,"1,200.5"\n7,3\n', {}),
         ("Measurements\n1.5,-2\n0.125,1200.5\n7,3\n", {}),
         (",0,1\n0,1.5,-2\n1,0.125,1200.5\n2,7,3\n", {}),
+        ("  1.5   -2\n0.125 1200.5\n7 3\n", {}),
+        ("# Two measurements a row\n# w h\n1,5 -2\n0,125 1200,5\n7 3\n# end\n", {"columns": ["w", "h"]}),
         ("0,1.5,-2\n1,0.125,1200.5\n1,7,3\n", {"label_column": 1}),
         ("h,other,Full Width\n-2,9,1.5\n1200.5,9,0.125\n3,9,7\n", {"columns": ["full_width", "h"]}),
     ],
@@ -129,6 +131,7 @@ def test_other_spellings_of_a_table_of_numbers(tmp_path, content, settings):
         ("a.csv", "w,h\n1,2\n3,4,5\n6,7\n", "Line 3 .* has 3 cells where the table has 2"),
         ("a.csv", 'w,h\n1,2\n"3,4\n5,6\n', "Line 3 .* quotation mark"),
         ("a.csv", "1,2,0\n3,4,1\n", r"3 columns of features .* data\.label_column"),
+        ("a.txt", "1 2\n3 nan\n4 5\n", "'nan' in column '2' on line 2"),
         ("a.csv", "", "is empty"),
         ("a.csv", "width,label\n", "no samples"),
         ("a.csv", b"PK\x03\x04....", "workbook"),
@@ -140,6 +143,18 @@ def test_other_spellings_of_a_table_of_numbers(tmp_path, content, settings):
 def test_a_bad_table_is_refused_with_the_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         opened(FEATURES, written(tmp_path / name, content))
+
+
+@pytest.mark.parametrize("options", [{}, {"fmt": "%9.3f"}, {"header": "w h"}, {"header": "w,h", "delimiter": ","}])
+def test_what_numpy_savetxt_writes(tmp_path, options):
+    np.savetxt(tmp_path / "a.txt", VALUES, **options)
+    columns = ["w", "h"] if "header" in options else None
+    assert gathered(in_order(FEATURES, tmp_path / "a.txt", columns=columns)).tolist() == VALUES
+
+
+def test_spaces_between_groups_of_digits_do_not_make_columns(tmp_path):
+    path = written(tmp_path / "a.csv", "1 200\n13 500\n7\n")
+    assert gathered(in_order(model(spec("x", "n", 1)), path)).tolist() == [[1200], [13500], [7]]
 
 
 def test_limits_on_a_line_and_on_unpacked_size(tmp_path, monkeypatch):
@@ -163,7 +178,7 @@ def test_parquet_and_json_lines(tmp_path, columns):
 
 def test_columns_named_after_several_inputs_in_a_folder_of_shards(tmp_path):
     written(tmp_path / "0.csv", "Age,size\n30,1.5\n")
-    written(tmp_path / "1.csv", "age;size\n41;2.5\n")
+    written(tmp_path / "1.csv", "size;age\n2.5;41\n")
     (batch,) = in_order(model(spec("size", "n", 1), spec("age", "n", dtype="int64")), tmp_path).batches()
     assert {name: value.tolist() for name, value in batch.inputs.items()} == {"size": [[1.5], [2.5]], "age": [30, 41]}
 
@@ -204,7 +219,7 @@ def test_files_and_rows_without_a_partner_are_reported(photos):
     samples = photos("file,label\na.png,3\nz.png,1\nd.png,0\n")
     assert (gathered(samples).ravel().tolist(), labels_of(samples)) == ([0, 2], [3, 0])
     assert "'z.png' on line 3" in samples.source.warnings[0]
-    assert "such as b c.png" in samples.source.warnings[1]
+    assert "Left out 1 file" in samples.source.warnings[1] and ": b c.png." in samples.source.warnings[1]
 
 
 @pytest.mark.parametrize(
