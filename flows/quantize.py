@@ -12,7 +12,7 @@ from prefect.runtime import flow_run
 from quantmill import outputs
 from quantmill.flows.composing import settings_from
 from quantmill.flows.prefect_run import attending, link_runs, log_result, own_pool
-from quantmill.gates import GateError, missed_gates, score_sign
+from quantmill.gates import GateError, missed_gates, score_sign, with_evidence
 from quantmill.memory import OutOfMemoryError
 from quantmill.stages.findings import Findings
 from quantmill.stages.report import Run, render
@@ -80,25 +80,33 @@ def _run(job: Job, tracker: Tracker) -> Result:
         job.halve_batch(stage)
     result = publish(job, exported, findings)
     if job.settings.model.name and not result.missed:
-        if tracker.flush():
+        if flaws := _findings(job, findings).details["flaws"]:
+            logger.warning("Nothing is registered as %s, since %s.", job.settings.model.name, " and ".join(flaws))
+        elif tracker.flush():
             result.notes.append(register(job, tracker, exported.folder))
         else:
             logger.warning("Nothing is registered while MLflow is down. Run again later: every stage will be reused.")
     return result
 
 
+def _findings(job: Job, measured: list[Entry]) -> Findings:
+    return with_evidence(Findings.merged(*(Findings.load(entry.folder) for entry in measured)), job.inputs)
+
+
 @stage_task
 def publish(job: Job, exported: Entry, measured: list[Entry]) -> Result:
     settings, record, folder = job.settings, job.record, Path(job.settings.output_dir)
-    findings = Findings.merged(*(Findings.load(entry.folder) for entry in measured))
+    findings = _findings(job, measured)
     for warning in findings.warnings:
-        logger.warning("%s", warning)
+        if warning not in job.inputs.logged:
+            logger.warning("%s", warning)
     sign = score_sign(settings, job.inputs)
     missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, job.inputs.source, job.inputs.data))
     written = outputs.publish(folder, exported.folder, findings.metrics, settings, report)
     verdict = "missed" if missed else "met" if settings.gate.stated() else None
     record.tag({"score_name": findings.score_name, "gates": verdict, "gates.missed": "\n".join(missed)})
+    record.tag({"evidence.flaws": "\n".join(findings.details["flaws"])})
     record.log_metrics(findings.metrics)
     files = [file for path in written for file in (path, *path.rglob("*")) if file.is_file()]
     record.log_files(files, folder)

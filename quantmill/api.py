@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError
-from quantmill.gates import GateError, missed_gates, require_judgeable, score_sign
+from quantmill.gates import GateError, missed_gates, require_judgeable, score_sign, with_evidence
 from quantmill.graph import load_model
 from quantmill.inputs import Inputs, open_inputs
 from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size, with_half_the_batch
@@ -73,13 +73,14 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         plan, gains, checked, inputs = _make_plan_within_memory(inputs, checked)
         export(plan, checked.target, exported, checked.export)
         gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
-        findings = Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains)
+        findings = with_evidence(Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains), inputs)
         missed = missed_gates(checked.gate, findings, score_sign(checked, inputs))
         in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
         report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
         publish(output_dir, exported, findings.metrics, checked, report)
     for warning in findings.warnings:
-        _log.warning("%s", warning)
+        if warning not in inputs.logged:
+            _log.warning("%s", warning)
     result = Result(output_dir / MODEL_FILE, findings.metrics, findings.warnings, [*plan.model.notes, *findings.notes])
     if missed:
         raise GateError("\n".join(missed), result)

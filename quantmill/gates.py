@@ -9,6 +9,7 @@ from quantmill.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export.versions import newest_loadable_opset
 from quantmill.stages.verification import Findings, runtime_version
+from quantmill.stages.verification.evidence import all_flaws, evidence_warnings
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.
 
@@ -56,12 +57,20 @@ def require_judgeable(settings: Settings, inputs: Inputs) -> None:
         )
 
 
+def with_evidence(findings: Findings, inputs: Inputs) -> Findings:
+    """Add the warnings about the inputs and, as the detail `flaws`, each reason why accuracy is not shown."""
+    details = inputs.float_details | findings.details
+    flaws = all_flaws(inputs.sample_flaws, details, inputs.source.path)
+    warnings = [*evidence_warnings(flaws, details), *inputs.data.warnings]
+    return Findings.merged(Findings(warnings=warnings, details={"flaws": [flaw.cause for flaw in flaws]}), findings)
+
+
 def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]:
     """Return a sentence for each gate that is missed. A figure that was not measured meets no gate."""
-    metrics, has_signal = findings.metrics, findings.details.get("has_signal", True)
-    scored = has_signal and {"score", "float_score"} <= set(metrics)
+    metrics, objections = findings.metrics, _objections(findings.details)
+    scored = {"score", "float_score"} <= set(metrics)
     figures = {
-        "min_sqnr_db": (metrics.get("sqnr_db") if has_signal else None, "the SQNR", " dB"),
+        "min_sqnr_db": (metrics.get("sqnr_db"), "the SQNR", " dB"),
         "max_drop": (sign * (metrics["float_score"] - metrics["score"]) if scored else None, "the drop", " points"),
         "min_speedup": (metrics.get("speedup"), "the speedup", "x"),
         "max_size_mb": (metrics.get("size_mb"), "the size", " MB"),
@@ -69,10 +78,18 @@ def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]
     missed = []
     for name, bound in gate.stated().items():
         value, what, unit = figures[name]
-        if value is None:
-            missed.append(f"gate.{name}={bound:g} is missed: {what} could not be measured.")
+        if value is None or name in objections:
+            cause = f", as {objections[name]}" if name in objections else ""
+            missed.append(f"gate.{name}={bound:g} is missed: {what} could not be measured{cause}.")
             continue
         gap = bound - value if name.startswith("min_") else value - bound
         if gap > _ROUNDING or math.isnan(gap):
             missed.append(f"gate.{name}={bound:g} is missed by {gap:.3g}{unit}: {what} is {value:.4g}{unit}.")
     return missed
+
+
+def _objections(details: dict[str, Any]) -> dict[str, str]:
+    """Return, by gate, why its figure is no evidence."""
+    if flaws := details.get("flaws"):
+        return dict.fromkeys(("min_sqnr_db", "max_drop"), " and ".join(flaws))
+    return {"max_drop": "the score does not apply to these samples"} if details.get("chance_warning") else {}

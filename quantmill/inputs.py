@@ -17,6 +17,7 @@ from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
 from quantmill.runtime import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.settings import Settings
+from quantmill.stages.verification.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
 
 _SAMPLES_TO_SCORE = 32
 _SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
@@ -31,6 +32,9 @@ class Inputs:
     device: torch.device
     probe: dict[str, np.ndarray]  # One batch that ONNX Runtime is known to run.
     probe_results: list[Any]
+    sample_flaws: list[Flaw]
+    float_details: dict[str, Any]  # What a few samples showed of the float model. Verification supersedes it.
+    logged: list[str]  # The warnings that were given before the work.
 
     @property
     def probe_digest(self) -> str:
@@ -54,9 +58,13 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
     split = split.with_mask(find_mask(run, split.calibration))
     for batch in first(split.verify, _SAMPLES_TO_TRY).batches():
         run(batch.inputs)
-    for warning in (*split.warnings, *_chance_warning(run, source, split, settings)):
+    is_judged = settings.verify.method != "none" or settings.model.name
+    details = _try_float_model(run, source, split, settings) if is_judged else {}
+    flaws = list(sample_flaws(split, trains=settings.train.method != "none")) if is_judged else []
+    warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
+    for warning in warnings:
         _log.warning("%s", warning)
-    return Inputs(source, split, device, probe, results)
+    return Inputs(source, split, device, probe, results, flaws, details, warnings)
 
 
 def choose_device(name: str) -> torch.device:
@@ -115,12 +123,17 @@ def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
     return True
 
 
-def _chance_warning(run: Runner, source: SourceModel, split: Split, settings: Settings) -> list[str]:
+def _try_float_model(run: Runner, source: SourceModel, split: Split, settings: Settings) -> dict[str, Any]:
+    """Return an early look at the details that verification gives on all samples."""
+    is_verified = settings.verify.method != "none"
     samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
-    scorer = make_scorer(settings.eval, samples, source.interface)
-    if scorer is None or settings.verify.method == "none":
-        return []
+    scorer, outputs = make_scorer(settings.eval, samples, source.interface), FloatOutputs()
+    if is_verified and scorer is None:
+        samples = first(samples, _SAMPLES_TO_TRY)
     for batch in samples.batches():
-        scorer.update(run(batch.inputs), batch)
-    warning = scorer.chance_warning()
-    return [] if warning is None else [warning]
+        outputs.add(results := run(batch.inputs), batch)
+        if scorer is not None:
+            scorer.update(results, batch)
+    # A few outputs may well be equal, so that is left to verification where there is one.
+    details = outputs.details | ({"constant_outputs": False} if is_verified else {})
+    return details | {"chance_warning": None if scorer is None else scorer.chance_warning()}

@@ -51,3 +51,12 @@ def test_the_champion_changes_only_when_beaten_on_the_same_samples(command, tiny
     del held_out["labels"]
     np.savez(tmp_path / "other.npz", **held_out, labels=run(tmp_path / "out" / "model.onnx", held_out)[0].argmax(1))
     assert register("precision=w2a2", "eval.path=other.npz") == (3, 3)
+
+
+@pytest.mark.parametrize(("word", "code"), [("verify=auto", 0), ("verify=none", 0), ("gate.min_sqnr_db=1", 3)])
+def test_nothing_is_registered_on_constant_samples(command, tiny, tmp_path, word, code):
+    np.savez(tmp_path / "zeros.npz", x=np.zeros((40, 3, 8, 8), np.float32))
+    done = command.call(*tiny, "eval.path=zeros.npz", "model.name=unproven", word, cwd=tmp_path, code=code)
+    assert ("is missed" if code else "Nothing is registered") in done.stderr
+    assert command.runs()[-1].data.tags["evidence.flaws"] == "the verification samples are constant"
+    assert not command.mlflow.search_registered_models("name = 'unproven'")

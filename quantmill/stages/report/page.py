@@ -57,7 +57,7 @@ def _context(run: Run) -> dict[str, Any]:
         "metrics": findings.metrics,
         "details": findings.details,
         "model": _model_name(run),
-        "warnings": [*filter(None, [findings.details.get("chance_warning")]), *findings.warnings, *run.data.warnings],
+        "warnings": findings.warnings,
         "verdict": verdict(run),
         "score": score_reading(run),
         "latency": latency_reading(run),

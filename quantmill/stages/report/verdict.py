@@ -22,6 +22,8 @@ def verdict(run: Run) -> Reading:
         return Reading("bad", "Misses its gate" if stated == 1 else f"Misses {len(run.missed)} of {stated} gates")
     if not run.is_verified:
         return Reading("plain", "Not verified")
+    if run.findings.details.get("flaws"):
+        return Reading("warn", "Accuracy could not be verified")
     if stated:
         return Reading("good", {1: "Meets its gate", 2: "Meets both gates"}.get(stated, f"Meets all {stated} gates"))
     if run.findings.metrics["sqnr_db"] < POOR_SQNR_DB:
@@ -37,6 +39,8 @@ def score_reading(run: Run) -> Reading | None:
     metrics, score = run.findings.metrics, run.findings.details.get("score")
     if not {"score", "float_score"} <= metrics.keys():
         return None
+    if run.findings.details.get("flaws"):
+        return Reading("plain", "This score is no evidence: see the warnings.")
     if not score or score["interval"] is None:
         return Reading("plain", "No interval: this score is not given sample by sample.")
     least, most = sorted(-end if score["higher_is_better"] else end for end in score["interval"])  # Of the loss.

@@ -15,6 +15,7 @@ from quantmill.graph.interface import Interface
 from quantmill.settings import EvalSettings
 from quantmill.stages.fidelity import Closeness, as_numbers
 from quantmill.stages.findings import Findings
+from quantmill.stages.verification.evidence import FloatOutputs
 
 _SHOWN = 8
 _INTERVAL = 2.5, 97.5
@@ -30,8 +31,10 @@ class Answers:
         self._embeds = self._classified is None and "ids" in token_roles(interface) and bool(embedding(interface))
         self._same = self._total = self._seen = self._flipped = 0
         self._most_changed: list[dict[str, Any]] = []
+        self._float_outputs = FloatOutputs()
 
     def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
+        self._float_outputs.add(reference, batch)
         for scorer, outputs in zip(self._scorers, (reference, result), strict=True):
             if scorer is not None:
                 scorer.update(outputs, batch)
@@ -62,6 +65,7 @@ class Answers:
     def findings(self) -> Findings:
         findings = Findings({"agreement": 100 * self._same / self._total} if self._total else {})
         findings.details["changed"] = {"flipped": self._flipped, "samples": self._most_changed}
+        findings.details |= self._float_outputs.details
         before, after = self._scorers
         if before is None or after is None:
             return findings
@@ -70,7 +74,7 @@ class Answers:
             findings.metrics |= {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
         changes = score_changes(before, after)
         findings.score_name = after.name
-        findings.details["chance_warning"] = before.chance_warning()  # Logged at the start, and the report repeats it.
+        findings.details["chance_warning"] = before.chance_warning()
         findings.details["score"] = {
             "higher_is_better": after.higher_is_better,
             "units": after.units,
