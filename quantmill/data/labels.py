@@ -1,6 +1,7 @@
 """Labels from a table's column or from names, as numbers."""
 
 import math
+import re
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
@@ -13,6 +14,8 @@ import numpy as np
 from quantmill.data.numerals import parse_number
 from quantmill.data.source import listed
 from quantmill.data.tables import Table
+
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def encode_labels(cells: Iterable[tuple[str, Any]], decimal: str, warnings: list
             values.append(number)
         elif isinstance(cell, str) and cell.strip():
             first_name = first_name or f"'{cell}' in {where}"
-            name = " ".join(unicodedata.normalize("NFC", cell).split())
+            name = _FULL_STOP.sub("", " ".join(unicodedata.normalize("NFKC", cell).split()))
             values.append(names.setdefault(name.casefold(), len(names)))
             spellings[name.casefold()][name] += 1
         else:

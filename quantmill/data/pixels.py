@@ -1,5 +1,6 @@
 """From an image file to the array that a model takes."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,7 +31,7 @@ def opened(path: Path) -> Iterator["ImageFile"]:
 
     too_large = InputError(f"{path} has over {MOST_PIXELS:,} pixels, which is the limit. Scale it down or remove it.")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), _open(path) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise too_large
             yield image
@@ -41,6 +42,16 @@ def opened(path: Path) -> Iterator["ImageFile"]:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = "it is empty or in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"{path} cannot be read as an image: {reason}. Replace it or remove it.") from error
+
+
+def _open(path: Path) -> "ImageFile":
+    from PIL import Image
+
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        # Pillow reads a JPEG's resolution from EXIF while opening it, and gives up on the file if that is damaged.
+        return Image.open(io.BytesIO(path.read_bytes().replace(b"Exif\0\0", bytes(6), 1)), formats=["JPEG"])
 
 
 def uses_few_bits(image: "ImageFile") -> bool:

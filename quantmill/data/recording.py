@@ -1,5 +1,6 @@
 """Audio files, decoded by soundfile, with the length that they really have."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -53,7 +54,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
     path.open("rb").close()  # For a missing or forbidden file, libsndfile says only "System error".
     try:
-        with soundfile.SoundFile(path) as file:
+        # soundfile fails to encode a name that is not UTF-8.
+        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
             yield file
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")

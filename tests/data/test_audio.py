@@ -1,3 +1,5 @@
+import os
+import sys
 import wave
 
 import numpy as np
@@ -109,6 +111,12 @@ def test_a_format_that_is_not_read_is_named_when_its_transcript_is_refused(tmp_p
     (tmp_path / "a.txt").write_text("HELLO THERE\n")
     with pytest.raises(InputError, match=r"skipped 1: a\.m4a"):
         opened(WAVEFORM, tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_file_name_that_is_not_utf8(tmp_path):
+    wavfile.write(tmp_path / os.fsdecode(b"caf\xe9.wav"), 16000, np.ones(2, np.float32))
+    assert gathered(in_order(WAVEFORM, tmp_path)).tolist() == [[1, 1]]
 
 
 def truncated(path, **options):

@@ -109,6 +109,7 @@ def test_data_frames_are_matched_by_name():
     [
         (["Positive", "negative", "positive", "positive"], [1, 0, 1, 1], False),
         (["negative", "Negative", "Positive", "Negative"], [0, 0, 1, 0], False),
+        (["yes.", "no", "\uff59\uff45\uff53", "yes"], [1, 0, 1, 1], False),
         (["Zebra", "ant", "Zebra"], [0, 1, 0], False),
         (["zebra", "ant", "Zebra", "Zebra"], [0, 1, 0, 0], True),
         (["caf\u00e9 noir", "bar", "cafe\u0301\u00a0noir"], [1, 0, 1], False),

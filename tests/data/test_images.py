@@ -236,6 +236,8 @@ def test_damaged_exif_does_not_refuse_sound_pixels(tmp_path, name):
 
     upright = read(b"")
     np.testing.assert_array_equal(read(b"Exif\0\0not a TIFF header"), upright)
+    tags = struct.pack("<HHHI4sHHIII", 2, 0x011A, 7, 1, b"a", 0x0128, 3, 1, 2, 0)  # A resolution of one byte.
+    np.testing.assert_array_equal(read(b"Exif\0\0II*\0\x08\0\0\0" + tags), upright)
     # A sound orientation, a quarter turn, beside a resolution that is stored as text.
     tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"abc", 0)
     np.testing.assert_array_equal(read(b"Exif\0\0II*\0\x08\0\0\0" + tags), np.rot90(upright, -1))
