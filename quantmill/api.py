@@ -25,7 +25,14 @@ from quantmill.stages.refine import refine
 from quantmill.stages.report import Run, TrainingCurves, render
 from quantmill.stages.search import frozen, has_work, search
 from quantmill.stages.training import fit_to_budget, train
-from quantmill.stages.verification import Findings, measure_latency, measure_size, verify
+from quantmill.stages.verification import (
+    Findings,
+    measure_latency,
+    measure_size,
+    uncalibrated_branches,
+    unverified_branches,
+    verify,
+)
 
 _DEFAULT_CHOICES = {
     "target": "onnxruntime",
@@ -150,9 +157,11 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Sett
 
 def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> Findings:
     source, samples = inputs.source, inputs.data.verify
-    size = measure_size(plan, source, exported)
+    size = Findings.merged(
+        measure_size(plan, source, exported), uncalibrated_branches(plan.model, inputs.data.calibration)
+    )
     if settings.verify.method == "none":
         return size
     accuracy = verify(plan, settings.target, source, exported, samples, settings.eval, inputs.device)
     latency = measure_latency(source, exported, samples, settings.verify.threads, settings.target)
-    return Findings.merged(accuracy, size, latency)
+    return Findings.merged(accuracy, unverified_branches(plan.model, inputs.data, inputs.device), size, latency)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from quantmill.stages import verification
 from quantmill.stages.export import MODEL_FILE
+from quantmill.stages.findings import Findings
 from quantmill.tasks.job import Job
 from quantmill.tasks.stage_task import stage_task
 from quantmill.tasks.stages import read_plan
@@ -13,12 +14,16 @@ from quantmill.tasks.store import Entry
 
 @stage_task
 def size(job: Job, model: Entry, plan: Entry, exported: Entry) -> Entry:
+    calibration = job.inputs.data.calibration
+
     def build(folder: Path) -> str:
-        findings = verification.measure_size(read_plan(model, plan), job.inputs.source, exported.folder / MODEL_FILE)
+        read = read_plan(model, plan)
+        size = verification.measure_size(read, job.inputs.source, exported.folder / MODEL_FILE)
+        findings = Findings.merged(size, verification.uncalibrated_branches(read.model, calibration))
         findings.save(folder)
         return f"{findings.metrics['size_mb']:,.3f} MB"
 
-    return job.fetch("size", {"exported": exported}, build)
+    return job.fetch("size", {"exported": exported, "calibration": calibration.digest}, build)
 
 
 @stage_task
@@ -26,10 +31,9 @@ def verify(job: Job, model: Entry, plan: Entry, exported: Entry) -> Entry:
     settings, inputs, samples = job.settings, job.inputs, job.inputs.data.verify
 
     def build(folder: Path) -> str:
-        file = exported.folder / MODEL_FILE
-        verification.verify(
-            read_plan(model, plan), settings.target, inputs.source, file, samples, settings.eval, job.device
-        ).save(folder)
+        read, file = read_plan(model, plan), exported.folder / MODEL_FILE
+        accuracy = verification.verify(read, settings.target, inputs.source, file, samples, settings.eval, job.device)
+        Findings.merged(accuracy, verification.unverified_branches(read.model, inputs.data, job.device)).save(folder)
         return f"{len(samples)} samples"
 
     scoring = dataclasses.replace(settings.eval, path=None)  # The samples count by their content.
@@ -37,6 +41,7 @@ def verify(job: Job, model: Entry, plan: Entry, exported: Entry) -> Entry:
     depends_on = {
         "exported": exported,
         "samples": samples.digest,
+        "calibration": inputs.data.calibration.digest,
         "eval": scoring,
         "on": job.where("verify"),
     }

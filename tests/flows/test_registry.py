@@ -46,11 +46,11 @@ def test_the_champion_changes_only_when_beaten_on_the_same_samples(command, tiny
     assert register("precision=w8a8") == (2, 2)
     assert register("precision=w8a8") == (2, 2)
     # On the answers of version 3 itself, no other file can score better.
-    assert register("precision=w2a2") == (3, 2)
+    assert register("precision=w4a4") == (3, 2)
     held_out = dict(np.load(tiny[2].partition("=")[2]))
     del held_out["labels"]
     np.savez(tmp_path / "other.npz", **held_out, labels=run(tmp_path / "out" / "model.onnx", held_out)[0].argmax(1))
-    assert register("precision=w2a2", "eval.path=other.npz") == (3, 3)
+    assert register("precision=w4a4", "eval.path=other.npz") == (3, 3)
 
 
 @pytest.mark.parametrize(("word", "code"), [("verify=auto", 0), ("verify=none", 0), ("gate.min_sqnr_db=1", 3)])

@@ -3,7 +3,6 @@
 import json
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +17,10 @@ from quantmill.quantization import OperationQuantizationConfig, Plan
 from quantmill.runtime import open_session, runner_of, session_options
 from quantmill.settings import Target
 from quantmill.stages.findings import Findings, some_of
+from quantmill.stages.verification.integer_share import integer_share
 
 _INTEGER_PRODUCTS = {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}
 _INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "QLinearConv", "QLinearMatMul"}
-_PRODUCTS = {*_INTEGER_PRODUCTS, "FusedGemm", "FusedMatMul", "Gemm", "MatMul", "QLinearMatMul"}
-_CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "NhwcFusedConv": 1, "QLinearConv": 3}  # With the place of the weight.
 
 
 class Kernel(NamedTuple):
@@ -31,7 +29,7 @@ class Kernel(NamedTuple):
     name: str
     op_type: str
     is_integer: bool
-    multiply_adds: int
+    multiply_adds: int  # May be 0 for a float kernel.
     seconds: float = 0.0
 
 
@@ -76,28 +74,19 @@ def _kernel(line: str) -> Kernel | None:
         [shape for item in details.get(f"{side}_type_shape", ()) for shape in item.values()]
         for side in ("input", "output")
     )
-    work = _multiply_adds(op_type, inputs, outputs[0]) if inputs and outputs else 0
+    is_integer = op_type in _INTEGER_LAYERS
+    work = _multiply_adds(op_type, inputs, outputs[0]) if is_integer and inputs and outputs else 0
     name = event["name"].removesuffix("_kernel_time")
-    return Kernel(name, op_type, op_type in _INTEGER_LAYERS, work, event["dur"] / 1e6)
+    return Kernel(name, op_type, is_integer, work, event["dur"] / 1e6)
 
 
 def _multiply_adds(op_type: str, inputs: Sequence[Sequence[int]], output: Sequence[int]) -> int:
-    """The weights' shapes are listed only if the session does not prepack them."""
-    if op_type in _PRODUCTS:
-        return _multiply_adds_of_product(inputs[0], output)
-    if len(inputs) > _CONVOLUTIONS.get(op_type, math.inf):
-        return math.prod(output) * math.prod(inputs[_CONVOLUTIONS[op_type]][1:])
-    if op_type == "ConvTranspose" and len(inputs) > 1:
-        return math.prod(inputs[0]) * math.prod(inputs[1][1:])
-    if op_type in ("GRU", "LSTM", "RNN") and len(inputs) > 2:
-        return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
-    return 0
-
-
-def _multiply_adds_of_product(left: Sequence[int], output: Sequence[int]) -> int:
-    if len(output) > len(left):  # The left operand is a weight, which meets each matrix of a batch.
-        return math.prod(output) * left[-1]
-    return math.prod(left) * (output[-1] if len(output) == len(left) else 1)  # With fewer axes, the right is a vector.
+    """Of an integer kernel. A Conv's weight is listed only if the session does not prepack it."""
+    if op_type == "QLinearConv":
+        return math.prod(output) * math.prod(inputs[3][1:]) if len(inputs) > 3 else 0
+    if op_type == "QGemm":  # Its input may be transposed.
+        return math.prod(inputs[0]) * output[-1]
+    return math.prod(output) * inputs[0][-1]
 
 
 def wants_integer_kernel(operation: OperationQuantizationConfig) -> bool:
@@ -114,16 +103,19 @@ def check_kernels(plan: Plan, target: Target, exported: Path, feed: Mapping[str,
     with _recording_op_types(options) as op_types:
         kernels = profile(exported, feed, options)
     planned = [name for name, operation in plan.operations.items() if wants_integer_kernel(operation)]
-    return kernel_findings("ONNX Runtime", kernels, sum(op_type in _INTEGER_LAYERS for op_type in op_types), planned)
+    fused = sum(op_type in _INTEGER_LAYERS for op_type in op_types)
+    return kernel_findings("ONNX Runtime", plan, feed, kernels, fused, planned)
 
 
-def kernel_findings(runtime: str, kernels: Sequence[Kernel], fused: int, planned: Sequence[str]) -> Findings:
-    work = Counter[bool]()
-    for kernel in kernels:
-        work[kernel.is_integer] += kernel.multiply_adds
-    share = 100 * work[True] / max(work.total(), 1)
+def kernel_findings(
+    runtime: str, plan: Plan, feed: Mapping[str, Any], kernels: Sequence[Kernel], fused: int, planned: Sequence[str]
+) -> Findings:
+    """`fused` counts the integer kernels in the runtime's graph, and `planned` names the layers that should be."""
+    work = sum(kernel.multiply_adds for kernel in kernels if kernel.is_integer)
+    share, is_estimate = integer_share(plan, feed, work, set(planned))
     findings = Findings({"integer_layers": fused, "integer_share": share})
-    findings.notes.append(f"{runtime} ran {share:.1f}% of the multiply-adds on integer kernels.")
+    estimate = " That includes an estimate for branches which the profiled sample did not take." * is_estimate
+    findings.notes.append(f"{runtime} ran {share:.1f}% of the multiply-adds on integer kernels.{estimate}")
     if fused < len(planned):
         in_float = {part for kernel in kernels if not kernel.is_integer for part in _name_parts(kernel)}
         named = [name for name in planned if name in in_float]

@@ -14,6 +14,7 @@ from quantmill.runtime import session_options
 from quantmill.settings import Target
 from quantmill.stages.findings import Findings
 from quantmill.stages.verification import kernels, openvino
+from quantmill.stages.verification.multiply_adds import has_multiply_adds
 from quantmill.stages.verification.runtimes import is_served_here, open_runner, runtime_version
 
 _WARM_UP_ROUNDS = 2
@@ -74,7 +75,8 @@ def costliest_ops(target: Target, exported: Path, feed: Mapping[str, Any], threa
         calls = kernels.profile(exported, feed, session_options(threads=threads), _PROFILED_ROUNDS)
     seconds = defaultdict[str, float](float)
     for call in calls:
-        seconds[f"float {call.op_type}" if call.multiply_adds and not call.is_integer else call.op_type] += call.seconds
+        is_float_layer = not call.is_integer and (call.multiply_adds or has_multiply_adds(call.op_type))
+        seconds[f"float {call.op_type}" if is_float_layer else call.op_type] += call.seconds
     ranked = sorted(seconds, key=lambda name: -seconds[name])[:_NAMED]
     total = sum(seconds.values()) or 1
     return f"Its time goes to {', '.join(f'{name} ({seconds[name] / total:.0%})' for name in ranked)}. "

@@ -52,7 +52,7 @@ def check_kernels(plan: Plan, exported: Path, feed: Mapping[str, Any]) -> Findin
     kernels = profile(exported, feed)
     layers = ("Conv", "ConvTranspose", "Gemm", "MatMul")
     planned = [name for name, item in plan.operations.items() if item.reads_integers and item.node.op_type in layers]
-    return kernel_findings("OpenVINO", kernels, sum(kernel.is_integer for kernel in kernels), planned)
+    return kernel_findings("OpenVINO", plan, feed, kernels, sum(kernel.is_integer for kernel in kernels), planned)
 
 
 def _compile(model: Path, threads: int, feed: Mapping[str, Any] | None = None) -> Any:
