@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, TOOLS
 from benchmarks.processes import ROOT, Record, environment, kept, run_job, supervise
 
 
@@ -119,6 +119,7 @@ class Workspace:
     def score(self, name: str, folder: Path, tool: str, file: Path) -> Record:
         """Score a file on the samples in `folder`. The tool "float" must come first."""
         arguments = dict(task=MODELS[name].score, judged=MODELS[name].judged, is_source=tool == "float")
+        arguments["exact"] = tool in TOOLS and tool != "quantmill"  # The peers' files are made for VNNI.
         return self.job("scoring.score", folder / tool / "score.json", model=file, folder=folder, **arguments)
 
 

@@ -33,6 +33,7 @@ from quantmill.stages.verification import (
     unverified_branches,
     verify,
 )
+from quantmill.stages.verification.saturation import early_warning
 
 _DEFAULT_CHOICES = {
     "target": "onnxruntime",
@@ -134,6 +135,8 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Sett
     data, device = inputs.data, inputs.device
     model = load_model(inputs.source, inputs.probe, inputs.probe_results)
     plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)
+    if warning := early_warning(settings.target, lambda: plan):
+        _log.warning("%s", warning)
     extremes_only = needs_only_extremes(settings.calibration)
     with watching_memory("calibrate"):
         statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device, extremes_only)

@@ -1,13 +1,17 @@
 """The stages in their order, each handed the store entries of those before it."""
 
 import dataclasses
+import logging
 
 from quantmill.graph import PreparedModel
 from quantmill.stages.findings import Findings
 from quantmill.stages.search import frozen, has_work
+from quantmill.stages.verification.saturation import early_warning
 from quantmill.tasks import measuring, searching, stages, training
 from quantmill.tasks.job import Job
 from quantmill.tasks.store import Entry
+
+logger = logging.getLogger("quantmill")
 
 
 def run_stages(job: Job) -> tuple[Entry, list[Entry]]:
@@ -28,6 +32,8 @@ def _make_plan(job: Job) -> tuple[Entry, Entry, list[Entry]]:
     settings = job.settings
     model = stages.load(job)
     plan = stages.dispatch(job, model)
+    if warning := early_warning(settings.target, lambda: stages.read_plan(model, plan)):
+        logger.warning("%s", warning)
     statistics = stages.observe(job, model, plan)
     plan = stages.calibrate(job, model, plan, statistics)
     findings = []

@@ -31,24 +31,24 @@ def _with_unsigned_weights(model: str | bytes) -> bytes:
     """The runtime's own switch skips the bodies of If and Loop."""
     import onnx_ir as ir
 
-    from quantmill.stages.verification.saturation import make_weights_unsigned
+    from quantmill.stages.verification.unsigned_weights import make_weights_unsigned
 
     graph = ir.from_proto(onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model))
     make_weights_unsigned(graph)
     return ir.to_proto(graph).SerializeToString()
 
 
-def score(model: str, folder: str, task: str | None, judged: list[str], is_source: bool) -> Record:
+def score(model: str, folder: str, task: str | None, judged: list[str], is_source: bool, exact: bool) -> Record:
     """Score `model` on the batches in `folder`. The source goes first, and leaves its outputs there for the others."""
     references = Path(folder, "reference")
     if is_source:
         shutil.rmtree(references, ignore_errors=True)
         references.mkdir()
-    runner = session(model, exact=not is_source)
+    runner = session(model, exact=exact)
     record: Record = {"interface": _interface(runner), "bytes": _size(Path(model))}
     names = judged or [output.name for output in runner.get_outputs()]
     if judged:
-        runner = session(_exposing(model, judged), exact=not is_source)
+        runner = session(_exposing(model, judged), exact=exact)
     energies, answers, labels = np.zeros((len(names), 2)), [], []
     for index, feed in enumerate(batches(Path(folder, "evaluation"))):
         labels.append(feed.pop(LABELS, None))

@@ -1,4 +1,4 @@
-# ONNX Runtime on x86 without VNNI, which adds two products in 16 bits: 2 x 255 x 64 still fits.
+# ONNX Runtime with 7-bit weights, which cannot saturate in whatever order a kernel pairs them.
 name: onnxruntime-avx2
 runtime: onnxruntime
 precisions: [w8a8]

@@ -2,13 +2,16 @@
 
 from quantmill.numerics.clipping import clip_and_round
 from quantmill.numerics.fake_quantize import along, fake_quantize, quantize
+from quantmill.numerics.pairs import SAFE_PAIR_SUM, PairLimit
 from quantmill.numerics.policy import NumberFormat, Policy
 from quantmill.numerics.redoing import rounding_again
 from quantmill.numerics.rounding import Rounding
 from quantmill.numerics.scales import extremes, scale_from_range, valid_scale
 
 __all__ = [
+    "SAFE_PAIR_SUM",
     "NumberFormat",
+    "PairLimit",
     "Policy",
     "Rounding",
     "along",

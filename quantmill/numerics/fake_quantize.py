@@ -67,7 +67,8 @@ def backward_kernel(
 def _codes(steps: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
     if policy.format is NumberFormat.FLOAT8_E4M3:
         return steps.clamp(policy.qmin, policy.qmax).to(torch.float8_e4m3fn).to(steps.dtype)
-    return policy.rounding.apply(steps).add_(offset).clamp_(policy.qmin, policy.qmax)
+    codes = policy.rounding.apply(steps).add_(offset).clamp_(policy.qmin, policy.qmax)
+    return codes if policy.pairs is None else policy.pairs.enforce(codes)
 
 
 def _on_grid(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
@@ -76,7 +77,7 @@ def _on_grid(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, po
 
 
 def _rounded(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
-    if policy.format is not NumberFormat.INTEGER:
+    if policy.format is not NumberFormat.INTEGER or policy.pairs is not None:
         return _on_grid(tensor, scale, offset, policy)
     return run_kernel(forward_kernel, [tensor], [scale, offset], policy)[0]
 

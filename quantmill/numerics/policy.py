@@ -5,6 +5,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
+from quantmill.numerics.pairs import PairLimit
 from quantmill.numerics.rounding import Rounding
 
 _E4M3_MAX = 448
@@ -29,6 +30,7 @@ class Policy:
     dynamic: bool = False
     limits: tuple[int, int] | None = None  # Narrower than the type's own, such as (-127, 127).
     rounding: Rounding = Rounding.HALF_EVEN
+    pairs: PairLimit | None = None
 
     def __post_init__(self) -> None:
         is_float = self.format is not NumberFormat.INTEGER
@@ -42,6 +44,7 @@ class Policy:
             "a block holds at least 2 values": self.block_size is not None and self.block_size < 2,
             "a dynamic scale covers a whole tensor": self.dynamic and self.axis is not None,
             "the limits must hold 0, and lie within the type": not self._limits_fit(),
+            "a pair limit needs symmetric integers": self.pairs is not None and (is_float or not self.symmetric),
         }
         for fault, present in faults.items():
             if present:
@@ -64,11 +67,17 @@ class Policy:
     def _limits_fit(self) -> bool:
         return self.limits is None or self._type_limits[0] <= self.qmin <= 0 < self.qmax <= self._type_limits[1]
 
+    def elementwise(self) -> "Policy":
+        """Return the number format alone, for values that have been taken out of their tensor."""
+        return dataclasses.replace(self, axis=None, block_size=None, pairs=None)
+
     def can_share_scale_with(self, other: "Policy") -> bool:
         return dataclasses.replace(self, rounding=other.rounding) == other
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "format": self.format.value, "rounding": self.rounding.value}
+        content = {**vars(self), "format": self.format.value, "rounding": self.rounding.value}
+        pairs = content.pop("pairs")
+        return content if pairs is None else content | {"pairs": vars(pairs)}
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "Policy":
@@ -77,4 +86,6 @@ class Policy:
             "rounding": Rounding(content["rounding"]),
             "limits": content["limits"] and tuple(content["limits"]),
         }
+        if pairs := content.get("pairs"):
+            decoded["pairs"] = PairLimit(pairs["limit"], tuple(pairs["axes"]))
         return cls(**(content | decoded))

@@ -18,12 +18,15 @@ class Format:
     power_of_two: bool = False
     block_size: int | None = None  # Of the weights under a rule with `blocks`.
     limits: list[int] | None = None  # The codes that an integer kernel may meet, if fewer than the type holds.
+    pair_limit: int | None = None  # The most that two neighbouring 8-bit weights may sum to, in magnitude.
 
     def __post_init__(self) -> None:
         if self.block_size is not None and self.block_size < 2:
             raise InputError(f"A block_size in the target is {self.block_size}. Give 2 or more.")
         if self.limits is not None and not (len(self.limits) == 2 and self.limits[0] <= 0 < self.limits[1]):
             raise InputError(f"The limits in the target are {self.limits}. Give [low, high], with low <= 0 < high.")
+        if self.pair_limit is not None and self.pair_limit < 2:
+            raise InputError(f"The pair_limit in the target is {self.pair_limit}. Give 128, or null for none.")
 
 
 @dataclass
@@ -85,6 +88,8 @@ class Target:
         require_choice("target.runtime", self.runtime, RUNTIMES)
         if self.activations.per_channel or self.activations.block_size:
             raise InputError("Activations have one scale a tensor. Take per_channel and block_size off them.")
+        if self.activations.pair_limit is not None:
+            raise InputError("Only weights have a pair_limit. Take it off target.activations.")
         if self.weights.symmetric and not self.weights.signed:
             raise InputError("Symmetric, unsigned weights cannot be negative. Set target.weights.signed=true.")
         if self.weights.block_size is None and any(rule.blocks for rule in self.rules):

@@ -22,11 +22,11 @@ def case():
 
 
 def test_the_simulation_of_one_layer_by_hand():
-    model = model_from("g (float[N,2] x) => (float[N,1] y) { y = MatMul(x, w) }", w=np.float32([[1.27], [0.504]]))
+    model = model_from("g (float[N,2] x) => (float[N,1] y) { y = MatMul(x, w) }", w=np.float32([[1.27], [-0.504]]))
     plan = Case(model, {"x": np.tile(np.float32([0, 2.55]), (16, 1))}).calibrated()
     feed = {"x": np.float32([[1.004, 3.0]])}
-    assert TorchExecutor(plan).run(feed)["y"].item() == pytest.approx(1.0 * 1.27 + 2.55 * 0.5)
-    assert TorchExecutor(plan).run(feed, quantized=False)["y"].item() == pytest.approx(1.004 * 1.27 + 3 * 0.504)
+    assert TorchExecutor(plan).run(feed)["y"].item() == pytest.approx(1.0 * 1.27 - 2.55 * 0.5, abs=1e-6)
+    assert TorchExecutor(plan).run(feed, quantized=False)["y"].item() == pytest.approx(1.004 * 1.27 - 3 * 0.504)
 
 
 def test_an_uncalibrated_plan_computes_in_float(case):

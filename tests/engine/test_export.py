@@ -126,7 +126,7 @@ def test_a_matmuls_bias_runs_inside_its_integer_kernel(precision):
     assert sqnr_db(simulated(plan, case.feed)[0], run(path, case.feed)[0]) > 80
 
 
-def test_the_runtimes_own_remedy_for_saturation_loads_the_file(own_kernels):
+def test_the_runtimes_own_remedy_for_saturation_loads_the_file():
     case = Case(relu6_network(), images())
     plan, options = case.calibrated(), ort.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")

@@ -19,7 +19,8 @@ def quantized(tmp_path):
     def quantize(model, data, layers, **settings):
         result = quantmill.quantize(model, data, output_dir=tmp_path, **settings)
         assert result.metrics["sqnr_db"] >= 28 and result.metrics["integer_layers"] == layers
-        assert result.warnings == []
+        # Whether two steps of training help is chance.
+        assert [warning for warning in result.warnings if "withdrawn" not in warning] == []
         return result
 
     return quantize

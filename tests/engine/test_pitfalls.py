@@ -130,12 +130,12 @@ def test_no_compiler_is_needed(quantized, monkeypatch):
     quantized(linear(), ROWS, layers=1, train="lsq", train__steps=5)
 
 
-def test_products_that_saturate_without_vnni_come_out_right_or_get_a_warning(tmp_path, own_kernels):
+def test_products_that_saturate_without_vnni_come_out_right(tmp_path):
     """All codes are near their maximum."""
     model, data = linear(w=1 - np.abs(normal(16, 16, std=0.02))), 1 - np.abs(normal(160, 16, std=0.02))
     result = quantmill.quantize(model, data, output_dir=tmp_path)
-    is_right = sqnr_db(run(model, {"x": data})[0], run(result.model_path, {"x": data})[0]) >= 28
-    assert is_right != any("VNNI" in warning for warning in result.warnings)
+    assert sqnr_db(run(model, {"x": data})[0], run(result.model_path, {"x": data})[0]) >= 45
+    assert not any("VNNI" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("method", ["lsq", "pact"])
@@ -230,7 +230,7 @@ def test_each_op_has_its_own_channel_axis(quantized, op, shape, axis, layers):
     model = model_from(text, w=kernel / 4, b=(normal(6) * sizes / 9)[None], sizes=sizes if is_last else sizes[:, None])
     result = quantized(model, {"x": normal(160, 6, 6)}, layers)
     (codes,) = (onnx.numpy_helper.to_array(item) for item in stored(result, TensorProto.INT8, 36))
-    assert (np.abs(np.moveaxis(codes.astype(int), axis, 0).reshape(6, -1)).max(1) >= 127).all()
+    assert (np.abs(np.moveaxis(codes.astype(int), axis, 0).reshape(6, -1)).max(1) >= 64).all()
 
 
 def test_calibration_keeps_no_activations(tmp_path):

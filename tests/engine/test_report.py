@@ -94,8 +94,8 @@ def test_the_advice_can_be_pasted_and_helps(done, tmp_path):
 
 @pytest.mark.parametrize("overrides", [[], [Override("Y", precision="w8", late=True)]])
 def test_the_remedy_for_saturation_suits_the_runs_precisions(done, overrides):
-    case = changed(done, settings={"overrides": overrides}, saturation_remedy="target=onnxruntime-avx2")
-    assert settings_of(commands(render(case))[0], case).target.weights.limits == [-64, 63]
+    case = changed(done, settings={"overrides": overrides}, saturation_remedy="target=onnxruntime")
+    assert settings_of(commands(render(case))[0], case).target.weights.pair_limit == 128
 
 
 def test_labels_that_do_not_fit_the_model_are_called_out(tmp_path):

@@ -48,8 +48,8 @@ def rows(count=256, seed=0, width=64):
     return {"h0": normal(count, width, seed=seed)}
 
 
-def unseen_db(model, result, feed):
-    return sqnr_db(run(model, feed)[0], run(result.model_path, feed)[0])
+def unseen_db(model, result, feed, optimize=True):
+    return sqnr_db(run(model, feed)[0], run(result.model_path, feed, optimize)[0])
 
 
 def saved(folder):
@@ -100,9 +100,10 @@ def test_a_gate_above_the_default_is_met_and_the_saved_plan_gives_the_same_file(
     arrays, other = make(256), make(320)
     settings = dict(target=target, calibration="minmax", refine="gptq", verify="auto")
     other = {name: array[-64:] for name, array in other.items()}
-    gate = unseen_db(model, quantmill.quantize(model, arrays, output_dir=tmp_path, **settings), other) + 3
+    fused = target == "onnxruntime"  # The other files are not made for its x86 kernels.
+    gate = unseen_db(model, quantmill.quantize(model, arrays, output_dir=tmp_path, **settings), other, fused) + 3
     found = quantmill.quantize(model, arrays, output_dir=tmp_path, search="auto", gate__min_sqnr_db=gate, **settings)
-    assert unseen_db(model, found, other) > gate
+    assert unseen_db(model, found, other, fused) > gate
     config, settings = saved(tmp_path), settings | dict(verify="none", search__floor_db=None)
     assert config["search"]["method"] == "none" and config["overrides"]
     again = quantmill.quantize(model, arrays, output_dir=tmp_path / "again", overrides=config["overrides"], **settings)
@@ -288,7 +289,8 @@ def test_a_search_that_makes_no_sense_is_refused(settings, message, tmp_path):
 def test_the_estimate_of_saturation_is_that_of_summing_neighbours_in_16_bits():
     weights = np.where(normal(16, 8) > -1, 1, -1).astype(np.float32) * (1 + normal(16, 8, seed=1, std=0.1))
     arrays = {"x": np.abs(normal(64, 16))}
-    case = Case(model_from("g (float[N,16] x) => (float[N,8] y) { y = MatMul(x, w) }", w=weights), arrays)
+    model = model_from("g (float[N,16] x) => (float[N,8] y) { y = MatMul(x, w) }", w=weights)
+    case = Case(model, arrays, "onnxruntime-vnni")
     plan, rows = case.calibrated(), next(case.data.select.batches()).inputs["x"]
     step, steps = (config.scale.numpy() for config in plan.operations["Y"].inputs)
     codes = np.round(weights / steps).clip(-128, 127)

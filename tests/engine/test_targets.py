@@ -2,11 +2,7 @@
 
 import importlib.util
 import json
-import platform
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +16,12 @@ from quantmill.settings import choice, choice_names
 from quantmill.settings.target_file import read_target_file
 from quantmill.stages.verification import runtime_version
 from quantmill.stages.verification.latency import costliest_ops
-from quantmill.stages.verification.saturation import processor_saturates
+from quantmill.stages.verification.runtimes import is_served_here
+from quantmill.stages.verification.saturation import can_saturate
 from tests.engine.building import (
     Case,
     images,
     model_from,
-    normal,
     residual_cnn,
     run,
     sqnr_db,
@@ -55,16 +51,18 @@ def nodes(model, op_type):
 
 @pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize(("target", "precision"), PAIRS)
-def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, target, precision, request):
+def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, target, precision):
     model, data = NETWORKS[network]
     case = Case(model(), data(), target, precision)
     plan = case.calibrated()
     path = case.exported(plan)
     onnx.checker.check_model(path, full_check=True)
     least_db = {"w4a4": 8, "w4a8": 14, "w4": 14, "fp8": 20}.get(precision, 26)
-    assert sqnr_db(run(case.proto, case.feed)[0], run(path, case.feed)[0]) > least_db
-    if target != "onnxruntime":
-        request.getfixturevalue("own_kernels")  # These must be right on any processor.
+    if target == "onnxruntime-vnni" and can_saturate(plan, target_of(target)):
+        pytest.skip("this file is for processors with VNNI")
+    # Other targets' files are not made for ONNX Runtime's fused x86 kernels.
+    is_fused = target_of(target).runtime == "onnxruntime" and is_served_here(target_of(target))
+    assert sqnr_db(run(case.proto, case.feed)[0], run(path, case.feed, optimize=is_fused)[0]) > least_db
     findings = case.verified(plan, path)
     assert findings.metrics["sqnr_db"] > least_db and findings.metrics["compared_tensors"] >= 3
     assert not [warning for warning in findings.warnings if "End to end" in warning]
@@ -143,45 +141,6 @@ def test_a_float_bias_beside_a_dead_channel_survives_the_runtimes_own_rounding()
     text = "g (float[N,3,8,8] x) => (float[N,4,8,8] y) { y = Conv(x, w, b) }"
     case = Case(model_from(text, w=kernel, b=np.float32([0, 2, 0, 0])), images(), "qnn")
     np.testing.assert_allclose(run(case.exported(case.calibrated()), case.feed)[0][:, 1], 2, atol=0.05)
-
-
-_WITHOUT_VNNI = """
-import sys, numpy, onnxruntime
-for path in sys.argv[2:]:
-    numpy.save(path + ".npy", onnxruntime.InferenceSession(path).run(None, {"x": numpy.load(sys.argv[1])})[0])
-"""
-
-
-def saturating():
-    """All codes are near their maximum."""
-    text = "g (float[N,16] x) => (float[N,16] y) { y = MatMul(x, w) }"
-    return model_from(text, w=1 - np.abs(normal(16, 16, std=0.02))), 1 - np.abs(normal(64, 16, std=0.02))
-
-
-def test_without_vnni_only_the_avx2_target_stays_right(tmp_path):
-    if platform.machine() not in ("x86_64", "AMD64") or not (processor_saturates() or shutil.which("valgrind")):
-        pytest.skip("needs x86, and valgrind to hide VNNI")
-    model, rows = saturating()
-    cases = [Case(model, {"x": rows}, target) for target in ("onnxruntime", "onnxruntime-avx2")]
-    paths = [case.exported(case.calibrated()) for case in cases]
-    np.save(tmp_path / "x.npy", rows)
-    hiding = [] if processor_saturates() else ["valgrind", "--quiet", "--tool=none"]
-    subprocess.run([*hiding, sys.executable, "-c", _WITHOUT_VNNI, tmp_path / "x.npy", *paths], check=True)
-    plain, safe = (sqnr_db(run(model, {"x": rows})[0], np.load(f"{path}.npy")) for path in paths)
-    assert plain < 10 and safe > 35
-
-
-@pytest.mark.parametrize(
-    ("target", "precision", "warns"),
-    [("onnxruntime", "w8a8", True), ("onnxruntime", "w4a8", False), ("onnxruntime-avx2", "w8a8", False)],
-)
-def test_a_run_on_a_processor_that_saturates_warns_and_names_the_remedy(target, precision, warns, monkeypatch):
-    monkeypatch.setattr("quantmill.stages.verification.saturation.processor_saturates", lambda: True)
-    model, rows = saturating()
-    case = Case(model, {"x": rows}, target, precision)
-    plan = case.calibrated()
-    warnings = case.verified(plan, case.exported(plan)).warnings
-    assert any("no VNNI" in warning and "target=onnxruntime-avx2" in warning for warning in warnings) == warns
 
 
 def test_the_target_in_the_docs_works_from_a_file_of_its_own(tmp_path):

@@ -9,17 +9,26 @@ _SHRINKAGES = (1 - 0.8 * torch.linspace(0, 1, 20) ** 1.5).tolist()
 
 
 def full_range_encoding(weight: torch.Tensor, policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
-    return scale_from_range(*extremes(weight, policy), policy)
+    return scale_from_range(*_range(weight, policy), policy)
 
 
 def least_error_encoding(weight: torch.Tensor, policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
     """Return, for each channel or block, the clipped range with the least squared error."""
-    low, high = extremes(weight, policy)
+    low, high = _range(weight, policy)
     candidates = [scale_from_range(low * share, high * share, policy) for share in _SHRINKAGES]
     errors = [_sums(fake_quantize(weight, *pair, policy).sub_(weight).square_(), policy) for pair in candidates]
     best = torch.stack(errors).argmin(0, keepdim=True)
     scale, offset = (torch.stack(side).gather(0, best)[0] for side in zip(*candidates, strict=True))
     return scale, offset
+
+
+def _range(weight: torch.Tensor, policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the narrowest range under which neither a weight nor a pair of them is clipped."""
+    low, high = extremes(weight, policy)
+    if policy.pairs is None:
+        return low, high
+    least, most = (side / policy.pairs.limit for side in extremes(policy.pairs.sums(weight), policy))
+    return torch.minimum(low, least * -policy.qmin), torch.maximum(high, most * policy.qmax)
 
 
 def _sums(tensor: torch.Tensor, policy: Policy) -> torch.Tensor:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from quantmill.graph.operands import weight_indices
-from quantmill.numerics import NumberFormat, Policy
+from quantmill.graph.editing import operand
+from quantmill.graph.operands import permutation, weight_indices
+from quantmill.graph.reduction import reduction_axes
+from quantmill.numerics import NumberFormat, PairLimit, Policy
 from quantmill.settings.target import Format
 from quantmill.stages.dispatch.blocks import block_axis, stored_axis
 from quantmill.stages.dispatch.selection import Choice
@@ -18,6 +20,7 @@ class _Use(NamedTuple):
     choice: Choice
     channel_axis: int | None
     block_axis: int | None
+    pair_axes: tuple[int, ...] | None
 
 
 def policy_of(number_format: Format, bits: int, is_float8: bool) -> Policy:
@@ -38,8 +41,33 @@ def weight_policies(choices: Mapping[ir.Node, Choice], number_format: Format) ->
         for index in weight_indices(node) if choice.covers("weight") else ():
             stored, axis = stored_axis(node, index)
             blocks = block_axis(node, number_format.block_size) if choice.rule.blocks else None
-            uses[stored].append(_Use(choice, None if choice.rule.per_tensor else axis, blocks))
-    return {stored: _policy_for(its_uses, number_format) for stored, its_uses in uses.items()}
+            has_byte_kernel = index == 1 and choice.covers("input") and (choice.precision.activation_bits or 0) <= 8
+            pairs = _pair_axes(node, stored) if has_byte_kernel else None
+            uses[stored].append(_Use(choice, None if choice.rule.per_tensor else axis, blocks, pairs))
+    return {
+        stored: _with_pair_limit(_policy_for(its_uses, number_format), its_uses, number_format.pair_limit)
+        for stored, its_uses in uses.items()
+    }
+
+
+def _pair_axes(layer: ir.Node, stored: ir.Value) -> tuple[int, ...] | None:
+    """Return the layer's reduction axes in the weight as it is stored, before any Transpose."""
+    assert stored.const_value is not None
+    shape, transpose = stored.const_value.shape.numpy(), operand(layer, 1).producer()
+    order = range(len(shape)) if transpose is None else permutation(transpose, len(shape))
+    axes = reduction_axes(layer, tuple(shape[axis] for axis in order))
+    return None if axes is None else tuple(order[axis] for axis in axes)
+
+
+def _with_pair_limit(policy: Policy, uses: list[_Use], limit: int | None) -> Policy:
+    orders = {use.pair_axes for use in uses if use.pair_axes is not None}
+    is_signed_integer = policy.signed and policy.format is NumberFormat.INTEGER
+    if limit is None or not orders or not is_signed_integer or 2 * max(-policy.qmin, policy.qmax) <= limit:
+        return policy
+    if len(orders) == 1 and policy.symmetric:
+        return dataclasses.replace(policy, pairs=PairLimit(limit, orders.pop()))
+    # A zero point shifts every pair, and a weight summed along two axes has two sets of them. Half the limit fits all.
+    return dataclasses.replace(policy, limits=(max(policy.qmin, -(limit // 2)), min(policy.qmax, limit // 2)))
 
 
 def _policy_for(uses: list[_Use], number_format: Format) -> Policy:

@@ -1,6 +1,6 @@
 """Hessian-aware rounding (Frantar et al. 2023), in the form that needs no inverse (Chee et al. 2023)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -12,12 +12,13 @@ def compensated(
     hessians: torch.Tensor,
     damping: float,
     rounded: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    bounds: Sequence[torch.Tensor] = (),
 ) -> torch.Tensor:
     """Move each weight so that, when rounded, it makes up for the rounding of those before it.
 
     `weights` is problems x inputs x outputs, and `hessians` holds each problem's sum of outer products of its
     inputs. `rounded` rounds one input's weights, problems x outputs, given which input that is in each problem.
-    The result is not yet rounded.
+    `bounds`, if given, are the least and greatest value of each weight. The result is not yet rounded.
     """
     # The strongest inputs go first, while most others are still free to make up for them.
     order = hessians.diagonal(dim1=1, dim2=2).argsort(dim=1, descending=True, stable=True)[:, :, None]
@@ -31,6 +32,8 @@ def compensated(
         for index in range(start, end):
             column = moved[:, index]
             column += (feedback[:, index, None, start:index] @ errors[:, start:index])[:, 0]
+            if bounds:
+                column.clamp_(*(side[problems[:, 0, 0], order[:, index, 0]] for side in bounds))
             torch.sub(original[:, index], rounded(column, order[:, index, 0]), out=errors[:, index])
     return errors.index_put_((problems[:, 0], order[:, :, 0]), moved)
 

@@ -101,13 +101,14 @@ def _rounded_best(
         .flatten(1)
         for parts in (tried, offset.expand_as(tried))
     )
-    flat, one = dataclasses.replace(policy, axis=None), scale.new_ones(())
+    flat, one = policy.elementwise(), scale.new_ones(())
 
     def rounded(weights: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> torch.Tensor:
         return quantize(weights / scale, one, offset, flat).sub_(offset).mul_(scale)
 
     wanted = wanted.repeat(1, 1, len(tried))
-    moved = compensated(wanted, squares, damping, lambda column, _: rounded(column, scales, offsets))
+    bounds = _pair_bounds(layer, wanted, scales[:, None])
+    moved = compensated(wanted, squares, damping, lambda column, _: rounded(column, scales, offsets), bounds)
     misses = rounded(moved, scales[:, None], offsets[:, None]) - wanted
     errors = (misses * (squares @ misses + damping * squares.diagonal(dim1=1, dim2=2)[:, :, None] * misses)).sum(1)
     errors = errors.unflatten(1, (len(tried), outputs)).movedim(1, 0).reshape(len(tried), scale.numel(), -1).sum(2)
@@ -115,3 +116,11 @@ def _rounded_best(
     chosen = best.expand(groups * outputs).reshape(groups, 1, 1, outputs)
     moved = moved.unflatten(2, (len(tried), outputs)).take_along_dim(chosen, 2)[:, :, 0]
     return moved, tried.reshape(len(tried), -1).gather(0, best[None]).reshape(scale.shape)
+
+
+def _pair_bounds(layer: Layer, weights: torch.Tensor, scales: torch.Tensor) -> list[torch.Tensor]:
+    """`weights` is groups x (channels x taps) x outputs."""
+    if (pairs := layer.config.policy.pairs) is None:
+        return []
+    steps = (weights / scales).unflatten(1, (layer.inputs // layer.groups, -1))
+    return [side.flatten(1, 2) * scales for side in dataclasses.replace(pairs, axes=(2, 1)).bounds(steps)]

@@ -1,6 +1,5 @@
 """`refine=gptq`: rounds each layer's weights for the least error on its real inputs."""
 
-import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -115,7 +114,7 @@ def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch
     groups, outputs, inputs = matrices.shape
     scales, offsets = (_by_input(layer, part.to(hessians.device), weight) for part in layer.config.encoding())
     problems = torch.arange(len(scales), device=hessians.device)
-    flat, one = dataclasses.replace(policy, axis=None, block_size=None), scales.new_ones(())
+    flat, one = policy.elementwise(), scales.new_ones(())
 
     def rounded(column: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
         place = (slice(None), 0) if policy.block_size is None else (problems, which)
@@ -124,11 +123,21 @@ def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch
 
     # The fewer the rows, the more of what they show is chance.
     damping = _LEAST_DAMPING + _DAMPING_FOR_CHANCE * hessians.shape[-1] / rows
-    moved = compensated(_cut(matrices), hessians, damping, rounded).reshape(groups, -1, outputs)[:, :inputs].mT
+    bounds = [_cut(layer.blocks(side).flatten(2)) for side in _pair_bounds(layer, weight.to(hessians.device))]
+    moved = compensated(_cut(matrices), hessians, damping, rounded, bounds).reshape(groups, -1, outputs)[:, :inputs].mT
     tuned = layer.from_blocks(moved, weight).contiguous().cpu()
     if plan.model.is_large and policy.symmetric and policy.qmax < 128:
         return layer.config.fake_quantize(tuned).bfloat16()  # Half the size, and still nearest to the same codes.
     return tuned
+
+
+def _pair_bounds(layer: Layer, weight: torch.Tensor) -> list[torch.Tensor]:
+    """Clipping inside GPTQ is compensated like any other error. The quantizer's own, afterwards, would not be."""
+    policy = layer.config.policy
+    if policy.pairs is None:
+        return []
+    scale = along(layer.config.encoding()[0], weight, policy)
+    return [side.mul_(scale) for side in policy.pairs.bounds(weight / scale)]
 
 
 def _by_input(layer: Layer, values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

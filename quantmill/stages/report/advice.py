@@ -70,11 +70,7 @@ def _search(run: Run) -> Iterator[Advice]:
 
 def _saturation(run: Run) -> Iterator[Advice]:
     if remedy := run.findings.details.get("saturation_remedy"):
-        # The ready-made target runs w8a8 alone.
-        used = {run.settings.precision, *(override.precision for override in run.settings.overrides)}
-        if used - {"w8a8", "float"}:
-            remedy = "target.weights.limits=[-64,63]"
-        why = "The 8-bit kernels of this processor can saturate. With weights of 7 bits they cannot."
+        why = "The 8-bit kernels of this processor saturate on full-range weights. This keeps their sums in range."
         yield Advice("If you serve on processors without VNNI", why, (remedy,))
 
 

@@ -20,8 +20,8 @@ from quantmill.stages.export.containers import container
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.search.saturating import saturation_factors
 from quantmill.stages.search.space import START, Space, is_junction, weight_policy
-from quantmill.stages.verification.runtimes import is_served_here
-from quantmill.stages.verification.saturation import can_saturate, processor_saturates
+from quantmill.stages.verification.processor import processor_saturates
+from quantmill.stages.verification.saturation import can_saturate
 from quantmill.stages.watching import watch
 
 _FLOAT_BITS = 32
@@ -36,7 +36,7 @@ def errors(
     rounds_in_blocks = target.fuses_in_onnxruntime or in_openvino
     by_plan = port_errors(list(space.plans.values()), samples, device, rounds_in_blocks=rounds_in_blocks)
     for plan, by_port in zip(space.plans.values(), by_plan, strict=True):
-        if on_this_processor and target.integer_kernels and is_served_here(target) and can_saturate(plan, target):
+        if on_this_processor and can_saturate(plan, target):
             factors = saturation_factors(plan, samples, device)
             by_port |= {port: by_port[port] * factors[port] for port in factors.keys() & by_port.keys()}
     found = dict(zip(space.plans, by_plan, strict=True))

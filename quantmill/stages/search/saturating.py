@@ -7,21 +7,22 @@ import torch
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.walking import name_of
-from quantmill.numerics import extremes, quantize, scale_from_range
+from quantmill.numerics import SAFE_PAIR_SUM, extremes, quantize, scale_from_range
 from quantmill.quantization import Plan
 from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.verification.saturation import may_overflow
 from quantmill.stages.watching import watch
 
 _SAMPLES, _ROWS_PER_BATCH = 8, 256
 _INT16 = torch.iinfo(torch.int16)
-_SAFE_PAIR = _INT16.max // 255
 
 
 def saturation_factors(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, float]:
     """Return, by the id of a weight's config, how many times the error of its rounding grows."""
     readers = defaultdict(list)
-    for layer in filter(_may_saturate, layers_of(plan)):
-        readers[name_of(layer.input)].append(layer)
+    for layer in layers_of(plan):
+        if may_overflow(layer.operation) and not layer.operation.inputs[0].policy.signed:
+            readers[name_of(layer.input)].append(layer)
     sums: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(2))
 
     def see(name: str, tensor: torch.Tensor, batch: Batch) -> None:
@@ -30,13 +31,6 @@ def saturation_factors(plan: Plan, samples: Samples, device: torch.device | str)
 
     watch(TorchExecutor(plan, device), readers.keys(), first(samples, _SAMPLES), "Measuring saturation", see)
     return {id: 1 + float(saturation / rounding) for id, (saturation, rounding) in sums.items() if rounding > 0}
-
-
-def _may_saturate(layer: Layer) -> bool:
-    """A depthwise kernel multiplies in 16 bits, and adds in 32."""
-    reads, is_depthwise = layer.operation.inputs[0].policy, layer.groups == layer.inputs > 1
-    is_unsigned_byte = layer.operation.reads_integers and reads.bits == 8 and not reads.signed
-    return is_unsigned_byte and -2 * layer.config.policy.qmin > _SAFE_PAIR and not is_depthwise
 
 
 def _errors(plan: Plan, layer: Layer, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
@@ -51,7 +45,7 @@ def _errors(plan: Plan, layer: Layer, tensor: torch.Tensor, batch: Batch) -> tor
     codes = layer.blocks(quantize(weight.value, *layer.config.encoding(), layer.config.policy))
     pairs = _in_pairs(codes)
     inputs = _in_pairs(quantize(rows, scale, offset, policy).unflatten(-1, codes.shape[2:]))
-    group, output, place = (pairs.sum(-1).abs() > _SAFE_PAIR).nonzero(as_tuple=True)
+    group, output, place = (pairs.sum(-1).abs() > SAFE_PAIR_SUM).nonzero(as_tuple=True)
     products = (inputs[group, :, place] * pairs[group, output, place, None]).sum(-1)
     cut = products.new_zeros(layer.outputs, rows.shape[1])
     cut.index_add_(0, group * codes.shape[1] + output, products - products.clamp(_INT16.min, _INT16.max))

@@ -23,14 +23,15 @@ from quantmill.stages.verification.diagnosis import causes, diagnose
 from quantmill.stages.verification.kernels import check_kernels
 from quantmill.stages.verification.rules import check_rules
 from quantmill.stages.verification.running import exported_runner, float_runner
-from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, what_ran
-from quantmill.stages.verification.saturation import can_saturate, remedy_for_saturation
+from quantmill.stages.verification.runtimes import has_own_runtime, what_ran
+from quantmill.stages.verification.saturation import can_saturate, remedy_for
 from quantmill.stages.verification.steps import compare_steps
 from quantmill.storage import file_digest
 
 _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
 _TOLERATED_DEPARTURE_DB = 3.0
+_NOTICEABLE_SATURATION_DB = 1.0
 _FLOAT_NOISE_DB = 60.0
 _NO_SIGNAL = (
     "The float model gives only zeros, NaNs or infinities on these samples, so the SQNR means nothing. "
@@ -97,10 +98,9 @@ def _compare(
         simulation.add(reference, result, batch)
         answers.add(reference, result, batch)
     metrics = {"sqnr_db": fidelity.sqnr_db, "cosine": fidelity.tensors[fidelity.worst].cosine}
-    may_saturate = target.integer_kernels and is_served_here(target) and can_saturate(plan, target)
     has_signal = any(item.signal for item in fidelity.tensors.values())
     closeness = Findings(metrics, [] if has_signal else [_NO_SIGNAL], details={"has_signal": has_signal})
-    return Findings.merged(closeness, simulation.findings(target, may_saturate), answers.findings())
+    return Findings.merged(closeness, simulation.findings(target, can_saturate(plan, target)), answers.findings())
 
 
 class _SimulationCheck:
@@ -125,11 +125,11 @@ class _SimulationCheck:
         figures = f"{delivered:.1f} dB at {self._delivered.worst} where the simulation gives {promised:.1f} dB"
         if delivered < min(promised - _TOLERATED_DEPARTURE_DB, _FLOAT_NOISE_DB):
             findings.details["departure"] = {"file_db": delivered, "simulated_db": promised}
-        if may_saturate:
-            findings.details["saturation_remedy"] = remedy_for_saturation(target)
+        if may_saturate and delivered < promised - _NOTICEABLE_SATURATION_DB:
+            findings.details["saturation_remedy"] = remedy_for(target)
             findings.warnings.append(
-                f"This processor has no VNNI, so its 8-bit kernels can saturate: the file gives {figures}. "
-                f"To serve on such processors, use {remedy_for_saturation(target)}."
+                f"This processor has no VNNI, and its 8-bit kernels saturate: the file gives {figures}. "
+                f"To serve on such processors, use {remedy_for(target)}."
             )
         elif "departure" in findings.details:
             findings.warnings.append(f"End to end, the file gives {figures}.")

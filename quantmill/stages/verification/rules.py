@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
+import torch
 
 from quantmill.graph.editing import attribute, constant_of, input_at, is_op, nodes_of, operand
+from quantmill.graph.operands import permutation
+from quantmill.graph.reduction import reduction_axes
+from quantmill.numerics import PairLimit
 from quantmill.settings import Target
 from quantmill.settings.target import Format
 from quantmill.stages.findings import VerificationError, some_of
@@ -18,6 +22,9 @@ def check_rules(model: ir.Model, target: Target) -> int:
     faults = [(node, fault) for node in nodes for fault in _faults(node, target)]
     for node in nodes_of(model, "MatMulInteger"):
         faults += [(node, fault) for fault in _limit_faults(stored_behind(operand(node, 1)), target.weights)]
+    if target.weights.pair_limit is not None:
+        layers = nodes_of(model, "Conv", "Gemm", "MatMul", "MatMulInteger")
+        faults += [(node, fault) for node in layers for fault in _pair_faults(node, target.weights.pair_limit)]
     if target.runtime == "tensorrt":
         faults += tensorrt_faults(model)
     if faults:
@@ -64,6 +71,33 @@ def _limit_faults(codes: np.ndarray | None, number_format: Format) -> Iterator[s
         low, high = number_format.limits
         if not low <= codes.astype(np.int16).min() <= codes.astype(np.int16).max() <= high:
             yield f"has codes beyond {low} to {high}"
+
+
+def _pair_faults(layer: ir.Node, limit: int) -> Iterator[str]:
+    codes = _codes_as_read(operand(layer, 1)) if _reads_bytes(layer) else None
+    if codes is not None and codes.dtype == np.int8 and (axes := reduction_axes(layer, codes.shape)):
+        sums = PairLimit(limit, axes).sums(torch.from_numpy(codes.astype(np.int16)))
+        if sums.abs().max() > limit:
+            yield f"has neighbouring weights that sum to more than {limit}"
+
+
+def _reads_bytes(layer: ir.Node) -> bool:
+    source = operand(layer, 0).producer()
+    if source is None or not is_op(source, "DequantizeLinear"):
+        return is_op(layer, "MatMulInteger")
+    zero_point = stored_behind(input_at(source, 2))
+    return zero_point is None or zero_point.itemsize == 1
+
+
+def _codes_as_read(value: ir.Value) -> np.ndarray | None:
+    """Return a stored weight in the layout in which its consumer gets it."""
+    producer = value.producer()
+    if producer is None or not is_op(producer, "Cast", "DequantizeLinear", "Transpose"):
+        return constant_of(value)
+    codes = _codes_as_read(operand(producer, 0))
+    if codes is None or not is_op(producer, "Transpose"):
+        return codes
+    return codes.transpose(permutation(producer, codes.ndim))
 
 
 def _integer_faults(dtype: ir.DataType, zero_point: np.ndarray | None, number_format: Format) -> Iterator[str]:
