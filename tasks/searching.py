@@ -29,16 +29,20 @@ def search(job: Job, model: Entry, plan: Entry, refinement: Findings) -> Entry:
 
 @stage_task
 def replan(job: Job, model: Entry, plan: Entry, refinement: Findings) -> Entry:
-    """Late overrides, and the default widening."""
+    """Late overrides, and the default fallback."""
 
     def build(folder: Path) -> str:
         changed, findings = _search(job, model, plan, refinement)
         changed.save(folder)
         findings.save(folder)
         late = len(job.settings.overrides) - len(job.settings.early_overrides)
-        return f"{late} overrides" if late else f"{findings.metrics.get('changed_layers', 0):.0f} layers widened"
+        return (
+            f"{late} ops at another precision"
+            if late
+            else f"{findings.metrics.get('changed_layers', 0):.0f} layers fell back"
+        )
 
-    widens = engine.may_widen(job.settings, refinement)
+    widens = engine.may_fall_back(job.settings, refinement)
     return job.fetch("replan", _depends_on(job, plan) | {"widens": widens, "on": job.where("replan")}, build)
 
 

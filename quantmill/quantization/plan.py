@@ -30,6 +30,7 @@ class Plan:
     platforms: dict[str, Platform]  # Of every node.
     reasons: dict[str, str] = field(default_factory=dict)  # Why each other node is not quantized.
     tuned: dict[str, torch.Tensor] = field(default_factory=dict)  # Parameters that refinement or training changed.
+    fallback: dict[str, str] = field(default_factory=dict)  # The precision of each op that the default fallback raised.
 
     def variable(self, value: ir.Value) -> QuantableVariable:
         return QuantableVariable(value, self)
@@ -55,14 +56,17 @@ class Plan:
         configs = {config.id: config for operation in operations.values() for config in operation}
         for config in configs.values():
             config.relink(configs)
-        return Plan(self.model, operations, dict(self.platforms), dict(self.reasons), dict(self.tuned))
+        return Plan(
+            self.model, operations, dict(self.platforms), dict(self.reasons), dict(self.tuned), dict(self.fallback)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         others = [
             {"name": name, "platform": self.platforms[name].value, "reason": reason}
             for name, reason in self.reasons.items()
         ]
-        return {"quantized": [operation.to_dict() for operation in self.operations.values()], "others": others}
+        quantized = [operation.to_dict() for operation in self.operations.values()]
+        return {"quantized": quantized, "others": others} | ({"fallback": self.fallback} if self.fallback else {})
 
     def save(self, folder: Path) -> None:
         write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, self.to_dict())
@@ -88,4 +92,4 @@ class Plan:
         platforms = dict.fromkeys(operations, Platform.QUANTIZED)
         platforms |= {entry["name"]: Platform(entry["platform"]) for entry in content["others"]}
         reasons = {entry["name"]: entry["reason"] for entry in content["others"]}
-        return cls(model, operations, platforms, reasons)
+        return cls(model, operations, platforms, reasons, fallback=dict(content.get("fallback", {})))

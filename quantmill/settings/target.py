@@ -110,6 +110,11 @@ class Target:
     def fuses_in_onnxruntime(self) -> bool:
         return self.runtime == "onnxruntime" and self.integer_kernels
 
+    @property
+    def runs_on_cpu(self) -> bool:
+        """Whether what conversions and small kernels cost on a CPU may shape the plan."""
+        return self.runtime in ("onnxruntime", "openvino")
+
     def precision(self, text: str, key: str = "precision") -> Precision:
         """Parse `text`, refusing a precision that this target cannot run."""
         known = self.known_precisions()

@@ -13,6 +13,8 @@ from quantmill import ops
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import fitted_names
+from quantmill.graph.selections import held_names, holding
+from quantmill.stages.watching import repeatable
 
 # Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
 SQNR_LIMIT_DB = 150.0
@@ -104,14 +106,14 @@ class Judge:
     """Scores simulations of one model on a few samples, whose float results it computes once."""
 
     def __init__(self, executor: TorchExecutor, samples: Samples, most: int) -> None:
-        self._names = fitted_names(executor.plan.model.ir)
-        with torch.no_grad():
-            batches = first(samples, most).batches()
-            self._cases = [(batch, executor.run(batch.inputs, self._names, quantized=False)) for batch in batches]
+        self._names, self._held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
+        with torch.no_grad(), repeatable(executor.device):
+            batches, wanted = first(samples, most).batches(), self._names + self._held
+            self._cases = [(batch, executor.run(batch.inputs, wanted, quantized=False)) for batch in batches]
 
     @torch.no_grad()
     def sqnr_db(self, executor: TorchExecutor) -> float:
         fidelity = Fidelity(self._names)
         for batch, reference in self._cases:
-            fidelity.add(reference, executor.run(batch.inputs, self._names), batch)
+            fidelity.add(reference, executor.run(holding(batch.inputs, reference, self._held), self._names), batch)
         return fidelity.sqnr_db

@@ -174,22 +174,6 @@ def test_a_poor_result_says_so_and_names_the_layer_at_fault(tmp_path):
     assert "under the 20 dB" in warning and "the layers that add most are Y (100%)." in warning
 
 
-@pytest.mark.parametrize(
-    ("output", "tail"),
-    [
-        ("int64[N,1] y", "y = ArgMax<axis=1>(h)"),
-        ("float[N,16] y", "noise = RandomNormalLike(h) y = Add(h, noise)"),
-        ("float[M] y", "f = Reshape(h, flat) keep = Greater(f, zero) y = Compress(f, keep)"),
-    ],
-)
-def test_an_integer_random_or_ragged_output_is_judged_at_the_floats_before_it(tmp_path, output, tail):
-    text = f"g (float[N,16] x) => ({output}) {{ h = MatMul(x, w) {tail} }}"
-    model = model_from(text, w=weight(16, 16), flat=np.int64([-1]), zero=np.float32(0))
-    result = quantmill.quantize(model, normal(160, 16), output_dir=tmp_path)
-    assert 30 < result.metrics["sqnr_db"] < 60
-    assert any(f"judged at {'f' if 'Compress' in tail else 'h'}." in note for note in result.notes)
-
-
 def test_what_stays_float_is_listed_with_its_reason(tmp_path):
     result = quantmill.quantize(residual_cnn(), images(), overrides=[{"name": "C2"}], output_dir=tmp_path)
     assert "In float, as an override keeps it in float: C2." in result.notes

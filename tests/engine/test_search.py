@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -74,6 +75,26 @@ def test_the_default_widens_just_the_activations_that_ruin_the_model_and_says_wh
     assert mended.metrics["changed_layers"] == 2 and mended.metrics["size_ratio"] > 3
 
 
+@pytest.mark.parametrize("gate", [dict(gate__max_size_mb=10), dict(gate__min_sqnr_db=20)])
+def test_a_gate_leaves_the_fallback_on_and_the_run_records_it(gate, tmp_path):
+    model = layer_stack(outliers=[1, 4])
+    plain = quantmill.quantize(model, rows(), output_dir=tmp_path / "plain", **PLAIN)
+    gated = quantmill.quantize(model, rows(), output_dir=tmp_path / "gated", **PLAIN, **gate)
+    assert gated.model_path.read_bytes() == plain.model_path.read_bytes()
+    recorded = json.loads((tmp_path / "gated" / "encodings.json").read_text())["fallback"]
+    assert recorded == {"M1": "w8a16", "M4": "w8a16"}
+
+
+def test_the_fallback_blames_no_override_and_claims_no_shortfall_that_there_was_not(tmp_path):
+    model, settings = layer_stack(outliers=[1]), PLAIN | dict(target="onnxruntime-avx2", output_dir=tmp_path)
+    notes = " ".join(quantmill.quantize(model, rows(), **settings).notes)
+    assert "M1 to float" in notes and "under the floor" in notes
+    assert "override" not in notes + (tmp_path / "encodings.json").read_text()
+    before = float(re.search(r"SQNR was (\S+) dB", notes)[1])
+    notes = " ".join(quantmill.quantize(model, rows(), search__floor_db=before - 0.1, **settings).notes)
+    assert "too near" in notes and "under the floor" not in notes
+
+
 def test_widening_leaves_most_layers_on_integer_kernels_and_says_when_that_is_not_enough(tmp_path):
     result = quantmill.quantize(layer_stack(outliers=range(5)), rows(), output_dir=tmp_path, **PLAIN)
     assert result.metrics["changed_layers"] <= 2
@@ -86,8 +107,8 @@ def test_widening_keeps_70_percent_of_the_weights_in_8_bits(tmp_path):
     assert quantmill.quantize(layer_stack(outliers=[1, 4]), rows(), **settings).metrics["changed_layers"] <= 1
 
 
-@pytest.mark.parametrize("settings", [dict(gate__max_size_mb=10), dict(precision="w4a8"), dict(verify="none")])
-def test_nothing_is_widened_beside_a_gate_or_under_8_bits_or_with_nothing_judged(settings, tmp_path):
+@pytest.mark.parametrize("settings", [dict(precision="w4a8"), dict(verify="none")])
+def test_nothing_falls_back_under_8_bits_or_with_nothing_judged(settings, tmp_path):
     result = quantmill.quantize(layer_stack(outliers=[1]), rows(64), output_dir=tmp_path, **PLAIN, **settings)
     assert "changed_layers" not in result.metrics
 

@@ -22,6 +22,7 @@ from tests.engine.building import (
     Case,
     images,
     model_from,
+    normal,
     residual_cnn,
     run,
     sqnr_db,
@@ -141,6 +142,18 @@ def test_a_float_bias_beside_a_dead_channel_survives_the_runtimes_own_rounding()
     text = "g (float[N,3,8,8] x) => (float[N,4,8,8] y) { y = Conv(x, w, b) }"
     case = Case(model_from(text, w=kernel, b=np.float32([0, 2, 0, 0])), images(), "qnn")
     np.testing.assert_allclose(run(case.exported(case.calibrated()), case.feed)[0][:, 1], 2, atol=0.05)
+
+
+@pytest.mark.parametrize(("target", "is_spared"), [("onnxruntime", True), ("qnn", False), ("npu-pow2", False)])
+def test_only_a_cpus_plan_keeps_a_light_layer_in_float_for_speed(target, is_spared, tmp_path):
+    text = """g (float[N,8,32,32] x) => (float[N,8,32,32] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w)  s = Sin(a)  light = Conv(s, v)  t = Sin(light)
+        depthwise = Conv<group=8, pads=[1,1,1,1]>(t, u)  y = Sin(depthwise)
+    }"""
+    model = model_from(text, w=weight(8, 8, 3, 3), v=weight(8, 8, 1, 1), u=weight(8, 1, 3, 3))
+    quantmill.quantize(model, normal(64, 8, 32, 32), target=target, verify="none", output_dir=tmp_path)
+    layers = {item["name"]: item for item in json.loads((tmp_path / "encodings.json").read_text())["quantized"]}
+    assert [layers[name]["inputs"][0]["state"] == "fp32" for name in ("LIGHT", "DEPTHWISE")] == [is_spared] * 2
 
 
 def test_the_target_in_the_docs_works_from_a_file_of_its_own(tmp_path):

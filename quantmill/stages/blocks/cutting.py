@@ -9,6 +9,7 @@ from quantmill import ops
 from quantmill.graph.flow import Flow
 from quantmill.graph.judged import fitted_names
 from quantmill.graph.operands import weight_indices
+from quantmill.graph.selections import held_names
 from quantmill.graph.walking import bodies, name_of
 from quantmill.quantization import Plan
 
@@ -21,11 +22,12 @@ class Block:
     nodes: tuple[ir.Node, ...]
     outputs: tuple[str, ...]  # What it is judged on.
     carried: tuple[str, ...]  # All that later blocks read: those outputs, skips, masks and shapes.
+    held: tuple[str, ...] = ()  # Its selections and noise, which the quantized model takes from the float one.
 
 
 def find_blocks(plan: Plan) -> list[Block]:
     """A residual or attention block stays whole, as its input crosses every place inside it."""
-    model, judged = plan.model.ir, fitted_names(plan.model.ir)
+    model, judged, held = plan.model.ir, fitted_names(plan.model.ir), held_names(plan.model.ir)
     nodes, last_read = _needed(model.graph, judged)
     layers = [index for index, node in enumerate(nodes) if _is_layer(plan, node)]
     flow = Flow(model)
@@ -34,6 +36,7 @@ def find_blocks(plan: Plan) -> list[Block]:
     ]
     learned = flow.downstream(value for value in feeding if not value.is_initializer())
     signals = {name_of(value) for value in learned if value.dtype is None or value.dtype.is_floating_point()}
+    signals.difference_update(held)
     live = {name_of(value) for value in model.graph.inputs} & last_read.keys()
     crossing = []  # After each node.
     for index, node in enumerate(nodes):
@@ -45,7 +48,8 @@ def find_blocks(plan: Plan) -> list[Block]:
         own = nodes[start + 1 : end + 1]
         made = [name_of(value) for node in own for value in node.outputs]
         outputs = [name for name in made if name in judged or (name in crossing[end] and name in signals)]
-        blocks.append(Block(tuple(own), tuple(outputs), tuple(sorted(crossing[end]))))
+        own_held = tuple(name for name in made if name in held)
+        blocks.append(Block(tuple(own), tuple(outputs), tuple(sorted(crossing[end])), own_held))
     return blocks
 
 

@@ -8,6 +8,7 @@ import torch
 from quantmill import ops
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
+from quantmill.graph.selections import holding
 from quantmill.stages.blocks.cache import ActivationCache
 from quantmill.stages.blocks.cutting import Block
 
@@ -32,9 +33,11 @@ class Streams:
 
     @torch.no_grad()
     def run_teacher(self, block: Block) -> None:
-        names = list(dict.fromkeys(block.outputs + block.carried))
+        names = list(dict.fromkeys(block.outputs + block.carried + block.held))
         for index in range(len(self.batches)):
-            self.cache[TARGET, index] = self.executor.run(self.cache[TEACHER, index], names, quantized=False)
+            target = self.cache[TARGET, index] = self.executor.run(self.cache[TEACHER, index], names, quantized=False)
+            if block.held:
+                self.cache[STUDENT, index] = holding(self.cache[STUDENT, index], target, block.held)
 
     @torch.no_grad()
     def move_past(self, block: Block) -> None:

@@ -48,6 +48,7 @@ class Selection:
         self._flow = Flow(model)
         self._exact = exact_values(self._flow)
         self._overridden = overridden(self._flow.nodes, overrides)
+        self._overridden_late = overridden(self._flow.nodes, [override for override in overrides if override.late])
         layers = [node for node in self._flow.nodes if weight_indices(node)]
         self._computed = self._flow.downstream([*model.graph.inputs, *_outputs(layers)])
         precisions = {text: target.precision(text) for text in {precision, *self._overridden.values()} - {"float"}}
@@ -56,7 +57,8 @@ class Selection:
         self._widen_edge_layers()
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
-        self._spare_lone_depthwise_layers()
+        if target.runs_on_cpu:
+            self._spare_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:
         if any(value in self._exact for value in node.outputs):
@@ -64,7 +66,9 @@ class Selection:
         elif not any(value in self._computed for value in node.outputs):
             self.left_out[node] = Platform.SHAPE, "it is computed from shapes and constants alone"
         elif precision is None:
-            self._leave_float(node, "an override keeps it in float")
+            # The fallback and the search write late overrides too, which the user never gave.
+            cause = "mixed precision" if node in self._overridden_late else "an override"
+            self._leave_float(node, f"{cause} keeps it in float")
         else:
             rules = [rule for rule in self._target.rules if node.op_type in rule.ops and not node.domain]
             rule = next((rule for rule in rules if self._misfit(node, rule, precision) is None), None)

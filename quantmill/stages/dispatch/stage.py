@@ -20,7 +20,7 @@ def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Se
     """Return an uncalibrated plan: exact values first, then the target's rules, then the overrides."""
     selection = Selection(model.ir, target, precision, overrides)
     if not selection.choices:
-        raise InputError(_nothing_to_quantize(selection, target))
+        raise InputError(_nothing_to_quantize(selection, target, bool(overrides)))
     operations = Wiring(selection.choices, target).operations
     plan = Plan(model, {}, {})
     for node in model.ir.graph.all_nodes():
@@ -48,11 +48,12 @@ def _is_non_negative(value: ir.Value) -> bool:
     return producer is not None and activation_bounds(producer)[0] >= 0
 
 
-def _nothing_to_quantize(selection: Selection, target: Target) -> str:
+def _nothing_to_quantize(selection: Selection, target: Target, has_overrides: bool) -> str:
     reasons = Counter(reason for node, (_, reason) in selection.left_out.items() if weight_indices(node))
     if reasons:
         listed = "; ".join(f"{count} because {reason}" for reason, count in reasons.most_common())
-        return f"Nothing would be quantized. Layers left out: {listed}. Loosen the overrides, or try another target."
+        remedy = "Loosen the overrides, or try another target" if has_overrides else "Try another target or precision"
+        return f"Nothing would be quantized. Layers left out: {listed}. {remedy}."
     kinds = sorted({op_type for rule in target.rules if "weight" in rule.ports for op_type in rule.ops})
     return (
         f"Nothing would be quantized: the model has no {', '.join(kinds)} with a constant float weight. "

@@ -14,6 +14,7 @@ import torch
 from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.editing import attribute, is_op, only_reader
+from quantmill.graph.selections import holding
 from quantmill.graph.walking import name_of
 from quantmill.progress import track
 from quantmill.quantization import Plan
@@ -55,7 +56,7 @@ def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str)
         drawn = _draw(streams, list(layers.values()), samples)
         for block in track(blocks, "Reconstructing layers", len(blocks)):
             for layer in (layers[node] for node in block.nodes if node in layers):
-                fit_layer(plan, layer, _measure(streams, layer, _skip(layer, block), drawn[layer]))
+                fit_layer(plan, layer, _measure(streams, layer, block, drawn[layer]))
             if block is not blocks[-1]:
                 streams.run_teacher(replace(block, outputs=()))
                 streams.move_past(block)
@@ -106,7 +107,8 @@ def _skip(layer: Layer, block: Block) -> ir.Value | None:
     return next((value for value in add.inputs if value and value is not result and not value.is_initializer()), None)
 
 
-def _measure(streams: Streams, layer: Layer, skip: ir.Value | None, drawn: range) -> Moments:
+def _measure(streams: Streams, layer: Layer, block: Block, drawn: range) -> Moments:
+    skip = _skip(layer, block)
     executor, names = streams.executor, [name_of(value) for value in (layer.input, skip) if value is not None]
     stored = executor.plan.variable(layer.weight).stored_value
     assert stored is not None
@@ -116,8 +118,8 @@ def _measure(streams: Streams, layer: Layer, skip: ir.Value | None, drawn: range
     moments = Moments()
     for index in drawn:
         batch = streams.batches[index]
-        exact = executor.run(streams.cache[TEACHER, index], names, quantized=False)
-        actual = executor.run(streams.cache[STUDENT, index], names)
+        exact = executor.run(streams.cache[TEACHER, index], [*names, *block.held], quantized=False)
+        actual = executor.run(holding(streams.cache[STUDENT, index], exact, block.held), names)
         # What is made from a shape alone lies on the host.
         exact, actual = ({name: side[name].to(executor.device) for name in names} for side in (exact, actual))
         ideal, given = exact[names[0]], layer.operation.inputs[0].fake_quantize(actual[names[0]])

@@ -130,7 +130,8 @@ class _Refinements:
         return self._recalibrated(model, plan, statistics)
 
     def _spared(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
-        if not self._settings.target.integer_kernels:
+        target, is_auto = self._settings.target, self._settings.refine.method == "auto"
+        if not target.integer_kernels or (is_auto and not target.runs_on_cpu):
             return None
         return _paired(spare_light_runs(plan, self._samples, self._device, self._overridden(plan)), statistics)
 

@@ -138,7 +138,7 @@ def _smaller(run: Run) -> Iterator[Advice]:
     narrower = "w4a8" if now.activation_bits else "w4"
     has_room = sqnr_db > _AMPLE_SQNR_DB and not _lacks_accuracy(run)
     if now.weight_bits > 4 and (has_room or run.misses("max_size_mb")) and _can_run(run, narrower):
-        why = f"They take half the room, and cost accuracy. The outputs are now {sqnr_db:.0f} dB from float."
+        why = f"They take half the room, and cost accuracy. The output SQNR is now {sqnr_db:.0f} dB."
         yield Advice("For a smaller file, try 4-bit weights", why, (f"precision={narrower}",))
     if latency_reading(run).tone == "warn" and now.activation_bits and _can_run(run, f"w{now.weight_bits}"):
         why = "Rounded activations gain no speed here, so they only add error. For speed alone, keep the float model."
@@ -154,5 +154,4 @@ def _evidence(run: Run) -> Iterator[Advice]:
     if not run.settings.gate.stated() and not _lacks_accuracy(run):
         why = "A later run that falls more than 1 dB short of this one then fails, and registers nothing."
         gate = f"gate.min_sqnr_db={math.floor(10 * sqnr_db - 10) / 10}"
-        was_widened = "search" in run.findings.details  # A gate switches the widening off.
-        yield Advice("Hold later runs to this result", why, (gate, "search=auto") if was_widened else (gate,))
+        yield Advice("Hold later runs to this result", why, (gate,))

@@ -2,15 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quantmill.data import Batch, Samples, Scorer, Split, score_changes
+from quantmill.graph.selections import holding
 from quantmill.runtime import Runner
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Closeness, Fidelity
+from quantmill.stages.selected_outputs import aligned
+
+Values = Mapping[str, Any]
 
 _MOST_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
 _LEAST_MARGIN_DB, _MOST_FOR_CHANCE_DB, _MOST_FOR_SHIFT_DB = 0.25, 4.0, 4.0
@@ -35,9 +39,17 @@ def unseen(data: Split, most: int, least: int = 0) -> Samples:
 
 class HeldOut:
     def __init__(
-        self, samples: Samples, names: list[str], run_float: Runner, scorer: Callable[[], Scorer | None] = lambda: None
+        self,
+        samples: Samples,
+        names: list[str],
+        run_float: Runner,
+        scorer: Callable[[], Scorer | None] = lambda: None,
+        held: Sequence[str] = (),
+        selected: Mapping[str, bool] | None = None,
     ) -> None:
+        """The outputs in `selected` count as they are served too, with the quantized model's own selections."""
         self._names, self._scorer, self._float_scorer = names, scorer, scorer()
+        self._held, self._selected = held, selected or {}
         self._cases: list[tuple[Batch, Mapping[str, Any]]] = []
         kept = 0
         for batch in tracked_batches(samples, "Running the float model"):
@@ -52,34 +64,41 @@ class HeldOut:
     def __len__(self) -> int:
         return sum(batch.count for batch, _ in self._cases)
 
-    def judge(self, run: Runner) -> Accuracy:
-        scorer, parts = self._scorer(), list[Fidelity]()
+    def judge(self, run: Runner, run_served: Runner | None = None) -> Accuracy:
+        """The two are as `exported_runners` returns them."""
+        scorer, parts, served_parts = self._scorer(), list[Fidelity](), list[Fidelity]()
         for batch, reference in self._cases:
-            result = run(batch.inputs)
+            feed = holding(batch.inputs, reference, self._held)
+            held = run(feed)
+            served = held if run_served is None else run_served(feed)
             if scorer is not None:
-                scorer.update(result, batch)
-            parts += self._by_sample(reference, result, batch)
+                scorer.update(served, batch)
+            parts += _by_sample(self._names, reference, held, batch)
+            served_parts += _by_sample(list(self._selected), *aligned(reference, served, self._selected), batch)
         by_output = [_with_margins([part.tensors[name] for part in parts]) for name in self._names]
+        by_output += [_with_margins([part.tensors[name] for part in served_parts]) for name in self._selected]
         sqnr_db, sure_db, safe_db = map(min, zip(*by_output, strict=True))
         if scorer is None or self._float_scorer is None:
             return Accuracy(sqnr_db, sure_db, safe_db)
         return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer, sqnr_db))
 
-    def _by_sample(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Iterator[Fidelity]:
-        """Outputs that have no axis of samples count as one."""
-        sizes = {tuple(getattr(side[name], "shape", ()))[:1] for side in (reference, result) for name in self._names}
-        if sizes != {(batch.count + batch.padding,)}:
-            yield self._compared(reference, result, batch)
-            return
-        for row in (slice(index, index + 1) for index in range(batch.count)):
-            one = Batch({}, None, 1, visible=None if batch.visible is None else batch.visible[row])
-            expected, actual = ({name: side[name][row] for name in self._names} for side in (reference, result))
-            yield self._compared(expected, actual, one)
 
-    def _compared(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> Fidelity:
-        fidelity = Fidelity(self._names)
-        fidelity.add(reference, result, batch)
-        return fidelity
+def _by_sample(names: list[str], reference: Values, result: Values, batch: Batch) -> Iterator[Fidelity]:
+    """Outputs that have no axis of samples count as one."""
+    sizes = {tuple(getattr(side[name], "shape", ()))[:1] for side in (reference, result) for name in names}
+    if sizes != {(batch.count + batch.padding,)}:
+        yield _compared(names, reference, result, batch)
+        return
+    for row in (slice(index, index + 1) for index in range(batch.count)):
+        one = Batch({}, None, 1, visible=None if batch.visible is None else batch.visible[row])
+        expected, actual = ({name: side[name][row] for name in names} for side in (reference, result))
+        yield _compared(names, expected, actual, one)
+
+
+def _compared(names: list[str], reference: Values, result: Values, batch: Batch) -> Fidelity:
+    fidelity = Fidelity(names)
+    fidelity.add(reference, result, batch)
+    return fidelity
 
 
 def _with_margins(parts: list[Closeness]) -> tuple[float, float, float]:

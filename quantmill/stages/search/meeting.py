@@ -1,5 +1,6 @@
 """`search=auto`: the fastest or the smallest plan that meets the gates."""
 
+import dataclasses
 from collections import Counter
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from quantmill.data import Split, first
 from quantmill.errors import InputError
 from quantmill.graph import SourceModel
-from quantmill.settings import Precision, Settings
+from quantmill.settings import GateSettings, Precision, Settings
 from quantmill.stages.findings import some_of
 from quantmill.stages.search import costs, timing
 from quantmill.stages.search.outcome import Outcome, changes
@@ -31,13 +32,14 @@ _WIDTHS = (2, 3, 4, 6, 8)  # Tried on a target that takes any.
 def meet_gates(
     replanner: Replanner, settings: Settings, source: SourceModel, data: Split, device: torch.device | str
 ) -> Outcome:
+    as_served, settings = settings.gate.min_sqnr_db is not None, _gated(settings)
     if settings.gate.min_speedup is not None and runtime_version(settings.target) is None:
         raise InputError(
             f"The search cannot judge gate.min_speedup, as the runtime of target={settings.target.name} is not where "
             "it runs. Set placement.search to a pool that has it, or leave the gate out."
         )
     space = Space(replanner, settings, precisions_to_try(settings))
-    examiner = Examiner(space, settings, source, data)
+    examiner = Examiner(space, settings, source, data, as_served)
     problem = Problem(space, settings, examiner, device)
     trials = explore(space, examiner.measure({}), problem.objective, problem.errors, problem.limits, examiner.measure)
     if meeting := [trial for trial in trials if trial.meets]:
@@ -60,6 +62,14 @@ def meet_gates(
     if not chosen.meets:
         outcome.findings.warnings.append(f"No plan met the gates with a margin. {problem.obstacle(chosen)}")
     return outcome
+
+
+def _gated(settings: Settings) -> Settings:
+    """With no gate stated, a search meets the floor, which it judges for itself."""
+    if settings.gate.stated():
+        return settings
+    gate, verify = GateSettings(settings.search.floor_db), dataclasses.replace(settings.verify, method="auto")
+    return dataclasses.replace(settings, gate=gate, verify=verify)
 
 
 def precisions_to_try(settings: Settings) -> list[str]:
@@ -132,7 +142,7 @@ class Problem:
         if accuracy.drop is not None:
             figures += f" and a drop of {accuracy.drop:.2g} ({accuracy.sure_drop:.2g} with it)"
         binding = " and ".join(f"gate.{name}" for name in gate.stated() if name in ("min_speedup", "max_size_mb"))
-        cause = f"Widening more would break {binding}" if binding else "Widening more did not get there"
+        cause = f"More precision would break {binding}" if binding else "More precision did not get there"
         return (
             f"The nearest gives {figures}, and its largest errors are at {some_of(self._noisiest(nearest))}. "
             f"{cause}. Loosen a gate or search.margin_db, add samples, or train."

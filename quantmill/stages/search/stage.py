@@ -1,4 +1,4 @@
-"""The search stage: late overrides first, and then the search for the gates or the default widening."""
+"""The search stage: late overrides first, and then the search for the gates or the default fallback."""
 
 import dataclasses
 
@@ -7,11 +7,11 @@ import torch
 from quantmill.data import Split
 from quantmill.graph import SourceModel
 from quantmill.quantization import Plan
-from quantmill.settings import GateSettings, Override, Precision, Settings
+from quantmill.settings import Override, Precision, Settings
 from quantmill.stages.findings import Findings
+from quantmill.stages.search.fallback import fall_back
 from quantmill.stages.search.meeting import meet_gates
 from quantmill.stages.search.replanning import Replanner
-from quantmill.stages.search.widening import widen
 
 _CLEAR_OF_FLOOR_DB = 4.0  # What refinement measured on fewer samples is trusted this far above the floor.
 _CLEAR_ON_TEXT_DB = 14.0  # It may be text that the model was trained on.
@@ -19,7 +19,7 @@ _CLEAR_ON_TEXT_DB = 14.0  # It may be text that the model was trained on.
 
 def has_work(settings: Settings, refinement: Findings) -> bool:
     is_asked_for = settings.search.method == "auto" or any(override.late for override in settings.overrides)
-    return is_asked_for or may_widen(settings, refinement)
+    return is_asked_for or may_fall_back(settings, refinement)
 
 
 @torch.no_grad()
@@ -34,9 +34,9 @@ def search(
     """Return a plan for the same model. It never reads `data.verify`."""
     replanner = Replanner(plan, settings, data, device)
     if settings.search.method == "auto":
-        outcome = meet_gates(replanner, _gated(settings), source, data, device)
-    elif may_widen(settings, refinement):
-        outcome = widen(replanner, settings, data, device)
+        outcome = meet_gates(replanner, settings, source, data, device)
+    elif may_fall_back(settings, refinement):
+        outcome = fall_back(replanner, settings, data, device)
     else:
         return replanner.with_overrides(), Findings()
     return outcome.plan, outcome.findings
@@ -47,28 +47,18 @@ def frozen(settings: Settings, findings: Findings) -> Settings:
     if settings.search.method != "auto":
         return settings
     found = [Override(**entry) for entry in findings.details["search"]["overrides"]]
-    done = dataclasses.replace(settings.search, method="none")
-    if not settings.gate.stated():
-        done.floor_db = None  # The search has seen to it.
+    done = dataclasses.replace(settings.search, method="none", floor_db=None)  # No fallback on top of its plan.
     replay = dataclasses.replace(settings, search=done, overrides=[*settings.overrides, *found])
     if replay.tries_reconstruction:  # The search changed nothing, but it had kept that step out.
         replay.refine = dataclasses.replace(settings.refine, reconstruct=False)
     return replay
 
 
-def may_widen(settings: Settings, refinement: Findings) -> bool:
+def may_fall_back(settings: Settings, refinement: Findings) -> bool:
     floor_db, precision = settings.search.floor_db, Precision.parse(settings.precision)
     judges_nothing = settings.refine.method == settings.verify.method == "none"
-    if floor_db is None or settings.gate.stated() or judges_nothing:
+    if floor_db is None or judges_nothing:
         return False
     clearance = _CLEAR_ON_TEXT_DB if refinement.details.get("refined_on_tokens") else _CLEAR_OF_FLOOR_DB
     is_clear = refinement.details.get("refined_sqnr_db", floor_db) >= floor_db + clearance
     return precision.weight_bits == 8 and (precision.activation_bits or 8) >= 8 and not is_clear
-
-
-def _gated(settings: Settings) -> Settings:
-    """With no gate stated, a search meets the floor, which it judges for itself."""
-    if settings.gate.stated():
-        return settings
-    gate, verify = GateSettings(settings.search.floor_db), dataclasses.replace(settings.verify, method="auto")
-    return dataclasses.replace(settings, gate=gate, verify=verify)

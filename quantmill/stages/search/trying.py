@@ -9,6 +9,7 @@ from pathlib import Path
 from quantmill.data import Split, first, make_scorer
 from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names
+from quantmill.graph.selections import Selections
 from quantmill.runtime import Runner
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export import MODEL_FILE, export
@@ -17,7 +18,7 @@ from quantmill.stages.search.space import START, Choice, Space
 from quantmill.stages.search.splicing import spliced
 from quantmill.stages.search.steering import Trial
 from quantmill.stages.verification import measure_latency, measure_size
-from quantmill.stages.verification.running import exported_runner, float_runner
+from quantmill.stages.verification.running import exported_runners, float_runner
 
 SPEED_MARGIN = 1.025
 _LEAST_SAMPLES, _SAMPLES, _SAMPLES_TO_SCORE = 64, 128, 512
@@ -27,7 +28,8 @@ _WORTH_COLLECTING = 5e6  # Bytes.
 
 
 class Examiner:
-    def __init__(self, space: Space, settings: Settings, source: SourceModel, data: Split) -> None:
+    def __init__(self, space: Space, settings: Settings, source: SourceModel, data: Split, as_served: bool) -> None:
+        """With `as_served`, outputs that follow a selection count with the file's own selection too."""
         self._space, self._settings, self._source = space, settings, source
         gate, model = settings.gate, space.plans[START].model
         self.minds_speed = (
@@ -40,10 +42,14 @@ class Examiner:
         )
         scorer = functools.partial(make_scorer, settings.eval, self.samples, source.interface)
         run_float = float_runner(model, source)
-        self.held_out = HeldOut(self.samples, judged_names(model.ir), run_float, scorer if scores else lambda: None)
+        names, selections = judged_names(model.ir), Selections(model.ir)
+        held, selected = selections.held_names, selections.selected_outputs() if as_served else {}
+        self.held_out = HeldOut(self.samples, names, run_float, scorer if scores else lambda: None, held, selected)
         guards_sqnr = gate.min_sqnr_db is not None and settings.search.margin_db is None
         self.spliced = spliced(first(self.samples, _SAMPLES)) if guards_sqnr else None
-        self._novel = None if self.spliced is None else HeldOut(self.spliced, judged_names(model.ir), run_float)
+        self._novel = (
+            None if self.spliced is None else HeldOut(self.spliced, names, run_float, held=held, selected=selected)
+        )
 
     def measure(self, choice: Choice) -> Trial:
         settings, gate = self._settings, self._settings.gate
@@ -53,7 +59,7 @@ class Examiner:
             export(plan, settings.target, file.parent, settings.export)
             if file.stat().st_size > _WORTH_COLLECTING:
                 gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
-            accuracy = self._judge(exported_runner(plan.model, settings.target, file))
+            accuracy = self._judge(*exported_runners(plan.model, settings.target, file))
             figures = measure_size(plan, self._source, file).metrics
             if self.minds_speed:
                 threads = settings.verify.threads
@@ -63,12 +69,14 @@ class Examiner:
         excess = max(max(shares) - 1, 0)
         return Trial(choice, accuracy, _spare_db(gate, accuracy), size_mb, figures.get("latency_ms"), speedup, excess)
 
-    def _judge(self, run: Runner) -> Accuracy:
-        accuracy, margin_db = self.held_out.judge(run), self._settings.search.margin_db
+    def _judge(self, run: Runner, run_served: Runner | None) -> Accuracy:
+        accuracy, margin_db = self.held_out.judge(run, run_served), self._settings.search.margin_db
         if margin_db is not None:
             return accuracy._replace(safe_sqnr_db=accuracy.sqnr_db - margin_db)
         if self._novel is not None:
-            return accuracy._replace(safe_sqnr_db=min(accuracy.safe_sqnr_db, self._novel.judge(run).sure_sqnr_db))
+            return accuracy._replace(
+                safe_sqnr_db=min(accuracy.safe_sqnr_db, self._novel.judge(run, run_served).sure_sqnr_db)
+            )
         return accuracy
 
 

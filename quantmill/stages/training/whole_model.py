@@ -7,6 +7,7 @@ import torch
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import fitted_names
+from quantmill.graph.selections import held_names, holding
 from quantmill.settings import TrainSettings
 from quantmill.stages.blocks import find_blocks
 from quantmill.stages.fidelity import Judge
@@ -28,7 +29,7 @@ class WholeModel(Unit):
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
         self._fit, self._judge = remembering(fit, settings.cache_mb << 20), judge
         self._augments = settings.augment and not holds_masks(batch_at(self._fit, seed, 0).inputs)
-        self._outputs = fitted_names(plan.model.ir)
+        self._outputs, self._held = fitted_names(plan.model.ir), held_names(plan.model.ir)
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]
         self._features = features[:: -max(1, math.ceil(len(features) / _MOST_FEATURES))]
@@ -41,7 +42,8 @@ class WholeModel(Unit):
         """Outputs alone give too few numbers to learn from with a few hundred samples, so features count too."""
         inputs = augmented(feed.inputs, self.seed, step) if self._augments else feed.inputs
         names = self._outputs + self._features
-        teacher, student = self.autocast.teacher(inputs, names), self.autocast.student(inputs, names)
+        teacher = self.autocast.teacher(inputs, names + self._held)
+        student = self.autocast.student(holding(inputs, teacher, self._held), names)
         loss = mean_error(teacher, student, self._outputs, feed.visible, masks=True)
         if self._features:
             loss = loss + _FEATURE_WEIGHT * mean_error(teacher, student, self._features, feed.visible, masks=False)

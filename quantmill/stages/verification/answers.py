@@ -33,7 +33,10 @@ class Answers:
         self._most_changed: list[dict[str, Any]] = []
         self._float_outputs = FloatOutputs()
 
-    def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
+    def add(
+        self, reference: Mapping[str, Any], result: Mapping[str, Any], held: Mapping[str, Any], batch: Batch
+    ) -> None:
+        """`result` is what the file serves, and `held` what it gives with the float model's selections."""
         self._float_outputs.add(reference, batch)
         for scorer, outputs in zip(self._scorers, (reference, result), strict=True):
             if scorer is not None:
@@ -43,7 +46,7 @@ class Answers:
             self._total += winners[0].size
         if self._classified not in (None, self._output):
             winners = _winners(reference[str(self._classified)], result[str(self._classified)], batch)
-        changes = list(self._changes(reference, result, batch, None if self._embeds else winners))
+        changes = list(self._changes(reference, held, batch, None if self._embeds else winners))
         self._flipped += sum(change.get("before") != change.get("after") for change in changes)
         self._most_changed = heapq.nsmallest(_SHOWN, self._most_changed + changes, key=_least_changed_last)
         self._seen += batch.count

@@ -5,14 +5,13 @@ import tempfile
 import weakref
 from pathlib import Path
 
+import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill.graph import save_onnx
-from quantmill.graph.weights import read_model
 from quantmill.runtime import Runner, open_session, runner_of, session_options
 from quantmill.settings import Target
 from quantmill.stages.verification import openvino, tensorrt_engine
-from quantmill.stages.verification.sessions import exposing
 
 _OWN_RUNTIMES = {"openvino": openvino, "tensorrt": tensorrt_engine}
 _NOT_RUN = {
@@ -42,13 +41,11 @@ def open_runner(target: Target, model: Path, threads: int = 0) -> Runner:
     return runner_of(open_session(model, session_options(threads=threads)))
 
 
-def runner_exposing(target: Target, model: Path, inner: list[str]) -> Runner:
-    """Return the target's own runner, with `inner` tensors among its outputs."""
-    if not inner:
-        return open_runner(target, model)
+def runner_of_variant(target: Target, model: ir.Model) -> Runner:
+    """Return the target's own runner for a model that is in no file yet."""
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    save_onnx(exposing(read_model(model), inner), Path(folder.name, model.name))
-    runner = open_runner(target, Path(folder.name, model.name))
+    save_onnx(model, Path(folder.name, "model.onnx"))
+    runner = open_runner(target, Path(folder.name, "model.onnx"))
     weakref.finalize(runner, folder.cleanup)  # A runtime may read the file only when it first runs.
     return runner
 

@@ -13,6 +13,8 @@ import torch
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
+from quantmill.graph.judged import judged_names
+from quantmill.graph.selections import held_names, holding
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan
 from quantmill.stages.calibration.histogram import Histogram
@@ -56,10 +58,13 @@ def trace(plan: Plan, samples: Samples, counted: Collection[str], device: torch.
                 found.closeness[name].add(kept.pop(name), result)
         return outputs
 
+    held = held_names(plan.model.ir)
+    wanted = list(dict.fromkeys([*map(name_of, graph.outputs), *judged_names(plan.model.ir), *held]))
     for batch in samples.batches():
-        for around in (in_float, simulated):
-            with repeatable(executor.device):
-                executor.run_through(partial(around, batch), batch.inputs)
+        with repeatable(executor.device):
+            reference = executor.run_through(partial(in_float, batch), batch.inputs, wanted)
+        with repeatable(executor.device):
+            executor.run_through(partial(simulated, batch), holding(batch.inputs, reference, held), wanted)
         kept.clear()
     return found
 

@@ -1,4 +1,4 @@
-"""With no gate stated: the fewest wider layers that bring a ruined 8-bit model up to `search.floor_db`."""
+"""The default fallback: the fewest layers at higher precision that bring an 8-bit model up to `search.floor_db`."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ import torch
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.judged import judged_names
+from quantmill.graph.selections import held_names
 from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
 from quantmill.stages.findings import Findings
@@ -18,6 +19,7 @@ from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_po
 from quantmill.stages.search.splicing import spliced
 from quantmill.stages.search.steering import Trial, explore
 from quantmill.stages.verification.kernels import wants_integer_kernel
+from quantmill.stages.watching import repeatable
 
 _SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
 _MOST_FLOAT_WEIGHTS = 0.3
@@ -27,13 +29,15 @@ _LEAST_GAIN_DB = 1.0  # For which a model that stays under the floor is still ma
 
 
 @torch.no_grad()
-def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.device | str) -> Outcome:
+def fall_back(replanner: Replanner, settings: Settings, data: Split, device: torch.device | str) -> Outcome:
     """Judged in simulation, so that the result is the same on every processor."""
     floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
     assert floor_db is not None
     samples = spliced(samples) or samples
     names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
-    held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names))
+    held = held_names(plan.model.ir)
+    with repeatable(in_float.device):
+        held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), held=held)
 
     def judge(choice: Choice, candidate: Plan) -> Trial:
         executor = TorchExecutor(candidate, device)
@@ -59,13 +63,15 @@ def widen(replanner: Replanner, settings: Settings, data: Split, device: torch.d
     outcome = Outcome.of(space, trials, chosen, "widening", "accuracy")
     before, after = start.accuracy.sqnr_db, chosen.accuracy.sqnr_db
     if chosen.choice:
+        why = "under" if before < floor_db else f"too near, on {len(held_out)} samples, to"
         outcome.findings.notes.append(
-            f"Widened to reach {floor_db:g} dB, from {before:.1f} to {after:.1f} dB in simulation: "
-            f"{changes(space, chosen.choice)}. search.floor_db=null switches this off."
+            f"Fell back to higher precision: {changes(space, chosen.choice)}. The simulated SQNR was {before:.1f} dB, "
+            f"{why} the floor of {floor_db:g} dB, and is now {after:.1f} dB. search.floor_db=null switches this off."
         )
+        outcome.plan.fallback = outcome.findings.details["fallback"] = dict(chosen.choice)
     if after < floor_db:
         outcome.findings.warnings.append(
-            f"Widening cannot reach {floor_db:g} dB while most layers stay on integer kernels and "
+            f"The fallback cannot reach {floor_db:g} dB while most layers stay on integer kernels and "
             f"{1 - _MOST_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {after:.1f} dB in simulation. "
             f"To go further, use search=auto gate.min_sqnr_db={floor_db:g}."
         )
