@@ -3,18 +3,20 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from quantmill.errors import InputError
+from quantmill.storage import json_digest
 from quantmill.tasks.environment import home
 
 _DEFAULT_EXPERIMENT = "quantmill"
 # MLflow's pages otherwise open in their mode for language-model traces, which hides a run's metrics and parameters.
 TRAINING_PAGES = "workflowType=machine_learning"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
@@ -54,6 +56,7 @@ def open_experiment() -> tuple[MlflowClient, str]:
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
     if client.get_experiment_by_name(name) is None:
+        _follow_moved_home(client.tracking_uri)  # For the sake of the other experiments' models.
         # A server chooses where its artifacts go. A bare database would put them in the current folder.
         served = client.tracking_uri.startswith(("http:", "https:", "databricks"))
         with suppress(MlflowException):  # Another run may have been quicker; any other cause shows below.
@@ -66,7 +69,29 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
             f"The MLflow experiment '{name}' was deleted. Set MLFLOW_EXPERIMENT_NAME to another name, or bring it back "
             f"with: mlflow experiments restore --experiment-id {experiment.experiment_id}"
         )
+    if experiment.artifact_location.startswith("file:") and experiment.artifact_location != _artifacts():
+        _follow_moved_home(client.tracking_uri)
     return str(experiment.experiment_id)
+
+
+def unlogged_folder_of(uri: str) -> Path:
+    """Each MLflow store has its own, whatever password it is reached with."""
+    return home() / "unlogged" / json_digest(uri.rpartition("@")[2].rpartition("://")[2])[:16]
+
+
+def _follow_moved_home(uri: str) -> None:
+    """MLflow stores absolute locations, so after a move it would read and write artifacts at the old place."""
+    if urlsplit(uri).scheme.partition("+")[0] not in _DATABASES:
+        return
+    from quantmill.tasks.relocation import relocate_artifacts
+
+    is_local = uri == _sqlite_uri(home() / "mlflow.db")
+    with FileLock(home() / "mlflow.lock"):
+        for old_home in relocate_artifacts(uri, home(), is_local):
+            waiting = unlogged_folder_of(_sqlite_uri(old_home / "mlflow.db"))
+            for record in list(waiting.glob("*/")) if is_local else ():
+                unlogged_folder_of(uri).mkdir(exist_ok=True)
+                record.rename(unlogged_folder_of(uri) / record.name)
 
 
 def _create(database: Path) -> None:

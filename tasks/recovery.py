@@ -9,11 +9,10 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from quantmill.storage import json_digest
 from quantmill.tasks import presence
-from quantmill.tasks.environment import home
 from quantmill.tasks.faults import describe
 from quantmill.tasks.leases import lease_seconds
+from quantmill.tasks.mlflow_store import unlogged_folder_of
 from quantmill.tasks.record import Record
 from quantmill.tasks.sending import send
 
@@ -25,8 +24,7 @@ logger = logging.getLogger("quantmill")
 
 
 def unlogged_folder(client: MlflowClient) -> Path:
-    """Each MLflow store has its own, whatever password it is reached with."""
-    return home() / "unlogged" / json_digest(client.tracking_uri.rpartition("@")[2].rpartition("://")[2])[:16]
+    return unlogged_folder_of(client.tracking_uri)
 
 
 def log_unlogged(client: MlflowClient) -> tuple[int, int]:
