@@ -1,12 +1,15 @@
-"""Versioned JSON files and content hashes."""
+"""Versioned JSON files, content hashes, and the check that a hashed file is still the same."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError
+
+Stamps = Mapping[Path, tuple[int, ...]]
 
 
 def write_versioned_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
@@ -41,3 +44,36 @@ def file_digest(path: Path) -> str:
 
 def json_digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def stamps_of(files: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
+    return {file: _stamp(file) for file in files}
+
+
+@contextmanager
+def requiring_unchanged(stamps: Stamps) -> Iterator[None]:
+    """Raise at the end if a file has changed. That also explains any error of the block, and so replaces it."""
+    try:
+        yield
+    except Exception:
+        _require_unchanged(stamps)
+        raise
+    _require_unchanged(stamps)
+
+
+def _require_unchanged(stamps: Stamps) -> None:
+    for file, stamp in stamps.items():
+        if _stamp(file) != stamp:
+            raise InputError(
+                f"{file} changed during the run. Nothing computed since then was kept. Run again, and leave the "
+                "model and the data as they are until the run ends."
+            ) from None
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """The ctime also shows a file that was rewritten and restored, which a second hash or the mtime would not."""
+    try:
+        status, link = file.stat(), file.lstat()
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, link.st_ctime_ns

@@ -11,10 +11,12 @@ from typing import Any, cast
 
 import torch
 
+from quantmill.input_files import stamp_inputs
 from quantmill.inputs import Inputs, open_inputs
 from quantmill.memory import watching_memory, with_batch_size, with_half_the_batch
 from quantmill.settings import Settings
 from quantmill.stages.verification import runtime_version
+from quantmill.storage import requiring_unchanged
 from quantmill.tasks import devices, pools
 from quantmill.tasks.carrying import send_inputs
 from quantmill.tasks.collector import exempt_imports
@@ -44,6 +46,7 @@ class Job:
         self.pool: str | None = None  # The pool that this process works for. Stages placed on it run here.
         self.submitted: str | None = None  # A flow run that a sweep has already started on this job's stages.
         self.device = torch.device("cpu")  # Of the stage that is being built.
+        self.stamps: dict[Path, tuple[int, ...]] = {}  # Of the input files, from before they were hashed.
 
     @functools.cached_property
     def local(self) -> Settings:
@@ -55,7 +58,11 @@ class Job:
         """The checked model and data. Samples stay on disk until a stage reads them."""
         local = dataclasses.replace(self.local, device="cpu")
         with devices.computing(self.sweep), named_as(self.settings.model.path, local.model.path):
-            return open_inputs(local, self.workspace)
+            self.stamps = dict(stamp_inputs(local, [home()]))
+            with requiring_unchanged(self.stamps):
+                inputs = open_inputs(local, self.workspace)
+                self.stamps |= inputs.source.stamps
+        return inputs
 
     @functools.cached_property
     def flow_device(self) -> str:
@@ -75,7 +82,7 @@ class Job:
         began, pool = time.monotonic(), self.settings.placement.pool_of(stage)
         plain = {name: _plain(value) for name, value in depends_on.items()}
         if self.runs_here(pool):
-            entry = self.store.fetch(stage, plain, functools.partial(self._build, stage, build))
+            entry = self.store.fetch(stage, plain, functools.partial(self._build_from_hashed_files, stage, build))
             how = "reused" if entry.reused else f"computed in {time.monotonic() - began:.1f} s"
         else:
             entry = self.from_elsewhere(self.store.name(stage, plain), pool)
@@ -117,6 +124,11 @@ class Job:
     def halve_batch(self, stage: str) -> None:
         self.settings = with_half_the_batch(self.settings, stage)
         self.inputs = with_batch_size(self.inputs, self.settings.data.batch_size)
+
+    def _build_from_hashed_files(self, stage: str, build: Builder, folder: Path) -> str:
+        """The key holds the hashes from the start of the run, and the stage reads the files again."""
+        with requiring_unchanged(self.stamps):
+            return self._build(stage, build, folder)
 
     def _build(self, stage: str, build: Builder, folder: Path) -> str:
         sharing_the_host = devices.timing if stage in _TIMED else devices.computing

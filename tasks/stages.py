@@ -43,7 +43,7 @@ def read(job: Job) -> Entry:
         plan.save(folder)
         return path.name
 
-    depends_on = {"encodings": encodings_digest(path), "source": job.inputs.source.digest, "target": target}
+    depends_on = {"source": job.inputs.source.digest, "encodings": encodings_digest(path), "target": target}
     return job.fetch("read", depends_on, build)
 
 

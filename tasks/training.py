@@ -1,13 +1,14 @@
 """The tasks of training: its budget of steps, and the training itself."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
-from quantmill.data.user_code import code_digest
+from quantmill.data.user_code import code_digest, resolve
 from quantmill.settings import TrainSettings
 from quantmill.stages import training
 from quantmill.stages.report import TrainingCurves
-from quantmill.storage import read_versioned_json, write_versioned_json
+from quantmill.storage import json_digest, read_versioned_json, write_versioned_json
 from quantmill.tasks.job import Job
 from quantmill.tasks.shared_store import STORE_FORMAT
 from quantmill.tasks.stage_task import stage_task
@@ -53,7 +54,7 @@ def train(job: Job, model: Entry, plan: Entry) -> Entry:
             seed,
             job.device,
             on_step,
-            checkpoints_beside(folder),
+            _checkpoints(job, folder),
         )
         trained.save(folder)
         curves.findings().save(folder)
@@ -65,6 +66,14 @@ def train(job: Job, model: Entry, plan: Entry) -> Entry:
         for step, metrics in read_versioned_json(entry.folder / _HISTORY, STORE_FORMAT)["steps"]:
             job.record.log_metrics({name: float(value) for name, value in metrics.items()}, step)
     return entry
+
+
+def _checkpoints(job: Job, draft: Path) -> Path:
+    """A killed run never checked its inputs, so its checkpoints count only while those files are untouched."""
+    private = job.workspace, job.store.root  # Downloads, which nobody else writes to.
+    stamps = [stamp for file, stamp in job.stamps.items() if not any(map(file.is_relative_to, private))]
+    (folder := checkpoints_beside(draft) / json_digest(sorted(stamps))[:16]).mkdir(exist_ok=True)
+    return folder
 
 
 def _depends_on(job: Job, plan: Entry) -> dict[str, object]:
@@ -79,4 +88,10 @@ def _depends_on(job: Job, plan: Entry) -> dict[str, object]:
 
 
 def delegates_code(settings: TrainSettings) -> list[str]:
-    return [code_digest(key, path) for key, path in settings.own_delegates().items()]
+    return [_imported_code(key, path, resolve(key, path)) for key, path in settings.own_delegates().items()]
+
+
+@functools.cache
+def _imported_code(key: str, path: str, delegate: object) -> str:
+    """Hashed once, on import: the process goes on running that code however the file is edited."""
+    return code_digest(key, path)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from quantmill.errors import InputError
 from quantmill.graph import hub, protos, pytorch, vetting
 from quantmill.graph.interface import Interface
 from quantmill.graph.saving import SINGLE_FILE_LIMIT, save_onnx
-from quantmill.storage import file_digest, json_digest
+from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class SourceModel:
     path: Path
     interface: Interface
     digest: str  # Covers the file and its external data.
+    stamps: Stamps = field(default_factory=dict, compare=False)  # Of those files, from before they were hashed.
 
 
 def open_model(
@@ -43,11 +44,13 @@ def open_model(
             path = _write_model(pytorch.convert_program(path, trust=trust), workspace)
     else:
         raise InputError(f"The model is a {type(model).__name__}. Give a path, an onnx.ModelProto or an nn.Module.")
+    stamps = stamps_of([path])
     proto = vetting.read_proto(path)
     vetting.refuse_deep_nesting(proto, path)
     vetting.refuse_quantized(proto, path)
     files = [path, *vetting.external_files(proto, path)]
-    return SourceModel(path, protos.interface_of(proto), json_digest([file_digest(file) for file in files]))
+    stamps = stamps_of(files) | stamps
+    return SourceModel(path, protos.interface_of(proto), json_digest([file_digest(file) for file in files]), stamps)
 
 
 def _locate(name: str) -> Path:

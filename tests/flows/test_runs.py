@@ -121,7 +121,9 @@ def test_the_steps_that_the_clock_allowed_are_saved_and_a_users_delegate_counts_
     assert int(command.runs()[-1].data.params["train.steps"]) == saved["steps"] < 1000000
     assert stages(command.call("--config", "out/config.yaml", cwd=tmp_path).stdout, "computed") == []
     code.write_text(code.read_text() + "# Changed.\n")
-    assert "train" in stages(command.call("--config", "out/config.yaml", cwd=tmp_path).stdout, "computed")
+    still_running_the_old_code = command.call("--config", "out/config.yaml", cwd=tmp_path)
+    assert stages(still_running_the_old_code.stdout, "computed") == []
+    assert "train" in stages(command.run("--config", "out/config.yaml", cwd=tmp_path).stdout, "computed")
 
 
 def test_a_folder_of_outputs_is_logged_and_encodings_are_exported_again(command, tiny, tmp_path):
