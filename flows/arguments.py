@@ -43,7 +43,7 @@ def to_overrides(words: Sequence[str], multirun: bool) -> list[str]:
         if key in _SWEEP_KEYS:
             overrides[key] = _sweep_override(key, value, words, multirun)
             continue
-        _require_known(key)
+        require_known(key)
         overrides[key] = _to_override(key, value, multirun)
         _require_searchable(parse(overrides[key]), OPTUNA in words)
     return list(overrides.values())
@@ -92,7 +92,7 @@ def _require_searchable(override: Override, searching: bool) -> None:
         raise InputError(f"{text} cannot be counted through. List the values, or search them with {OPTUNA}.")
 
 
-def _require_known(key: str) -> None:
+def require_known(key: str) -> None:
     names = setting_names()
     if key in names or key in GROUPS or _lies_in_collection(key, names):
         return

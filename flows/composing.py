@@ -20,9 +20,10 @@ from quantmill import conf
 from quantmill.credentials import require_public_variable
 from quantmill.errors import InputError
 from quantmill.flows.arguments import GROUPS, literal, parse, to_overrides
+from quantmill.flows.config_file import as_sections, read_config, with_whole_target
 from quantmill.settings import Settings, build, choice
-from quantmill.settings.run import CONFIG_FORMAT
-from quantmill.storage import require_readable
+from quantmill.settings.saving import is_saved_config
+from quantmill.settings.unused import dotted_keys, warn_of_unused
 
 CONFIG_NAME = "config"
 
@@ -33,8 +34,8 @@ def hydra_session(overrides: Sequence[str], saved: Path | dict[str, Any] | None)
     OmegaConf.register_new_resolver("packaged", lambda name: str(Path(conf.__file__).parent / name), replace=True)
     OmegaConf.register_new_resolver("oc.env", _public_variable, replace=True)
     ConfigStore.instance().store("schema", defaults())
-    content = _read_saved(saved) if isinstance(saved, Path) else saved or {}
-    ConfigStore.instance().store("saved", _without_chosen(content, overrides))
+    content = _read_file(saved) if isinstance(saved, Path) else saved or {}
+    ConfigStore.instance().store("saved", _without_chosen(with_whole_target(content), overrides))
     with initialize_config_module(conf.__name__, version_base="1.3", job_name="quantmill"):
         yield
 
@@ -50,7 +51,18 @@ def settings_from(config: dict[str, Any], words: Sequence[str]) -> Settings:
         return build(Settings, config)
     overrides = to_overrides(words, multirun=False)
     with hydra_session(overrides, literal(config)):
-        return compose_settings(overrides)
+        settings = compose_settings(overrides)
+    warn_of_unused(given_keys(overrides, None), [settings])
+    return settings
+
+
+def given_keys(overrides: Sequence[str], file: Path | None) -> list[str]:
+    """Return the keys that the user set. A run's config.yaml holds every setting, and so shows no intent."""
+    given = {}
+    for parsed in map(parse, overrides):
+        given[parsed.key_or_group] = None if parsed.is_sweep_override() else parsed.value()
+    config = {} if file is None or is_saved_config(read_config(file)) else _read_file(file)
+    return [*dotted_keys(config), *dotted_keys(given)]
 
 
 def _public_variable(name: str, *default: Any) -> Any:
@@ -77,20 +89,14 @@ def _plain(value: Any) -> Any:
     return dataclasses.asdict(cast(Any, value)) if dataclasses.is_dataclass(value) else value
 
 
-def _read_saved(path: Path) -> dict[str, Any]:
+def _read_file(path: Path) -> dict[str, Any]:
     with _as_input_error(f"--config {path} cannot be read"):
-        content = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
-        if not isinstance(content, dict):
-            raise InputError(f"--config {path} holds no settings. Give the config.yaml of an earlier run.")
-        # OmegaConf reads 1e-4 as a number, which PyYAML does not.
-        saved = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path)))
-    if isinstance(version := saved.get("format_version"), int):
-        require_readable(str(path), version, CONFIG_FORMAT)
+        config = as_sections(read_config(path))
     known = defaults()
-    for name, value in saved.items():
-        if name not in known or isinstance(value, dict) != isinstance(known[name], dict):
+    for name, value in config.items():
+        if isinstance(value, dict) != isinstance(known[name], dict):
             build(Settings, {name: value})  # Raises, in plainer words than Hydra's merge would.
-    return saved
+    return config
 
 
 def _without_chosen(saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from quantmill.errors import InputError
 from quantmill.flows import terminal
+from quantmill.flows.interrupts import raising_on_interrupt
 from quantmill.flows.prefect_api import prefect_api
 from quantmill.outputs import check_output_dir
 from quantmill.settings import Settings
@@ -35,7 +36,7 @@ def run_once(settings: Settings) -> int:
 def inspect_model(path: str, settings: Settings) -> str:
     from quantmill.inspection import describe_model
 
-    with tempfile.TemporaryDirectory(prefix="quantmill-") as workspace:
+    with raising_on_interrupt(), tempfile.TemporaryDirectory(prefix="quantmill-") as workspace:
         local = local_model(path, Path(workspace))
         with named_as(path, local):
             # The suggested command must name the URI, since the download is about to be deleted.
@@ -78,4 +79,5 @@ def services(runs: Sequence[Settings], pool: str | None = None) -> Iterator[None
             open_experiment()
         wait_until_ready()
         pools.require_pools([pool] if pool else [])
-        yield
+        with raising_on_interrupt():
+            yield

@@ -12,10 +12,11 @@ from quantmill.flows.arguments import OPTUNA
 from quantmill.flows.comparing import SWEEP_TAG
 from quantmill.flows.ranking import Objective
 from quantmill.flows.running import services
-from quantmill.flows.sweeping import Trial, a_possible_trial, plan_trials, sweep, swept_keys
+from quantmill.flows.sweeping import Trial, a_possible_trial, plan_trials, some_trials, sweep, swept_keys
 from quantmill.flows.trials import Attempts, Outcome
 from quantmill.ownership import PARETO_PLOT, require_own
 from quantmill.settings.placement import require_prefect_name
+from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks import presence
 from quantmill.tasks.record import Record
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from quantmill.tasks.result import Result
 
 
-def run_sweep(overrides: Sequence[str], objective: str | None, pool: str | None) -> int:
+def run_sweep(overrides: Sequence[str], given: Sequence[str], objective: str | None, pool: str | None) -> int:
     """Run every trial, also after one has failed, and return the exit code of the worst."""
     objectives, searching = Objective.parse(objective) if objective is not None else [], OPTUNA in overrides
     if searching and not objectives:
@@ -31,6 +32,8 @@ def run_sweep(overrides: Sequence[str], objective: str | None, pool: str | None)
     if pool is not None:
         require_prefect_name("--pool", pool)
     trials = [a_possible_trial(overrides)] if searching else plan_trials(overrides)
+    runs = [trial.settings for trial in trials] + (some_trials(overrides) if searching else [])
+    warn_of_unused((key for key in given if not (pool and key == "placement.wait_seconds")), runs)
     name = " ".join(["sweep", *swept_keys(overrides)])
     folder = Path(trials[0].settings.output_dir).parent
     require_own(folder, [PARETO_PLOT])

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,10 +40,25 @@ def plan_trials(overrides: Sequence[str]) -> list[Trial]:
 
 def a_possible_trial(overrides: Sequence[str]) -> Trial:
     """A search chooses its trials as it goes, and some may be refused. Find a mistake that would spoil all."""
+    return trial_named("trial", _first_possible(itertools.product(*(_some_values(parse(o)) for o in overrides))))
+
+
+def some_trials(overrides: Sequence[str]) -> list[Settings]:
+    """Return settings that a search may try, with each value of each key in at least one that is not refused."""
+    values, found = [_some_values(parse(override)) for override in overrides], []
+    for place, words in enumerate(values):
+        for word in words if len(words) > 1 else ():
+            others = itertools.product(*values[:place], [word], *values[place + 1 :])
+            with suppress(InputError):
+                found.append(_first_possible(others))
+    return found
+
+
+def _first_possible(combinations: Iterable[Sequence[str]]) -> Settings:
     errors = []
-    for words in itertools.islice(itertools.product(*(_some_values(parse(o)) for o in overrides)), _POINTS_TRIED):
+    for words in itertools.islice(combinations, _POINTS_TRIED):
         try:
-            return trial_named("trial", compose_settings(words))
+            return compose_settings(words)
         except InputError as error:
             errors.append(error)
     raise errors[0]

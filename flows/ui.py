@@ -10,6 +10,7 @@ import time
 from contextlib import closing, suppress
 
 from quantmill.errors import InputError
+from quantmill.flows.interrupts import raising_on_interrupt
 from quantmill.tasks.environment import home
 
 DEFAULT_PORT = 5000
@@ -24,9 +25,16 @@ def serve_ui(port: int) -> int:
             "Unset the variable to browse the local store."
         )
     _require_free(port)
-    from quantmill.tasks.mlflow_store import TRAINING_PAGES, open_experiment, tracking_uri
+    from quantmill.tasks.mlflow_store import open_experiment
 
     _, experiment = open_experiment()
+    with raising_on_interrupt():
+        return _serve(port, experiment)
+
+
+def _serve(port: int, experiment: str) -> int:
+    from quantmill.tasks.mlflow_store import TRAINING_PAGES, tracking_uri
+
     log = home() / "mlflow-ui.log"
     with log.open("wb") as output:
         server = subprocess.Popen(

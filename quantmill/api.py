@@ -12,12 +12,14 @@ from typing import Any
 from quantmill.errors import InputError
 from quantmill.gates import GateError, missed_gates, require_judgeable, score_sign, with_evidence
 from quantmill.graph import load_model
+from quantmill.input_files import stamp_inputs
 from quantmill.inputs import Inputs, open_inputs
 from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size, with_half_the_batch
 from quantmill.outputs import check_output_dir, publish
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, build, choice
 from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
+from quantmill.settings.unused import dotted_keys, warn_of_unused
 from quantmill.stages.calibration import calibrate, collect_statistics, needs_only_extremes, observed_tensors
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import MODEL_FILE, export, read_encodings
@@ -34,6 +36,7 @@ from quantmill.stages.verification import (
     verify,
 )
 from quantmill.stages.verification.saturation import early_warning
+from quantmill.storage import requiring_unchanged
 
 _DEFAULT_CHOICES = {
     "target": "onnxruntime",
@@ -68,23 +71,28 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         if objects[name] is None:
             raise InputError(f"quantize() needs {name}, and got None.")
     paths = {name: value for name, value in objects.items() if isinstance(value, str | os.PathLike)}
-    checked = _settings_from(settings | {f"{name}__path": path for name, path in paths.items()})
+    keywords = settings | {f"{name}__path": path for name, path in paths.items()}
+    checked = _settings_from(keywords)
     if checked.placement.pools() or checked.model.name:
         raise InputError("placement and model.name need Prefect and MLflow. Use the command line, or leave them out.")
     output_dir = Path(checked.output_dir)
     check_output_dir(checked)
+    warn_of_unused(dotted_keys({name.replace("__", "."): value for name, value in keywords.items()}), [checked])
     with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as temporary:
         workspace, exported = Path(temporary), Path(temporary, "export")
         exported.mkdir()
+        stamps = stamp_inputs(checked, [workspace])
         inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
-        require_judgeable(checked, inputs)
-        plan, gains, checked, inputs = _make_plan_within_memory(inputs, checked)
-        export(plan, checked.target, exported, checked.export)
-        gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
-        findings = with_evidence(Findings.merged(_measure(plan, inputs, checked, exported / MODEL_FILE), gains), inputs)
-        missed = missed_gates(checked.gate, findings, score_sign(checked, inputs))
-        in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
-        report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
+        with requiring_unchanged({**stamps, **inputs.source.stamps}):
+            require_judgeable(checked, inputs)
+            plan, gains, checked, inputs = _make_plan_within_memory(inputs, checked)
+            export(plan, checked.target, exported, checked.export)
+            gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
+            measured = _measure(plan, inputs, checked, exported / MODEL_FILE)
+            findings = with_evidence(Findings.merged(measured, gains), inputs)
+            missed = missed_gates(checked.gate, findings, score_sign(checked, inputs))
+            in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
+            report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
         publish(output_dir, exported, findings.metrics, checked, report)
     for warning in findings.warnings:
         if warning not in inputs.logged:

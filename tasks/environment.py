@@ -1,10 +1,7 @@
 """Where state is kept, and the variables that must be set before Prefect and MLflow are imported."""
 
 import os
-import tempfile
 from pathlib import Path
-
-import platformdirs
 
 from quantmill.errors import InputError
 
@@ -34,6 +31,10 @@ def quiet_dependencies() -> None:
 
 def home() -> Path:
     """Return the folder of the stage store, the MLflow store and Prefect's home, creating it if need be."""
+    import tempfile  # This module is imported before the command handles Ctrl-C, so it must load at once.
+
+    import platformdirs
+
     given = os.environ.get("QUANTMILL_HOME")
     folder = Path(given).expanduser().absolute() if given else platformdirs.user_data_path("quantmill", appauthor=False)
     try:

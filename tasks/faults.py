@@ -2,6 +2,9 @@
 
 import errno
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,10 +14,14 @@ from quantmill.stages.findings import VerificationError
 from quantmill.tasks.environment import home
 
 _LEAST_FREE_BYTES = 4 << 20
+_DATABASE_GROWTH = 1 << 20
+_WAL_BYTES = 5 << 20  # SQLite lets its write-ahead log grow a little beyond 4 MB.
 _FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 # By name, so that no client library is imported only to ask: botocore's, httpx's, requests' and urllib3's.
 _TRANSIENT = {"ConnectionError", "HTTPClientError", "TransportError", "TimeoutError", "MaxRetryError", "TransientError"}
 _TRANSIENT_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EREMOTEIO if hasattr(errno, "EREMOTEIO") else errno.EIO)
+
+_limit_reached = threading.Event()
 
 
 class ServiceError(Exception):
@@ -35,13 +42,15 @@ def is_transient(error: BaseException) -> bool:
 
 @contextmanager
 def explaining_faults() -> Iterator[None]:
-    """Put a full disk and a failed verification in one line, and keep credentials out of any error."""
+    """Put a full disk, a file-size limit and a failed verification in one line. Keep credentials out of errors."""
     try:
         yield
     except Exception as error:
         for link in _chain(error):
             if any(words in str(link) for words in _FULL):
                 raise _full_disk(getattr(link, "filename2", None) or getattr(link, "filename", None)) from None
+            if "File too large" in str(link) or _limit_reached.is_set():
+                raise _too_large() from None
         if type(error).__name__ == "PrefectHTTPStatusError":  # The embedded server does not say why it fails.
             require_room()
         if isinstance(error, VerificationError):
@@ -58,6 +67,36 @@ def require_room() -> None:
     usage = shutil.disk_usage(home())
     if usage.total and usage.free < _LEAST_FREE_BYTES:  # Some network file systems report no size at all.
         raise _full_disk(home()) from None
+    if (limit := _size_limit()) is not None:
+        databases = [*home().glob("mlflow.db"), *home().glob("prefect/prefect.db")]
+        if max((file.stat().st_size for file in databases), default=0) + _DATABASE_GROWTH > limit or limit < _WAL_BYTES:
+            raise _too_large() from None
+
+
+def watch_size_limit() -> None:
+    """The signal is the only sure sign of a write beyond the limit: SQLite and numpy do not pass the errno on."""
+    _limit_reached.clear()
+    if sys.platform != "win32":
+        signal.signal(signal.SIGXFSZ, lambda *_: _limit_reached.set())
+
+
+def _size_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def _too_large() -> ServiceError:
+    if (limit := _size_limit()) is None:
+        cause, remedy = "The file system takes no file this large", "Use another for QUANTMILL_HOME and output_dir"
+    else:
+        cause, remedy = f"The file-size limit of {limit / 1e6:.3g} MB is too low for this run", "Raise it (ulimit -f)"
+    return ServiceError(
+        f"{cause}. Nothing stored is harmed. {remedy}, and the same command goes on from the finished stages."
+    )
 
 
 def _full_disk(place: object) -> ServiceError:

@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from quantmill.errors import InputError, first_line, require_choice
+from quantmill.errors import InputError, require_choice
 from quantmill.settings.building import build
 from quantmill.settings.target import Target
+from quantmill.settings.yaml_file import read_yaml
 
 
 def is_target_file(choice: object) -> bool:
@@ -18,14 +17,7 @@ def is_target_file(choice: object) -> bool:
 def read_target_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the file's checked content. A target without a name takes the file's."""
     file = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises on an unknown user)
-    try:
-        content = yaml.safe_load(file.read_bytes())  # Given bytes, YAML finds the encoding by itself.
-    except OSError as error:
-        raise InputError(f"The target {file} cannot be read: {error.strerror}. Check the path.") from error
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = f"{error.problem}, at line {mark.line + 1}" if mark else first_line(error)  # type: ignore[attr-defined]
-        raise InputError(f"The target {file} is not YAML: {cause}. Correct it, and save it as UTF-8.") from error
+    content = read_yaml(file, f"The target {file}")
     if not isinstance(content, dict) or not content.get("precisions") or not content.get("rules"):
         raise InputError(f"The target {file} needs the keys precisions and rules. docs/targets.md has an example.")
     content = {"name": file.stem, **content}

@@ -203,6 +203,30 @@ def test_a_config_file_may_be_partial(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "words",
+    [
+        ["model.path=m.onnx", "data.path=d.npy", "model.name=net"],
+        ["target=onnxruntime-avx2", "train=none"],
+        ["train.steps=5", "train=lsq", "target.weights.per_channel=false", "target=qnn"],
+        ["target=chip.yaml", "precision=w3a3"],
+        ["+experiment=w4a4-lsq", "train=pact", "precision=w3a3"],
+        ["experiment=minilm", "data.path=mine.txt"],
+        ["data.loader._target_=a.b", "data.loader.rate=1e-3"],
+    ],
+)
+def test_a_config_file_is_read_as_the_command_line_would_be(words, tmp_path):
+    (tmp_path / "chip.yaml").write_text("precisions: [wNaM]\nrules: [{ops: [Conv], ports: [weight]}]")
+    (file := tmp_path / "mine.yaml").write_text("\n".join(word.replace("=", ": ") for word in words))
+    assert settings_of(saved=file) == settings_of(*words)
+    assert settings_of("target=academic", saved=file).target == settings_of("target=academic").target
+
+
+def test_part_of_a_target_amends_the_default_target(tmp_path):
+    (tmp_path / "mine.yaml").write_text("target: {edge_bits: 4}")
+    assert settings_of(saved=tmp_path / "mine.yaml") == settings_of("target.edge_bits=4")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (yaml.safe_dump({"format_version": 2, "novelty": 1}), "Upgrade quantmill"),
@@ -210,13 +234,20 @@ def test_a_config_file_may_be_partial(tmp_path):
         ("seed: [", "cannot be read"),
         ("sead: 1", "Did you mean seed"),
         ("defaults: [train: lsq]", "no setting defaults"),
-        ("train: lsq", "train is a section"),
+        ("train: lqs", "Did you mean lsq"),
+        ("model: m.onnx", "model is a section"),
+        ("model.pth: m.onnx", "no setting model.pth. Did you mean path"),
+        ("gate: {max_drop: 1}\nseed: 1\ngate: {}", "repeats the key gate at line 3, after line 1"),
+        ("gate:\n  max_drop: 1\n  max_drop: 2", "repeats the key max_drop at line 3"),
+        ("gate: {max_drop: 1}\ngate.max_drop: 2", "sets gate.max_drop twice"),
+        ("target: twice.yaml", "twice.yaml repeats the key rules at line 2"),
         ("train: [lsq]", "train is a section"),
         ("train: {stesp: 1}", "Did you mean steps"),
     ],
 )
 def test_a_bad_config_file_is_explained(text, message, tmp_path):
     (tmp_path / "bad.yaml").write_text(text)
+    (tmp_path / "twice.yaml").write_text("rules: []\nrules: []")
     with pytest.raises(InputError, match=message):
         settings_of(saved=tmp_path / "bad.yaml")
 

@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -98,6 +100,31 @@ def test_ctrl_c_leaves_no_server_behind_and_earlier_outputs_whole(first, tiny, t
     [message] = noise(stderr)
     assert (process.returncode, message[:18]) == (1, "error: Interrupted")
     assert command.runs()[-1].info.status == "KILLED"
+
+
+# The command, with Ctrl-C at the moment when it first looks for a module.
+INTERRUPTED_AT = """
+import signal, sys
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == sys.argv[1]:
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupter())
+from quantmill.flows.cli import main
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize("module", ["yaml", "hydra", "platformdirs", "numpy._core._exceptions", "torch"])
+def test_ctrl_c_during_start_up_gives_one_line(module, tmp_path):
+    env = os.environ | {"QUANTMILL_HOME": str(tmp_path / "home"), "PREFECT_API_URL": ""}
+    command = [sys.executable, "-c", INTERRUPTED_AT, module]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    [message] = done.stderr.splitlines()
+    assert (done.returncode, message[:18]) == (1, "error: Interrupted")
 
 
 @pytest.mark.parametrize("trial", range(2))

@@ -9,6 +9,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import onnx
 import pytest
 import torch
 import yaml
@@ -17,6 +19,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from quantmill.errors import InputError
 from quantmill.flows.terminal import showing_log
 from quantmill.tasks import stages as tasks
+from tests.engine.building import model_from, normal, weight
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
 
@@ -85,6 +88,28 @@ def test_a_home_with_no_room_is_refused_before_a_database_is_touched(monkeypatch
     [message] = Command(tmp_path / "home").call(cwd=tmp_path, code=1).stderr.splitlines()
     assert f"The disk is full at {tmp_path / 'home'}" in message
     assert not list((tmp_path / "home").iterdir())
+
+
+def limited_to(megabytes):
+    return "bash", "-c", f'ulimit -f {int(megabytes * 1024)} && exec "$@"', "bash"
+
+
+@pytest.mark.parametrize("megabytes", [0, 2])
+def test_a_file_size_limit_that_the_databases_exceed_is_named_before_they_are_touched(megabytes, tmp_path):
+    [message] = Command(tmp_path / "home", prefix=limited_to(megabytes)).run(cwd=tmp_path, code=1).stderr.splitlines()
+    assert "ulimit -f" in message
+    assert not list((tmp_path / "home").iterdir())
+
+
+def test_a_file_size_limit_that_a_stage_exceeds_is_named_and_harms_nothing(first, prefect_url, tmp_path):
+    text = "g (float[N,2048] x) => (float[N,2048] y) { y = MatMul(x, w) }"
+    onnx.save(model_from(text, w=weight(2048, 2048)), tmp_path / "m.onnx")
+    np.save(tmp_path / "d.npy", normal(16, 2048))
+    shutil.copy(first.command.home / "mlflow.db", tmp_path)
+    words = "model.path=m.onnx", "data.path=d.npy", "calibration=minmax", "refine=none", "verify=none"
+    [message] = noise(Command(tmp_path, prefect_url, prefix=limited_to(12)).run(*words, cwd=tmp_path, code=1).stderr)
+    assert "The file-size limit of 12.6 MB" in message
+    assert "load" in stages(Command(tmp_path, prefect_url).call(*words, cwd=tmp_path).stdout, "computed")
 
 
 def test_progress_that_nobody_reads_does_not_stop_the_work():
