@@ -49,7 +49,7 @@ MODELS = {
         "Piper voice",
         judged=("/dp/Mul_output_0", "/Transpose_2_output_0", "/Transpose_4_output_0"),
         remark="The sound is random and its length varies, so every file is judged at the three tensors before the "
-        "noise comes in, as quantmill judges it. The error of the decoder after them is not measured, and the files "
+        "noise comes in. The error of the decoder after them is not measured, and the files "
         "are timed on sounds of slightly different lengths.",
     ),
     "dinov2-small": Model("DINOv2 small", transformer=True),

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.models import MODELS
-from benchmarks.page import has_vnni, reason, rewrite, table, verdict
+from benchmarks.page import reason, rewrite, table, verdict
 from benchmarks.processes import ROOT, Record
 from benchmarks.workspace import Workspace, parser_for, required
 
@@ -21,8 +21,6 @@ Rows = list[list[str]]
 
 
 def _quantize(workspace: Workspace, settings: Record, folder: Path) -> Record:
-    """On the target that suits this processor, so that there is no saturation for the search to gain by."""
-    settings = settings | {"target": "onnxruntime" if has_vnni() else "onnxruntime-avx2"}
     record = workspace.job("ours.quantize", folder / "quantize.json", settings=settings, output_dir=folder)
     return required(record, str(folder))
 

@@ -14,8 +14,11 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from benchmarks.models import MODELS, TOOLS
+from benchmarks.models import MODELS
 from benchmarks.processes import ROOT, Record, environment, kept, run_job, supervise
+
+# Any other file may be made for VNNI or for other hardware, so it is scored on kernels that cannot saturate.
+_SCORED_ON_OWN_KERNELS = ("float", "quantmill", "saturated")
 
 
 def parser_for(description: str | None, needs_zoo: bool = True) -> argparse.ArgumentParser:
@@ -119,7 +122,7 @@ class Workspace:
     def score(self, name: str, folder: Path, tool: str, file: Path) -> Record:
         """Score a file on the samples in `folder`. The tool "float" must come first."""
         arguments = dict(task=MODELS[name].score, judged=MODELS[name].judged, is_source=tool == "float")
-        arguments["exact"] = tool in TOOLS and tool != "quantmill"  # The peers' files are made for VNNI.
+        arguments["exact"] = tool not in _SCORED_ON_OWN_KERNELS
         return self.job("scoring.score", folder / tool / "score.json", model=file, folder=folder, **arguments)
 
 

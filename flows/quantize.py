@@ -107,6 +107,8 @@ def publish(job: Job, exported: Entry, measured: list[Entry]) -> Result:
     verdict = "missed" if missed else "met" if settings.gate.stated() else None
     record.tag({"score_name": findings.score_name, "gates": verdict, "gates.missed": "\n".join(missed)})
     record.tag({"evidence.flaws": "\n".join(findings.details["flaws"])})
+    if fallback := findings.details.get("fallback"):
+        record.tag({"fallback": "\n".join(f"{name}: {precision}" for name, precision in fallback.items())})
     record.log_metrics(findings.metrics)
     files = [file for path in written for file in (path, *path.rglob("*")) if file.is_file()]
     record.log_files(files, folder)

@@ -11,7 +11,7 @@ import quantmill
 from quantmill.storage import file_digest, json_digest
 
 _COMPUTING = ("torch", "numpy", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "onnxruntime-gpu", "safetensors")
-_READING = ("pillow", "pyarrow", "scikit-learn", "scipy", "tokenizers")
+_READING = ("pillow", "pyarrow", "scikit-learn", "scipy", "soundfile", "tokenizers")
 _ORCHESTRATING = ("quantmill", "hydra-core", "mlflow", "prefect")
 
 

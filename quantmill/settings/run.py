@@ -77,14 +77,14 @@ class RefineSettings:
 class SearchSettings:
     method: str = "none"
     objective: str = "speed"
-    floor_db: float | None = POOR_SQNR_DB  # With no gate, an 8-bit result under this is widened.
+    floor_db: float | None = POOR_SQNR_DB  # Under this, layers of an 8-bit model fall back to higher precision.
     margin_db: float | None = None  # By which a plan must clear gate.min_sqnr_db. By default, the samples decide.
 
     def __post_init__(self) -> None:
         require_choice("search.method", self.method, ["none", "auto"])
         require_choice("search.objective", self.objective, ["speed", "size"])
         if self.floor_db is not None and not math.isfinite(self.floor_db):
-            raise InputError(f"search.floor_db is {self.floor_db}. Give a finite number, or null to widen nothing.")
+            raise InputError(f"search.floor_db is {self.floor_db}. Give a finite number, or null for no fallback.")
         if self.margin_db is not None and not 0 <= self.margin_db < math.inf:
             raise InputError(f"search.margin_db is {self.margin_db}. Give 0 or more, or null to have it estimated.")
 
