@@ -24,3 +24,11 @@ def test_a_searched_config_replays_from_the_store_and_an_edit_reuses_the_calibra
 
     table = command.call("compare", run.info.run_id, command.runs()[-1].info.run_id, cwd=tmp_path).stdout
     assert "overrides" in table and max(map(len, table.splitlines())) < 160
+
+
+def test_a_gated_run_records_the_layers_that_fell_back(command, tmp_path):
+    onnx.save(layer_stack(outliers=[1]), tmp_path / "m.onnx")
+    np.savez(tmp_path / "data.npz", h0=normal(128, 64))
+    words = "model.path=m.onnx", "data.path=data.npz", "calibration=minmax", "refine=none", "gate.min_sqnr_db=20"
+    command.call(*words, cwd=tmp_path)
+    assert (command.runs()[-1].data.tags["fallback"], command.runs()[-1].data.tags["gates"]) == ("M1: w8a16", "met")
