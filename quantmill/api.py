@@ -17,6 +17,7 @@ from quantmill.inputs import Inputs, open_inputs
 from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size, with_half_the_batch
 from quantmill.outputs import check_output_dir, publish
 from quantmill.quantization import Plan
+from quantmill.reexport import settings_for_plan
 from quantmill.settings import Settings, build, choice
 from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
 from quantmill.settings.unused import dotted_keys, warn_of_unused
@@ -139,7 +140,7 @@ def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Sett
     """The settings come back with what the clock decided, for config.yaml."""
     if settings.export.encodings is not None:
         plan = read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target)
-        return plan, Findings(), settings
+        return plan, Findings(), settings_for_plan(plan, settings)
     data, device = inputs.data, inputs.device
     model = load_model(inputs.source, inputs.probe, inputs.probe_results)
     plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 from quantmill.graph import PreparedModel
+from quantmill.reexport import settings_for_plan
 from quantmill.stages.findings import Findings
 from quantmill.stages.search import frozen, has_work
 from quantmill.stages.verification.saturation import early_warning
@@ -20,6 +21,7 @@ def run_stages(job: Job) -> tuple[Entry, list[Entry]]:
         model, plan, findings = _make_plan(job)
     else:
         model = plan = stages.read(job)
+        job.settings = settings_for_plan(stages.read_plan(model, plan), job.settings)
         findings = []
     exported = stages.export(job, model, plan)
     findings.append(measuring.size(job, model, plan, exported))

@@ -43,7 +43,7 @@ def read(job: Job) -> Entry:
         plan.save(folder)
         return path.name
 
-    depends_on = {"source": job.inputs.source.digest, "encodings": encodings_digest(path), "target": target}
+    depends_on = {"source": job.inputs.source.digest, "encodings": encodings_digest(path), "target": target.name}
     return job.fetch("read", depends_on, build)
 
 
