@@ -30,7 +30,7 @@ class Command:
         command = [*self.prefix, sys.executable, "-m", "quantmill", *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         return subprocess.Popen(
-            command, cwd=cwd, env=self._environment(), start_new_session=True, preexec_fn=_heed_ctrl_c, **pipes
+            command, cwd=cwd, env=self.environment(), start_new_session=True, preexec_fn=_heed_ctrl_c, **pipes
         )
 
     def run(self, *words, cwd, code=0):
@@ -42,7 +42,7 @@ class Command:
     def call(self, *words, cwd, code=0):
         """Like `run`, but in this process, which spares the imports. It needs a running Prefect server."""
         stdout, stderr, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
-        with mock.patch.dict(os.environ, self._environment(), clear=True), chdir(cwd):
+        with mock.patch.dict(os.environ, self.environment(), clear=True), chdir(cwd):
             quiet_dependencies()
             from prefect import settings
 
@@ -55,7 +55,7 @@ class Command:
         assert found == code, stdout.getvalue() + stderr.getvalue()
         return subprocess.CompletedProcess(words, code, stdout.getvalue(), stderr.getvalue())
 
-    def _environment(self):
+    def environment(self):
         own = ("PREFECT_", "MLFLOW_", "QUANTMILL_", "AWS_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
         env["QUANTMILL_HOME"] = str(self.home)
