@@ -67,7 +67,7 @@ def with_evidence(findings: Findings, inputs: Inputs) -> Findings:
 
 def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]:
     """Return a sentence for each gate that is missed. A figure that was not measured meets no gate."""
-    metrics, objections = findings.metrics, _objections(findings.details)
+    metrics, objections = findings.metrics, _objections(gate, findings.details)
     scored = {"score", "float_score"} <= set(metrics)
     figures = {
         "min_sqnr_db": (metrics.get("sqnr_db"), "the SQNR", " dB"),
@@ -88,8 +88,14 @@ def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]
     return missed
 
 
-def _objections(details: dict[str, Any]) -> dict[str, str]:
+def _objections(gate: GateSettings, details: dict[str, Any]) -> dict[str, str]:
     """Return, by gate, why its figure is no evidence."""
+    objections = {}
     if flaws := details.get("flaws"):
-        return dict.fromkeys(("min_sqnr_db", "max_drop"), " and ".join(flaws))
-    return {"max_drop": "the score does not apply to these samples"} if details.get("chance_warning") else {}
+        objections = dict.fromkeys(("min_sqnr_db", "max_drop"), " and ".join(flaws))
+    elif details.get("chance_warning"):
+        objections["max_drop"] = "the score does not apply to these samples"
+    timing = details.get("latency") or {}
+    if timing.get("doubt") and (timing["interval"] or [0])[0] < (gate.min_speedup or 0):
+        objections["min_speedup"] = timing["doubt"]
+    return objections

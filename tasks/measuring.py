@@ -57,5 +57,15 @@ def latency(job: Job, exported: Entry) -> Entry:
         verification.measure_latency(job.inputs.source, file, samples, threads, job.settings.target).save(folder)
         return f"{threads} thread{'s' * (threads > 1)}"
 
-    depends_on = {"exported": exported, "samples": samples.digest, "threads": threads, "on": job.where("latency")}
-    return job.fetch("latency", depends_on, build)
+    depends_on = {"exported": exported.key, "samples": samples.digest, "threads": threads, "on": job.where("latency")}
+    attempt = 0
+    while _is_stale(job, job.store.find(job.store.name("latency", depends_on | {"attempt": attempt}))):
+        attempt += 1
+    return job.fetch("latency", depends_on | {"attempt": attempt}, build)
+
+
+def _is_stale(job: Job, timing: Entry | None) -> bool:
+    """A doubtful timing serves only the run that took it."""
+    if timing is None or timing.by == job.store.by:
+        return False
+    return bool(Findings.load(timing.folder).details.get("latency", {}).get("doubt"))

@@ -34,6 +34,7 @@ def missed(folder, cause, model, data, **settings):
         (ROWS * 0, None, "samples are constant"),
         (np.tile(ROWS[:1], (200, 1)), None, "samples are constant"),
         (ROWS, np.zeros_like(ROWS[:1]), "samples are constant"),
+        (ROWS * 1e-8, None, "same outputs for every sample"),
         (ROWS[:1], None, "100% of the verification samples were also used"),
         (ROWS[:7], None, "100% of the verification samples were also used"),
         (np.tile(ROWS[:5], (40, 1)), None, "100% of the verification samples were also used"),

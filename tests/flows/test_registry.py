@@ -1,11 +1,13 @@
 """Gates, the logged model and the registry."""
 
+import os
+
 import mlflow
 import numpy as np
 import pytest
 
 from tests.engine.building import run
-from tests.flows.command import OUTPUTS, contents, noise
+from tests.flows.command import OUTPUTS, contents, noise, stages
 
 
 @pytest.fixture
@@ -60,3 +62,10 @@ def test_nothing_is_registered_on_constant_samples(command, tiny, tmp_path, word
     assert ("is missed" if code else "Nothing is registered") in done.stderr
     assert command.runs()[-1].data.tags["evidence.flaws"] == "the verification samples are constant"
     assert not command.mlflow.search_registered_models("name = 'unproven'")
+
+
+def test_a_timing_on_more_threads_than_cores_meets_no_gate_and_is_not_reused(command, tiny, tmp_path):
+    words = *tiny, f"verify.threads={4 * os.cpu_count()}", "gate.min_speedup=0.0001"
+    _, again = (command.call(*words, cwd=tmp_path, code=3) for _ in range(2))
+    assert "could not be measured, as the machine had too few free cores" in again.stderr
+    assert stages(again.stdout, "computed") == ["latency"]

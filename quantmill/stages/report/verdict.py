@@ -1,9 +1,11 @@
 """What the figures amount to, in words."""
 
+import math
 from dataclasses import dataclass
 
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.report.run import Run
+from quantmill.stages.verification.stopwatch import MIN_REAL_SPEEDUP
 
 _FEWEST_UNITS = 30  # A bootstrap of fewer gives intervals that are too narrow.
 _NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.
@@ -32,6 +34,8 @@ def verdict(run: Run) -> Reading:
         return Reading("warn", "Scores below the float model")
     if latency_reading(run).tone == "warn":
         return Reading("warn", "Close to the float model, but slower")
+    if run.findings.metrics["size_ratio"] < 1:
+        return Reading("warn", "Close to the float model, but larger")
     return Reading("good", "Close to the float model")
 
 
@@ -68,9 +72,11 @@ def latency_reading(run: Run) -> Reading:
         return Reading("plain", "Not measured.")
     if not run.settings.target.integer_kernels:
         return Reading("plain", "This target is for measuring accuracy, and is not meant to be fast.")
-    (float_low, float_high), (low, high) = timing["quartiles_ms"]
-    if high < float_low:
-        return Reading("good", "Faster by more than the spread.")
-    if low > float_high:
-        return Reading("warn", "Slower by more than the spread.")
-    return Reading("plain", "The spreads overlap: no clear difference.")
+    low, high = timing["interval"] or (0, math.inf)
+    if high < 1:
+        return Reading("warn", "Slower, by more than the noise.")
+    if timing["doubt"]:
+        return Reading("plain", f"Not to be trusted, as {timing['doubt']}.")
+    if low >= MIN_REAL_SPEEDUP:
+        return Reading("good", "Faster, by more than the noise.")
+    return Reading("plain", "No clear difference.")

@@ -60,7 +60,7 @@ def _output_flaws(details: Mapping[str, Any], model: Path, explained: bool) -> I
         )
     elif explained:
         return
-    elif not details.get("has_signal", True):
+    elif details.get("constant_outputs") or not details.get("has_signal", True):
         yield Flaw(
             "the float model gives the same outputs for every sample", "Check the samples and their preprocessing."
         )

@@ -1,8 +1,9 @@
 """The time of one sample through the float file and through the quantized one."""
 
-import time
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,8 @@ from quantmill.stages.findings import Findings
 from quantmill.stages.verification import kernels, openvino
 from quantmill.stages.verification.multiply_adds import has_multiply_adds
 from quantmill.stages.verification.runtimes import is_served_here, open_runner, runtime_version
+from quantmill.stages.verification.stopwatch import MIN_REAL_SPEEDUP, Timing, time_pair
 
-_WARM_UP_ROUNDS = 2
-_LEAST_ROUNDS = 5
-_MOST_ROUNDS = 500
-_SECONDS = 2.0
-_TOO_QUICK_TO_TELL_MS = 0.2  # Below this, the call itself is most of the time.
 _PROFILED_ROUNDS = 3
 _NAMED = 4
 
@@ -31,38 +28,46 @@ def measure_latency(source: SourceModel, exported: Path, samples: Samples, threa
     if runtime_version(target) is None:
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
-    rounds = _rounds_ms(target, [source.path, exported], feed, threads)
-    float_ms, quantized_ms = np.median(rounds, axis=0).tolist()
-    findings = Findings({"float_latency_ms": float_ms, "latency_ms": quantized_ms, "speedup": float_ms / quantized_ms})
-    quartiles = np.percentile(rounds, [25, 75], axis=0).T.tolist()
-    findings.details["latency"] = {"quartiles_ms": quartiles, "rounds": len(rounds), "runtime": runtime_version(target)}
-    if target.integer_kernels and is_served_here(target) and quantized_ms >= float_ms > _TOO_QUICK_TO_TELL_MS:
+    calls = (partial(open_runner(target, path, threads), feed) for path in (source.path, exported))
+    timing = time_pair(list(calls), threads, on_cpu=target.runtime != "tensorrt")
+    return timing_findings(timing, target, partial(costliest_ops, target, exported, feed, threads))
+
+
+def timing_findings(timing: Timing, target: Target, costliest: Callable[[], str]) -> Findings:
+    float_ms, quantized_ms = timing.medians_ms
+    findings = Findings({"float_latency_ms": float_ms, "latency_ms": quantized_ms, "speedup": timing.speedup})
+    findings.details["latency"] = {
+        "quartiles_ms": np.percentile(timing.rounds_ms, [25, 75], axis=0).T.tolist(),
+        "rounds": len(timing.rounds_ms),
+        "runtime": runtime_version(target),
+        "is_cpu_time": timing.is_cpu_time,
+        "interval": timing.interval and list(timing.interval),
+        "doubt": timing.doubt,
+    }
+    if timing.doubt:
+        single = " With verify.threads=1, other work matters less." * (
+            not timing.is_cpu_time and target.runtime != "tensorrt"
+        )
         findings.warnings.append(
-            "The quantized model is slower than float on this processor. "
-            f"{costliest_ops(target, exported, feed, threads)}Keep the float model if speed is what you need."
+            f"The latency cannot be trusted, as {timing.doubt}: the file may be faster or slower than the measured "
+            f"{timing.speedup:.2f}x of float's speed. Run again on an idle machine.{single}"
+        )
+    low, high = timing.interval or (0, math.inf)
+    if high < 1 or (low < MIN_REAL_SPEEDUP and not timing.doubt):
+        how = "slower" if high < 1 else "not measurably faster"
+        findings.warnings.append(
+            f"The quantized model is {how} than float on this machine ({timing.speedup:.2f}x its speed). "
+            + _remedy(target, costliest)
         )
     return findings
 
 
-def _rounds_ms(target: Target, models: list[Path], feed: Mapping[str, Any], threads: int) -> np.ndarray:
-    """The models take turns, so that a change in the machine's load falls on all."""
-    runners = [open_runner(target, path, threads) for path in models]
-
-    def one_round() -> list[float]:
-        seconds = []
-        for run in runners:
-            start = time.perf_counter()
-            run(feed)
-            seconds.append(time.perf_counter() - start)
-        return seconds
-
-    for _ in range(_WARM_UP_ROUNDS):
-        one_round()
-    rounds: list[list[float]] = []
-    deadline = time.perf_counter() + _SECONDS
-    while len(rounds) < _LEAST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
-        rounds.append(one_round())
-    return 1000 * np.array(rounds)
+def _remedy(target: Target, costliest: Callable[[], str]) -> str:
+    if not target.integer_kernels:
+        return f"target={target.name} is only simulated here, so time the file on its own hardware."
+    if not is_served_here(target):
+        return f"That may not hold on the hardware of target={target.name}, so time the file there."
+    return f"{costliest()}Keep the float model if speed is what you need."
 
 
 def costliest_ops(target: Target, exported: Path, feed: Mapping[str, Any], threads: int) -> str:

@@ -19,6 +19,7 @@ from quantmill.stages.verification.kernels import wants_integer_kernel
 _MEGABYTE = 1e6
 _LEAST_LISTED_WEIGHT = 1024
 _MOST_NAMED = 12
+_MIN_SIZE_RATIO = 1.1
 
 
 def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
@@ -30,7 +31,30 @@ def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
             by_reason[reason].append(name_of(node))
     notes = [f"In float, as {reason}: {some_of(names)}." for reason, names in by_reason.items()]
     findings = Findings(metrics, notes=notes, details={"ops": _census(plan, by_reason)})
-    return Findings.merged(findings, _versions(read_model(exported)))
+    model = read_model(exported)
+    if float_size < _MIN_SIZE_RATIO * size:
+        findings.warnings.append(_no_smaller(model, size, float_size))
+    return Findings.merged(findings, _versions(model))
+
+
+def _no_smaller(model: ir.Model, size: int, float_size: int) -> str:
+    graphs = model.graph, *model.graph.subgraphs()
+    tensors = [value.const_value for graph in graphs for value in graph.initializers.values()]
+    in_float = sum(
+        tensor.nbytes
+        for tensor in tensors
+        if tensor is not None and tensor.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE) and tensor.shape.rank() > 1
+    )
+    if in_float > size / 2:
+        cause = (
+            f"{in_float / size:.0%} of it is tensors that stay in float; the report gives the reason for each layer."
+        )
+    else:
+        cause = "The added nodes and scales take about as much room as the quantized weights save."
+    return (
+        f"The quantized file is {'larger' if size > float_size else 'hardly smaller'} than float: {size:,} bytes "
+        f"against {float_size:,}. {cause} Keep the float model if size is what you need."
+    )
 
 
 def _census(plan: Plan, layers_in_float: dict[str, list[str]]) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""Time a model against one of half its depth while other processes take the cores. Prints a table.
+
+The true speedup is a little under 2. Exits with 1 if a timing that is trusted is over 15% from the idle one.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import onnx
+
+from benchmarks.page import table
+from quantmill.runtime import open_session, runner_of, session_options
+from quantmill.stages.verification.stopwatch import Call, time_pair
+
+_WIDTH, _DEPTHS, _ROWS = 256, (8, 4), (32, 400, 2000)
+_TOLERANCE = 0.15
+
+
+def layers(depth: int, rows: int, threads: int) -> Call:
+    lines = " ".join(f"m{n} = MatMul(h{n}, w) h{n + 1} = Tanh(m{n})" for n in range(depth))
+    graph = f"g (float[N,{_WIDTH}] h0) => (float[N,{_WIDTH}] h{depth}) {{ {lines} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    draw = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(draw((_WIDTH, _WIDTH)) / 16, "w"))
+    session = open_session(model.SerializeToString(), session_options(threads=threads))
+    return partial(runner_of(session), {"h0": draw((rows, _WIDTH))})
+
+
+def by_wall_time(calls: Sequence[Call]) -> float:
+    """The baseline: the ratio of the medians of wall time, with the models taking turns."""
+    times, deadline = [list[float]() for _ in calls], time.perf_counter() + 2
+    while time.perf_counter() < deadline:
+        for call, own in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            own.append(time.perf_counter() - start)
+    return statistics.median(times[0]) / statistics.median(times[1])
+
+
+@contextmanager
+def load(processes: int) -> Iterator[None]:
+    spinning = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(processes)]
+    try:
+        yield
+    finally:
+        for process in spinning:
+            process.kill()
+            process.wait()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--processes", type=int, default=2 * len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=5)
+    options, lines, is_wrong = parser.parse_args(), [], False
+    for threads, rows in ((threads, rows) for threads in (1, 2) for rows in _ROWS):
+        calls = [layers(depth, rows, threads) for depth in _DEPTHS]
+        idle = time_pair(calls, threads)
+        with load(options.processes):
+            plain = [by_wall_time(calls) for _ in range(options.repeats)]
+            timings = [time_pair(calls, threads) for _ in range(options.repeats)]
+        trusted = [timing.speedup for timing in timings if timing.doubt is None]
+        is_wrong |= any(abs(speedup / idle.speedup - 1) > _TOLERANCE for speedup in trusted)
+        spans = [f"{min(found):.2f} to {max(found):.2f}" if found else "none" for found in (plain, trusted)]
+        without = "not trusted" if idle.doubt else f"{idle.speedup:.2f}"
+        lines.append([str(threads), f"{idle.medians_ms[0]:.2g}", without, *spans, str(len(timings) - len(trusted))])
+    header = ["Threads", "ms a call", "Without the load", "Medians of wall time", "Trusted timings", "Not trusted"]
+    print(table(header, lines))
+    return int(is_wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
