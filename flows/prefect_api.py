@@ -98,17 +98,19 @@ def drain() -> None:
     """Wait until the server has recorded the last task. Task states travel as events, behind the flow's own."""
     # Looked up and not imported: a run that ends before its first task may not have imported Prefect at all.
     latest = getattr(sys.modules.get("quantmill.tasks.stage_task"), "latest_task_run", None)
-    if not latest:
+    if latest is None:
         return
     from prefect import get_client
     from prefect.events.worker import EventsWorker
     from prefect.exceptions import ObjectNotFound
     from prefect.logging.handlers import APILogWorker
 
-    task_run = latest.pop()
     deadline = time.monotonic() + _DRAIN_SECONDS
     EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
     APILogWorker.drain_all(timeout=_DRAIN_SECONDS)
+    if not latest:  # Stopped before its first task, the flow may still have had log lines to send.
+        return
+    task_run = latest.pop()
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline and client.api_healthcheck() is None:
             with suppress(ObjectNotFound):

@@ -127,6 +127,26 @@ def test_ctrl_c_during_start_up_gives_one_line(module, tmp_path):
     assert (done.returncode, message[:18]) == (1, "error: Interrupted")
 
 
+def test_ctrl_c_between_the_start_of_the_flow_and_its_first_task_gives_one_line(first, tmp_path):
+    program = """
+import signal, sys
+from quantmill.flows import cli, running
+from contextlib import contextmanager
+
+@contextmanager
+def services(*arguments, services=running.services):
+    with services(*arguments):
+        sys.modules["quantmill.flows.quantize"].check_inputs = lambda job: signal.raise_signal(signal.SIGTERM)
+        yield
+
+running.services = services
+sys.exit(cli.main())
+"""
+    run = dict(cwd=tmp_path, env=first.command.environment(), capture_output=True, text=True, check=False)
+    [message] = subprocess.run([sys.executable, "-c", program], **run).stderr.splitlines()
+    assert message.startswith("error: Interrupted")
+
+
 @pytest.mark.parametrize("trial", range(2))
 def test_after_kill_9_the_next_run_goes_on_to_the_same_bytes(first, command, tiny, trial, tmp_path):
     """The first trial has the embedded server, and is killed in training. benchmarks/killing.py has many more."""
