@@ -38,13 +38,30 @@ def judged_names(model: ir.Model) -> list[str]:
     return list(dict.fromkeys(name for names in judged_tensors(model).values() for name in names))
 
 
+def between_selections(model: ir.Model) -> set[str]:
+    """Return the judged tensors that follow one selection and are judged only because another reads them.
+
+    A held selection may not fit the quantized values, as the bin of a spline does not once its edges have moved. That
+    can give NaNs here which the served file never computes, and which the next held selection keeps from the outputs.
+    """
+    selections = Selections(model)
+    if not selections.chosen:
+        return set()
+    served = selections.flow.upstream(model.graph.outputs, lambda edge: edge.target not in selections.held)
+    has_float_output = any(map(is_float, model.graph.outputs))
+    between = selections.flow.downstream(selections.chosen) - served if has_float_output else set()
+    return set(map(name_of, between)).intersection(judged_names(model))
+
+
 def fitted_names(model: ir.Model) -> list[str]:
     """Return the judged tensors, with logits in place of probabilities.
 
     Probabilities saturate, so a few samples say almost nothing about them.
     """
     values = {name_of(value): value for node in model.graph for value in node.outputs}
-    return list(dict.fromkeys(_logits_of(values.get(name)) or name for name in judged_names(model)))
+    left_out = between_selections(model)
+    names = (name for name in judged_names(model) if name not in left_out)
+    return list(dict.fromkeys(_logits_of(values.get(name)) or name for name in names))
 
 
 def _logits_of(value: ir.Value | None) -> str | None:

@@ -28,8 +28,8 @@ class Selections:
         self.learned = flow.downstream(self._layer_outputs)
         self._random = _outputs(filter(is_random, flow.nodes))
         self._rearranging = [edge for edge in flow.edges if edge.source in self.learned and _rearranges(edge)]
-        self._chosen = {value for value in self._steering() if self._is_decision(value) and self._can_feed(value)}
-        self.held = self._chosen | {value for value in self._random if self._can_feed(value)}
+        self.chosen = {value for value in self._steering() if self._is_decision(value) and self._can_feed(value)}
+        self.held = self.chosen | {value for value in self._random if self._can_feed(value)}
         self.dependents = _dependents(self.held)
 
     @property
@@ -39,7 +39,7 @@ class Selections:
     @property
     def noise_names(self) -> list[str]:
         """The noise that can be held while the model makes its own selections: no selection decides its shape."""
-        return self._in_order(self.held - self._chosen - _dependents(self._chosen))
+        return self._in_order(self.held - self.chosen - _dependents(self.chosen))
 
     def unstable(self) -> set[ir.Value]:
         """Return what differs between two models even so: it follows a selection or noise inside a subgraph."""
@@ -54,7 +54,7 @@ class Selections:
     def selected_outputs(self) -> dict[str, bool]:
         """Map each float output that follows a selection, and no noise that is free, to whether its length varies."""
         free_noise = {value for value in self._random if name_of(value) not in self.noise_names}
-        selected = self.flow.downstream(self._chosen | self.unstable()) - self.flow.downstream(free_noise)
+        selected = self.flow.downstream(self.chosen | self.unstable()) - self.flow.downstream(free_noise)
         ragged = self.flow.downstream(edge.target for edge in self._rearranging if is_op(edge.node, *_VARIABLE_LENGTH))
         return {
             name_of(value): value in ragged for value in self._graph.outputs if value in selected and is_float(value)

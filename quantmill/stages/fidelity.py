@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,14 +79,15 @@ def counts(reference: torch.Tensor) -> torch.Tensor:
 
 
 class Fidelity:
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+    def __init__(self, names: list[str], lenient: Collection[str] = ()) -> None:
+        """A NaN in a `lenient` tensor counts as a lost element. In any other it gives the lowest SQNR."""
+        self.names, self._lenient = names, lenient
         self.tensors: dict[str, Closeness] = defaultdict(Closeness)
 
     def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
         for name in self.names:
             expected, actual = (_real_part(as_numbers(side[name]), batch) for side in (reference, result))
-            self.tensors[name].add(expected, actual)
+            self.tensors[name].add(expected, actual.nan_to_num(0, 0, 0) if name in self._lenient else actual)
 
     @property
     def worst(self) -> str:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 _MOST_MATCHED_ROWS = 2048  # Matching takes the cube of this.
 
@@ -33,6 +31,9 @@ def _padded(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
 
 
 def _matched(reference: np.ndarray, result: np.ndarray) -> np.ndarray:
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
     rows = next((size for size in reference.shape if size != 1), 1)
     if not reference.size or rows > _MOST_MATCHED_ROWS:
         return result

@@ -133,6 +133,12 @@ def sqnr_db(reference, result):
     return 10 * np.log10(np.sum(reference**2) / (np.sum((reference - result) ** 2) + 1e-30))
 
 
+def warnings_on_accuracy(result):
+    """Whether a tiny model gets smaller or faster, or a few steps of training help it, is chance."""
+    beside = "The quantized file is", "The quantized model is", "The latency cannot", "Training did not lower"
+    return [warning for warning in result.warnings if not warning.startswith(beside)]
+
+
 def value_named(plan, name):
     graph = plan.model.ir.graph
     values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]

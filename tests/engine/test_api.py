@@ -14,7 +14,7 @@ from quantmill.example import write_example
 from quantmill.inspection import describe_model
 from quantmill.settings import Settings, build, choice
 from quantmill.stages.export.versions import newest_loadable_opset
-from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, weight
+from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, warnings_on_accuracy, weight
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,8 @@ quantmill.quantize({str(example / "model.onnx")!r}, {str(example / "data.npz")!r
     target="onnxruntime-avx2")
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    said = [line for line in done.stderr.splitlines() if "slower" not in line]  # That warning depends on the clock.
+    by_the_clock = "The quantized model is", "The latency cannot"
+    said = [line for line in done.stderr.splitlines() if not line.startswith(by_the_clock)]
     assert (done.returncode, done.stdout, said) == (0, "", [])
     assert sorted(file.name for file in tmp_path.iterdir()) == [
         "config.yaml",
@@ -168,9 +169,8 @@ def test_a_poor_result_says_so_and_names_the_layer_at_fault(tmp_path):
     sizes = np.float32([1e4] + [1] * 15)
     text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, w) wide = Mul(a, sizes) y = MatMul(wide, v) }"
     model = model_from(text, w=weight(16, 16), sizes=sizes, v=weight(16, 16, seed=1) / sizes[:, None])
-    (warning,) = quantmill.quantize(
-        model, normal(160, 16), refine="none", search__floor_db=None, output_dir=tmp_path
-    ).warnings
+    result = quantmill.quantize(model, normal(160, 16), refine="none", search__floor_db=None, output_dir=tmp_path)
+    (warning,) = warnings_on_accuracy(result)
     assert "under the 20 dB" in warning and "the layers that add most are Y (100%)." in warning
 
 
@@ -215,7 +215,7 @@ def test_one_sample_that_is_too_long_is_bad_input(tmp_path, part, index):
 def test_a_float_model_that_gives_only_nans_is_not_called_exact_in_silence(tmp_path):
     text = "g (float[N,16] x) => (float[N,16] y) { h = MatMul(x, w) l = Log(h) y = MatMul(l, w) }"
     result = quantmill.quantize(model_from(text, w=weight(16, 16)), normal(64, 16), output_dir=tmp_path)
-    assert any("SQNR means nothing" in warning for warning in result.warnings)
+    assert any("cannot be verified" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("gate", ["min_sqnr_db", "max_drop"])

@@ -6,7 +6,7 @@ import pytest
 
 import quantmill
 from quantmill.stages.verification.kernels import optimized_op_types
-from tests.engine.building import model_from, normal, run, sqnr_db, weight
+from tests.engine.building import model_from, normal, run, sqnr_db, warnings_on_accuracy, weight
 
 ROWS = {"x": normal(96, 16)}
 KERNELS = {"w": weight(16, 16), "v": weight(16, 16, seed=1)}
@@ -19,8 +19,7 @@ def quantized(tmp_path):
     def quantize(model, data, layers, **settings):
         result = quantmill.quantize(model, data, output_dir=tmp_path, **settings)
         assert result.metrics["sqnr_db"] >= 28 and result.metrics["integer_layers"] == layers
-        # Whether two steps of training help is chance.
-        assert [warning for warning in result.warnings if "withdrawn" not in warning] == []
+        assert warnings_on_accuracy(result) == []
         return result
 
     return quantize

@@ -10,7 +10,7 @@ from onnx import TensorProto
 import quantmill
 from quantmill.graph import saving
 from quantmill.stages.verification.kernels import optimized_op_types
-from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, weight
+from tests.engine.building import images, model_from, normal, residual_cnn, run, sqnr_db, warnings_on_accuracy, weight
 
 ROWS = {"x": normal(160, 16)}
 TOKENS = {"x": normal(160, 6, 16)}
@@ -26,7 +26,7 @@ def quantized(tmp_path):
         for reference, output in zip(run(model, feed), run(result.model_path, feed), strict=True):
             assert output.dtype == reference.dtype and sqnr_db(reference, output) >= 28
         assert result.metrics["sqnr_db"] >= 28 and result.metrics["integer_layers"] == layers
-        assert [warning for warning in result.warnings if not warning.startswith("Training did not lower")] == []
+        assert warnings_on_accuracy(result) == []
         return result
 
     return quantize
@@ -192,7 +192,9 @@ def test_names_that_clash_with_generated_ones(quantized):
 
 @pytest.mark.parametrize("train", ["none", "lsq"])
 def test_a_large_bias_beside_tiny_weights(quantized, train):
-    quantized(linear(w=weight(16, 16) * 1e-7, b=normal(16, std=100)), ROWS, layers=1, train=train, train__steps=10)
+    bias = normal(16, std=100)
+    bias[0] = 0  # So that one output depends on the sample.
+    quantized(linear(w=weight(16, 16) * 1e-7, b=bias), ROWS, layers=1, train=train, train__steps=10)
 
 
 def test_a_detectors_scores_do_not_share_a_scale_with_its_boxes(quantized):

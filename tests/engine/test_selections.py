@@ -136,6 +136,19 @@ def test_what_is_held_and_what_is_judged(output, tail, held, judged, selected, t
     assert 30 < metrics.get("held_sqnr_db", metrics["sqnr_db"]) < 60
 
 
+def test_a_held_bin_that_no_longer_fits_does_not_ruin_the_figure(tmp_path):
+    """A step function is used beside its argument, as in a spline, and then decides a second selection."""
+    text = """g (float[N,16] x) => (float[N,16] y) {
+        h = MatMul(x, w)  above = Greater(h, zero)  bin = Cast<to=7>(above)  sign = Gather(signs, bin)
+        size = Mul(h, sign)  root = Sqrt(size)  best = ArgMax<axis=1, keepdims=0>(root)  row = Gather(table, best)
+        y = MatMul(row, v)
+    }"""
+    constants = dict(w=weight(16, 16), v=weight(16, 16, seed=1), table=normal(16, 16))
+    model = model_from(text, **constants, zero=np.float32(0), signs=np.float32([-1, 1]))
+    metrics = quantmill.quantize(model, normal(512, 16), output_dir=tmp_path, **PLAIN).metrics
+    assert metrics["held_sqnr_db"] > 25
+
+
 def test_rows_of_a_list_are_matched_and_a_missing_one_counts_in_full():
     rows = normal(1, 5, 3)
     expected, actual = aligned({"y": rows}, {"y": rows[:, [3, 0, 1, 4]]}, {"y": True})

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import yaml
@@ -11,7 +13,9 @@ def test_a_searched_config_replays_from_the_store_and_an_edit_reuses_the_calibra
     np.savez(tmp_path / "data.npz", h0=normal(64, 64))
     words = "model.path=m.onnx", "data.path=data.npz", "calibration=minmax", "refine=none", "verify=none"
     searched = command.call(*words, "search=auto", "search.objective=size", "search.floor_db=30", cwd=tmp_path)
-    assert {"search", "replan"} <= set(stages(searched.stdout, "computed")) and "M1 to " in searched.stdout
+    assert {"search", "replan"} <= set(stages(searched.stdout, "computed")) and re.search(
+        r"M1\b.* to w8", searched.stdout
+    )
     run = command.runs()[-1]
     assert (run.info.status, run.data.params["search.method"]) == ("FINISHED", "auto"), searched.stderr
 

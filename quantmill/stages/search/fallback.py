@@ -37,7 +37,7 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
     held = held_names(plan.model.ir)
     with repeatable(in_float.device):
-        held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), held=held)
+        held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), model=plan.model.ir)
 
     def judge(choice: Choice, candidate: Plan) -> Trial:
         executor = TorchExecutor(candidate, device)

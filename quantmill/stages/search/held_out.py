@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from quantmill.data import Batch, Samples, Scorer, Split, score_changes
-from quantmill.graph.selections import holding
+from quantmill.graph.judged import between_selections
+from quantmill.graph.selections import Selections, held_names, holding
 from quantmill.runtime import Runner
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Closeness, Fidelity
@@ -44,12 +46,13 @@ class HeldOut:
         names: list[str],
         run_float: Runner,
         scorer: Callable[[], Scorer | None] = lambda: None,
-        held: Sequence[str] = (),
-        selected: Mapping[str, bool] | None = None,
+        model: ir.Model | None = None,
+        as_served: bool = False,
     ) -> None:
-        """The outputs in `selected` count as they are served too, with the quantized model's own selections."""
+        """The selections of `model` are held. With `as_served`, its outputs also count with their own."""
         self._names, self._scorer, self._float_scorer = names, scorer, scorer()
-        self._held, self._selected = held, selected or {}
+        self._held, self._lenient = ([], set()) if model is None else (held_names(model), between_selections(model))
+        self._selected = Selections(model).selected_outputs() if model is not None and as_served else {}
         self._cases: list[tuple[Batch, Mapping[str, Any]]] = []
         kept = 0
         for batch in tracked_batches(samples, "Running the float model"):
@@ -73,7 +76,7 @@ class HeldOut:
             served = held if run_served is None else run_served(feed)
             if scorer is not None:
                 scorer.update(served, batch)
-            parts += _by_sample(self._names, reference, held, batch)
+            parts += _by_sample(self._names, reference, held, batch, self._lenient)
             served_parts += _by_sample(list(self._selected), *aligned(reference, served, self._selected), batch)
         by_output = [_with_margins([part.tensors[name] for part in parts]) for name in self._names]
         by_output += [_with_margins([part.tensors[name] for part in served_parts]) for name in self._selected]
@@ -83,20 +86,21 @@ class HeldOut:
         return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer, sqnr_db))
 
 
-def _by_sample(names: list[str], reference: Values, result: Values, batch: Batch) -> Iterator[Fidelity]:
+def _by_sample(
+    names: list[str], reference: Values, result: Values, batch: Batch, lenient: Collection[str] = ()
+) -> Iterator[Fidelity]:
     """Outputs that have no axis of samples count as one."""
     sizes = {tuple(getattr(side[name], "shape", ()))[:1] for side in (reference, result) for name in names}
     if sizes != {(batch.count + batch.padding,)}:
-        yield _compared(names, reference, result, batch)
+        yield _compared(Fidelity(names, lenient), reference, result, batch)
         return
     for row in (slice(index, index + 1) for index in range(batch.count)):
         one = Batch({}, None, 1, visible=None if batch.visible is None else batch.visible[row])
         expected, actual = ({name: side[name][row] for name in names} for side in (reference, result))
-        yield _compared(names, expected, actual, one)
+        yield _compared(Fidelity(names, lenient), expected, actual, one)
 
 
-def _compared(names: list[str], reference: Values, result: Values, batch: Batch) -> Fidelity:
-    fidelity = Fidelity(names)
+def _compared(fidelity: Fidelity, reference: Values, result: Values, batch: Batch) -> Fidelity:
     fidelity.add(reference, result, batch)
     return fidelity
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from quantmill.data import Split, first, make_scorer
 from quantmill.graph import SourceModel
 from quantmill.graph.judged import judged_names
-from quantmill.graph.selections import Selections
 from quantmill.runtime import Runner
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export import MODEL_FILE, export
@@ -42,13 +41,14 @@ class Examiner:
         )
         scorer = functools.partial(make_scorer, settings.eval, self.samples, source.interface)
         run_float = float_runner(model, source)
-        names, selections = judged_names(model.ir), Selections(model.ir)
-        held, selected = selections.held_names, selections.selected_outputs() if as_served else {}
-        self.held_out = HeldOut(self.samples, names, run_float, scorer if scores else lambda: None, held, selected)
+        names = judged_names(model.ir)
+        self.held_out = HeldOut(self.samples, names, run_float, scorer if scores else lambda: None, model.ir, as_served)
         guards_sqnr = gate.min_sqnr_db is not None and settings.search.margin_db is None
         self.spliced = spliced(first(self.samples, _SAMPLES)) if guards_sqnr else None
         self._novel = (
-            None if self.spliced is None else HeldOut(self.spliced, names, run_float, held=held, selected=selected)
+            None
+            if self.spliced is None
+            else HeldOut(self.spliced, names, run_float, model=model.ir, as_served=as_served)
         )
 
     def measure(self, choice: Choice) -> Trial:

@@ -6,7 +6,7 @@ import torch
 
 from quantmill.data import Samples
 from quantmill.graph import SourceModel
-from quantmill.graph.judged import judged_names, judged_tensors
+from quantmill.graph.judged import between_selections, judged_names, judged_tensors
 from quantmill.graph.selections import holding
 from quantmill.graph.weights import read_model
 from quantmill.quantization import Plan
@@ -26,11 +26,6 @@ from quantmill.stages.verification.selection_check import SelectionCheck
 from quantmill.stages.verification.simulation_check import SimulationCheck
 from quantmill.stages.verification.steps import compare_steps
 from quantmill.storage import file_digest
-
-_NO_SIGNAL = (
-    "The float model gives only zeros, NaNs or infinities on these samples, so the SQNR means nothing. "
-    "Check the samples and their preprocessing."
-)
 
 
 def verify(
@@ -95,7 +90,7 @@ def _compare(
     names = judged_names(plan.model.ir)
     run_float, selections = float_runner(plan.model, source), SelectionCheck(plan.model.ir)
     run_held, run_served = exported_runners(plan.model, target, exported)
-    fidelity, simulation = Fidelity(names), SimulationCheck(plan, names, device)
+    fidelity, simulation = Fidelity(names, between_selections(plan.model.ir)), SimulationCheck(plan, names, device)
     answers = Answers(source.interface, samples, evaluation, names)
     for batch in tracked_batches(samples, "Verifying"):
         reference = run_float(batch.inputs)
@@ -107,5 +102,5 @@ def _compare(
         selections.add(reference, served, batch)
         answers.add(reference, served, held, batch)
     has_signal = any(item.signal for item in fidelity.tensors.values())
-    signal = Findings(warnings=[] if has_signal else [_NO_SIGNAL], details={"has_signal": has_signal})
+    signal = Findings(details={"has_signal": has_signal})
     return Findings.merged(selections.findings(fidelity), signal, simulation.findings(target), answers.findings())

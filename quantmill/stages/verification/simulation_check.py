@@ -7,6 +7,7 @@ import torch
 
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
+from quantmill.graph.judged import between_selections
 from quantmill.quantization import Plan
 from quantmill.settings import Target
 from quantmill.stages.fidelity import Fidelity
@@ -23,7 +24,8 @@ _FLOAT_NOISE_DB = 60.0
 class SimulationCheck:
     def __init__(self, plan: Plan, names: list[str], device: torch.device | str) -> None:
         self._executor = TorchExecutor(plan, device)
-        self._promised, self._delivered, self._match = Fidelity(names), Fidelity(names), Fidelity(names)
+        lenient = between_selections(plan.model.ir)
+        self._promised, self._delivered, self._match = (Fidelity(names, lenient) for _ in range(3))
         self._seen = 0
 
     @torch.no_grad()
