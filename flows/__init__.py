@@ -1,5 +1,3 @@
 """The Prefect flows and the command line."""
 
-from quantmill.tasks.environment import quiet_dependencies
-
-quiet_dependencies()  # Here, because a worker imports a flow and never sees the command line.
+import quantmill.tasks  # noqa: F401 (switches telemetry off before Prefect is imported)

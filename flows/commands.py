@@ -18,8 +18,9 @@ from quantmill.flows.help import help_text
 from quantmill.flows.interrupts import INTERRUPTED
 from quantmill.flows.running import inspect_model, log_unlogged, run_once
 from quantmill.flows.sweep_run import run_sweep
-from quantmill.flows.ui import DEFAULT_PORT, serve_ui
+from quantmill.flows.ui import serve_ui
 from quantmill.settings.unused import warn_of_unused
+from quantmill.tasks.environment import DEFAULT_PORT
 from quantmill.tasks.faults import ServiceError, explaining_faults, watch_size_limit
 
 _HYDRA_CONFIG_FLAGS = ("--config-path", "--config-dir", "--config-name", "-cp", "-cd", "-cn")

@@ -10,9 +10,7 @@ from pathlib import Path
 
 from quantmill.errors import InputError
 from quantmill.flows import prefect_server
-from quantmill.tasks.environment import PREFECT_QUIET, home
-
-EMBEDDED = "QUANTMILL_EMBEDDED_PREFECT"  # Set for the command and the processes of its trials.
+from quantmill.tasks.environment import EMBEDDED, PREFECT_QUIET, home
 
 _DRAIN_SECONDS = 20
 _STOP_SECONDS = 60
@@ -97,7 +95,7 @@ def _require_reachable() -> None:
 def drain() -> None:
     """Wait until the server has recorded the last task. Task states travel as events, behind the flow's own."""
     # Looked up and not imported: a run that ends before its first task may not have imported Prefect at all.
-    latest = getattr(sys.modules.get("quantmill.tasks.stage_task"), "latest_task_run", None)
+    latest = getattr(sys.modules.get("quantmill.tasks.stage_tasks"), "latest_task_run", None)
     if latest is None:
         return
     from prefect import get_client

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantmill.errors import InputError
-from quantmill.tasks.result import Result
+from quantmill.result import Result
 
 _SIGNS = {"max": 1, "min": -1}
 _NEAR = 0.04  # Of an axis of the picture.

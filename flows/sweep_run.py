@@ -21,7 +21,7 @@ from quantmill.tasks import presence
 from quantmill.tasks.record import Record
 
 if TYPE_CHECKING:
-    from quantmill.tasks.result import Result
+    from quantmill.result import Result
 
 
 def run_sweep(overrides: Sequence[str], given: Sequence[str], objective: str | None, pool: str | None) -> int:
@@ -53,15 +53,18 @@ def run_sweep(overrides: Sequence[str], given: Sequence[str], objective: str | N
 @contextmanager
 def _fanned_out(attempts: Attempts, trials: Sequence[Trial]) -> Iterator[None]:
     """Queue all trials on the pool at once. Each is then collected in turn, and finds its stages in the store."""
+    from quantmill.pipeline.stages import read
     from quantmill.tasks import pools
-    from quantmill.tasks.job import Job
+    from quantmill.tasks.placement import Placement
+    from quantmill.tasks.runner import CachedRunner
 
     finished = False
     try:
         for trial in trials:
             with presence.workspace() as workspace, suppress(InputError):  # The trial will meet it, and record it.
-                job = Job(attempts.placed(trial.settings), workspace, Record(), attempts.by(trial.name), attempts.sweep)
-                attempts.submitted[trial.name] = job.submit(str(job.settings.placement.load))
+                placement = Placement(attempts.placed(trial.settings))
+                runner = CachedRunner(placement, workspace, Record(), attempts.by(trial.name), attempts.sweep)
+                attempts.submitted[trial.name] = runner.submit(read)
         yield
         finished = True
     finally:

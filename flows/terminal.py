@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from quantmill.credentials import redact
-from quantmill.tasks.result import Result
+from quantmill.result import HEADLINES, Result, cell
 
 _NO_WRAPPING = 1000
 # A row of the table: its label, the metrics of the float and the quantized model, and their format.
@@ -22,14 +22,6 @@ _ROWS = [
     ("size", "float_size_mb", "size_mb", "{:.3g} MB"),
     ("latency", "float_latency_ms", "latency_ms", "{:.3g} ms"),
 ]
-HEADLINES = {
-    "float_score": ("float score", "{:.2f}"),
-    "score": ("score", "{:.2f}"),
-    "sqnr_db": ("SQNR", "{:.1f} dB"),
-    "size_mb": ("size", "{:.3g} MB"),
-    "size_ratio": ("size ratio", "{:.2f}x"),
-    "speedup": ("speedup", "{:.2f}x"),
-}
 
 
 class _Printer(logging.Handler):
@@ -130,12 +122,6 @@ def show_trials(
         rows.append([trial, str(rank), *(cell(result.metrics, n, form) for n, (_, form) in columns.items()), remark])
     rows += [[trial, "failed"] for trial in failed]
     show_table(["trial", "rank", *(label for label, _ in columns.values()), ""], rows)
-
-
-def cell(metrics: Mapping[str, float], name: str | None, form: str) -> str:
-    if name is None or name not in metrics:
-        return ""
-    return (form.replace(".3g", ".0f") if metrics[name] >= 100 else form).format(metrics[name])
 
 
 def _ratio(ratio: float | None, gain: str, loss: str) -> str:

@@ -20,10 +20,10 @@ from quantmill.flows.composing import to_settings
 from quantmill.flows.prefect_api import drain
 from quantmill.flows.ranking import Objective, merits
 from quantmill.flows.sweeping import trial_named
+from quantmill.result import Result
 from quantmill.settings import Settings
 from quantmill.tasks.collector import importing
 from quantmill.tasks.faults import ServiceError, describe, explaining_faults
-from quantmill.tasks.result import Result
 
 logger = logging.getLogger("quantmill")
 
@@ -60,12 +60,13 @@ class Attempts:
             for metric in (objective.metric for objective in self.objectives):
                 if known and metric not in known:  # Said now, since a search may go on for hours.
                     logger.warning("A trial has no metric %s, and cannot be ranked. %s", metric, suggest(metric, known))
-        (self.folder / f"{number:09}.json").write_text(json.dumps(dataclasses.asdict(outcome)), encoding="utf-8")
+        plain = vars(outcome) | {"result": outcome.result and outcome.result.to_dict()}
+        (self.folder / f"{number:09}.json").write_text(json.dumps(plain), encoding="utf-8")
         return merits(outcome.result, self.objectives) if outcome.result else None
 
     def outcomes(self) -> list[Outcome]:
         found = [json.loads(file.read_text(encoding="utf-8")) for file in sorted(self.folder.glob("*.json"))]
-        return [Outcome(**plain | {"result": plain["result"] and Result(**plain["result"])}) for plain in found]
+        return [Outcome(**plain | {"result": plain["result"] and Result.from_dict(plain["result"])}) for plain in found]
 
     def placed(self, settings: Settings) -> Settings:
         """Put on the sweep's pool every stage that has no place of its own."""

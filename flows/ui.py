@@ -13,7 +13,6 @@ from quantmill.errors import InputError
 from quantmill.flows.interrupts import raising_on_interrupt
 from quantmill.tasks.environment import home
 
-DEFAULT_PORT = 5000
 _HOST = "127.0.0.1"
 
 

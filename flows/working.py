@@ -1,6 +1,5 @@
 """The flow that a work pool runs for another run. It needs only Prefect and the shared store."""
 
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -9,41 +8,27 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed, State
 
 from quantmill.errors import InputError
-from quantmill.flows.prefect_run import attending, own_pool
+from quantmill.pipeline.stage import Decisions
+from quantmill.pipeline.stages import STAGES
+from quantmill.pipeline.state import RunState
 from quantmill.settings import Settings, build
-from quantmill.tasks import pipeline, presence
+from quantmill.tasks import presence
 from quantmill.tasks.carrying import receive_inputs
-from quantmill.tasks.faults import describe, explaining_faults, is_transient
+from quantmill.tasks.faults import TransientError, describe, explaining_faults, is_transient
 from quantmill.tasks.fingerprint import engine_digest
-from quantmill.tasks.job import Job
+from quantmill.tasks.flow_run import attending, own_pool
+from quantmill.tasks.placement import Placement
 from quantmill.tasks.pools import FAILURES, STAGES_FLOW
 from quantmill.tasks.record import Record
-from quantmill.tasks.store import Entry
-
-
-class _NotOursError(Exception):
-    """The next stage is for someone else to compute."""
-
-
-class _WorkerJob(Job):
-    """Goes through the stages from the first, as far as they are either stored or placed on this pool."""
-
-    is_for_another = True
-
-    def runs_here(self, pool: str | None) -> bool:
-        return pool == self.pool
-
-    def from_elsewhere(self, name: str, pool: str | None) -> Entry:
-        if (entry := self.store.find(name)) is None:
-            raise _NotOursError
-        return entry
+from quantmill.tasks.runner import CachedRunner
+from quantmill.tasks.stage_tasks import TASKS
 
 
 @flow(name=STAGES_FLOW, persist_result=False)
 def run_stages(request: dict[str, Any]) -> State[Any]:
-    """Compute the stages that `request`, which `Job.submit` writes, places on this worker's pool."""
+    """Run the stages that `request` names, on the cache entries that it names. `CachedRunner.submit` writes it."""
     try:
-        with attending(), explaining_faults(), suppress(_NotOursError):
+        with attending(), explaining_faults():
             _compute(request)
     except Exception as error:
         name = (
@@ -65,10 +50,16 @@ def _compute(request: dict[str, Any]) -> None:
             "with. Install the same on every host, with the same constraints.txt."
         )
     with presence.workspace() as workspace:
-        job = _WorkerJob(build(Settings, request["config"]), workspace, Record(), request["by"], request["sweep"])
-        if job.store.shared is None:
+        settings = build(Settings, request["config"])
+        runner = CachedRunner(Placement(settings, pool), workspace, Record(), request["by"], request["sweep"])
+        if runner.cache.shared is None:
             raise InputError(f"The worker in the pool '{pool}' has no store. Start it with QUANTMILL_STORE set.")
-        job.pool, job.flow_device = pool, request["flow_device"]
-        with job.store.shared.lease(f"workers/{UUID(flow_run.id).hex}").held("an earlier start of this run"):
-            job.local = receive_inputs(job.settings, request["inputs"], job.store)
-            pipeline.run_stages(job)
+        with runner.cache.shared.lease(f"workers/{UUID(flow_run.id).hex}").held("an earlier start of this run"):
+            inputs = runner.open_inputs(receive_inputs(settings, request["inputs"], runner.cache))
+            artifacts = {name: runner.cache.find(entry) for name, entry in request["artifacts"].items()}
+            if None in artifacts.values():
+                raise TransientError("The store has lost an earlier stage. Give every host the same QUANTMILL_STORE.")
+            state = RunState(runner, settings, inputs, artifacts, build(Decisions, request["decisions"]))
+            for name in request["stages"]:
+                if state.needs(STAGES[name]):
+                    state = TASKS[name].with_options(retries=0)(state)  # The run that asked does the retrying.

@@ -1,179 +1,180 @@
-"""The stages chained in memory, with no Prefect, Hydra or MLflow."""
+"""The Python API: the pipeline in memory, with no Prefect, Hydra or MLflow."""
 
-import gc
-import logging
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError
-from quantmill.gates import GateError, missed_gates, require_judgeable, score_sign, with_evidence
-from quantmill.graph import load_model
-from quantmill.input_files import stamp_inputs
-from quantmill.inputs import Inputs, open_inputs
-from quantmill.memory import OutOfMemoryError, watching_memory, with_batch_size, with_half_the_batch
-from quantmill.outputs import check_output_dir, publish
+from quantmill.findings import Findings
+from quantmill.gates import require_judgeable
+from quantmill.graph import save_onnx
+from quantmill.inputs import choose_device, open_inputs
+from quantmill.outputs import check_output_dir
+from quantmill.pipeline import stages
+from quantmill.pipeline.memory_runner import MemoryRunner
+from quantmill.pipeline.publish import publish, require_gates
+from quantmill.pipeline.state import RunState, run_stages
 from quantmill.quantization import Plan
-from quantmill.reexport import settings_for_plan
-from quantmill.settings import Settings, build, choice
-from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
-from quantmill.settings.unused import dotted_keys, warn_of_unused
-from quantmill.stages.calibration import calibrate, collect_statistics, needs_only_extremes, observed_tensors
-from quantmill.stages.dispatch import dispatch
-from quantmill.stages.export import MODEL_FILE, export, read_encodings
-from quantmill.stages.refine import refine
-from quantmill.stages.report import Run, TrainingCurves, render
-from quantmill.stages.search import frozen, has_work, search
-from quantmill.stages.training import fit_to_budget, train
-from quantmill.stages.verification import (
-    Findings,
-    measure_latency,
-    measure_size,
-    uncalibrated_branches,
-    unverified_branches,
-    verify,
+from quantmill.quantization.plan import ENCODINGS_FILE, Origin
+from quantmill.result import Result
+from quantmill.settings import Settings, TrainSettings
+from quantmill.settings.keywords import settings_from_keywords
+from quantmill.settings.placement import PlacementSettings
+from quantmill.settings.saving import read_saved
+from quantmill.stages.export import read_encodings
+
+_FIXED_BY_THE_PLAN = ("target", "precision", "overrides", "calibration", "refine", "search")
+_NO_FLOAT_MODEL = (
+    "The float model of this plan is not at hand, so the file was not verified. Give its path as model__path."
 )
-from quantmill.stages.verification.saturation import early_warning
-from quantmill.storage import requiring_unchanged
-
-_DEFAULT_CHOICES = {
-    "target": "onnxruntime",
-    "calibration": "auto",
-    "refine": "auto",
-    "search": "none",
-    "train": "none",
-    "verify": "auto",
-}
-
-_log = logging.getLogger("quantmill")
-
-
-@dataclass(frozen=True)
-class Result:
-    model_path: Path
-    metrics: dict[str, float]  # As in metrics.json.
-    warnings: list[str]
-    notes: list[str]
 
 
 def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Result:
-    """Quantize `model`, write the results to `output_dir` and return what was measured.
+    """Quantize a model, verify the exported file and write it to `output_dir`.
 
-    `model` is a path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`. `data` and `eval` are each a path, an
-    array, or a map from input names to arrays. The other keywords are the command line's: a choice is its name
-    (`train="lsq"`) or a map of its settings, and a dotted key is spelled with two underscores (`train__steps=100`).
-    Bad input raises `InputError`. A missed gate raises `GateError` once the outputs are written.
+    Args:
+        model: A path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`.
+        data: Calibration samples: a path, an array, a map from input names to arrays, or a sequence of samples.
+        eval: Samples to verify on, in the same forms. By default, a part of `data` is held out.
+        **settings: Those of the command line. A choice is its name (`train="lsq"`) or a map of its settings, and a
+            dotted key is spelled with two underscores (`train__steps=100`).
+
+    Raises:
+        InputError: The model, the data or a setting cannot be used.
+        GateError: A gate is missed. The outputs are written, and its `result` is what would have been returned.
+        VerificationError: The exported file does not compute what was simulated.
     """
-    objects = {"model": model, "data": data, "eval": eval}
+    with _started(settings, dict(model=model, data=data, eval=eval), writes=True) as (state, workspace):
+        state = run_stages(list(stages.STAGES.values()), state)
+        return _finish(state, _origin(state, workspace, Findings()))
+
+
+def prepare(model: Any, data: Any, **settings: Any) -> Plan:
+    """Run post-training quantization (PTQ): every stage before training. Nothing is written.
+
+    Args:
+        model: As for `quantize`.
+        data: As for `quantize`.
+        **settings: As for `quantize`. The plan keeps them for `export`.
+
+    Returns:
+        A calibrated and refined plan, to read, change, simulate with `TorchExecutor`, train and `export`.
+    """
+    with _started(settings, dict(model=model, data=data), writes=False) as (state, workspace):
+        state = run_stages(stages.stages_between(stages.read, stages.replan), state)
+        return replace(state.plan, origin=_origin(state, workspace, state.findings))
+
+
+def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Result:
+    """Export a plan, verify the file against the float model and write it to `output_dir`.
+
+    Args:
+        plan: From `prepare`, `load_plan` or a result's `plan`, changed or not. It is left as it is.
+        data: As for `quantize`. With the data and seed of `prepare`, the same samples are held out.
+        eval: As for `quantize`.
+        **settings: Changes to the plan's own, such as `output_dir` or `gate__min_sqnr_db`. With `train`, the plan is
+            trained first. The target, the precision and the methods before training cannot change.
+
+    Raises:
+        InputError, GateError, VerificationError: As `quantize` does.
+    """
+    if not isinstance(plan, Plan) or plan.origin is None:
+        raise InputError("export() needs a plan from prepare(), load_plan() or a result's plan.")
+    origin, base = plan.origin, _for_new_data(plan.origin.settings)
+    path, findings = settings.pop("model__path", None), origin.findings
+    with tempfile.TemporaryDirectory(prefix="quantmill-") as folder:
+        if (model := path or origin.float_model) is None:
+            # The plan's own graph still says what the inputs are, and how large the float file is.
+            save_onnx(plan.model.ir, model := Path(folder, "model.onnx"))
+            settings["verify"], findings = "none", Findings.merged(findings, Findings(warnings=[_NO_FLOAT_MODEL]))
+        with _started(settings, dict(model=model, data=data, eval=eval), writes=True, base=base) as (state, _):
+            if changed := [name for name in _FIXED_BY_THE_PLAN if getattr(state.given, name) != getattr(base, name)]:
+                raise InputError(f"The plan was made with another {changed[0]}. Give that to prepare() instead.")
+            given = state.given if path else replace(state.given, model=base.model)  # And not a temporary copy's path.
+            in_memory = state.inputs.in_memory + ["model"] * (given.model.path is None)
+            inputs = replace(state.inputs, has_float_weights=origin.has_float_weights, in_memory=in_memory)
+            state = replace(state, given=given, inputs=inputs, findings=findings).with_plan(plan)
+            return _finish(run_stages(stages.stages_between(stages.budget, stages.latency), state), origin)
+
+
+def load_plan(output_dir: str | os.PathLike[str]) -> Plan:
+    """Read back the plan that a run exported.
+
+    Args:
+        output_dir: A folder with that run's model.onnx, encodings.json and config.yaml.
+
+    Returns:
+        The plan, with its weights as they were quantized. `export` verifies it against the config's `model.path`.
+    """
+    folder = Path(output_dir).expanduser()
+    settings = read_saved(folder / "config.yaml")
+    plan, path = read_encodings(folder / ENCODINGS_FILE, None, settings.target), settings.model.path
+    is_at_hand = path is not None and (path.startswith("hf://") or Path(path).is_file())
+    plan.origin = Origin(settings, path if is_at_hand else None, has_float_weights=False)
+    return plan
+
+
+class _Workspace:
+    """A temporary folder that lasts as long as a plan needs the float model in it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="quantmill-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def clear_but_for(self, kept: Path | None) -> None:
+        for folder in self.path.iterdir():
+            if kept is None or folder not in kept.parents:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _started(
+    keywords: Mapping[str, Any], given: Mapping[str, Any], writes: bool, base: Settings | None = None
+) -> Iterator[tuple[RunState, _Workspace]]:
+    """`given` holds the model, the data and the evaluation data, each as a path or an object."""
     for name in ("model", "data"):
-        if objects[name] is None:
-            raise InputError(f"quantize() needs {name}, and got None.")
-    paths = {name: value for name, value in objects.items() if isinstance(value, str | os.PathLike)}
-    keywords = settings | {f"{name}__path": path for name, path in paths.items()}
-    checked = _settings_from(keywords)
-    if checked.placement.pools() or checked.model.name:
+        if given[name] is None:
+            raise InputError(f"quantmill needs {name}, and got None.")
+    paths = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    settings = settings_from_keywords({**keywords, **{f"{name}__path": path for name, path in paths.items()}}, base)
+    if settings.placement.pools() or settings.model.name:
         raise InputError("placement and model.name need Prefect and MLflow. Use the command line, or leave them out.")
-    output_dir = Path(checked.output_dir)
-    check_output_dir(checked)
-    warn_of_unused(dotted_keys({name.replace("__", "."): value for name, value in keywords.items()}), [checked])
-    with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as temporary:
-        workspace, exported = Path(temporary), Path(temporary, "export")
-        exported.mkdir()
-        stamps = stamp_inputs(checked, [workspace])
-        inputs = open_inputs(checked, workspace, **{name: objects[name] for name in objects.keys() - paths.keys()})
-        with requiring_unchanged({**stamps, **inputs.source.stamps}):
-            require_judgeable(checked, inputs)
-            plan, gains, checked, inputs = _make_plan_within_memory(inputs, checked)
-            export(plan, checked.target, exported, checked.export)
-            gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
-            measured = _measure(plan, inputs, checked, exported / MODEL_FILE)
-            findings = with_evidence(Findings.merged(measured, gains), inputs)
-            missed = missed_gates(checked.gate, findings, score_sign(checked, inputs))
-            in_memory = [name for name, value in objects.items() if value is not None and name not in paths]
-            report = render(Run(findings, checked, missed, inputs.source, inputs.data, in_memory))
-        publish(output_dir, exported, findings.metrics, checked, report)
-    for warning in findings.warnings:
-        if warning not in inputs.logged:
-            _log.warning("%s", warning)
-    result = Result(output_dir / MODEL_FILE, findings.metrics, findings.warnings, [*plan.model.notes, *findings.notes])
-    if missed:
-        raise GateError("\n".join(missed), result)
-    return result
+    if writes:
+        check_output_dir(settings)
+    device, workspace, kept = choose_device(settings.device), _Workspace(), None
+    try:
+        inputs = open_inputs(settings, workspace.path, **{name: given[name] for name in given.keys() - paths.keys()})
+        require_judgeable(settings, inputs)
+        kept = inputs.source.path
+        yield RunState(MemoryRunner(workspace.path, device), settings, inputs), workspace
+    finally:
+        workspace.clear_but_for(kept)
 
 
-def _settings_from(keywords: Mapping[str, Any]) -> Settings:
-    values: dict[str, Any] = {}
-    # Whole sections go first, so that single keys can amend them.
-    for keyword, value in sorted((_DEFAULT_CHOICES | dict(keywords)).items(), key=lambda item: "__" in item[0]):
-        *sections, key = keyword.replace("__", ".").split(".")
-        holder = values
-        for section in sections:
-            if not isinstance(holder.setdefault(section, {}), Mapping):
-                raise InputError(f"There is no setting {keyword}: {section} is not a section.")
-            holder[section] = dict(holder[section])  # A copy, as the map may be the caller's.
-            holder = holder[section]
-        if keyword == "target" and is_target_file(value):
-            value = read_target_file(value)
-        holder[key] = choice(key, value) if keyword in _DEFAULT_CHOICES and isinstance(value, str) else value
-    settings = build(Settings, values)
-    require_known_ops(settings.target)
-    settings.output_dir = os.path.expanduser(settings.output_dir)  # noqa: PTH111 (pathlib raises on an unknown user)
-    if settings.export.encodings is not None:
-        settings.export.encodings = os.path.expanduser(settings.export.encodings)  # noqa: PTH111
-    return settings
+def _finish(state: RunState, origin: Origin) -> Result:
+    result = publish(state)
+    vars(result)["plan"] = replace(state.plan, origin=origin)
+    return require_gates(result)
 
 
-def _make_plan_within_memory(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings, Inputs]:
-    while True:
-        try:
-            return *_make_plan(inputs, settings), inputs
-        except OutOfMemoryError as error:
-            stage = str(error)  # The stage's tensors are freed only once the exception is gone.
-        settings = with_half_the_batch(settings, stage)
-        inputs = with_batch_size(inputs, settings.data.batch_size)
+def _origin(state: RunState, workspace: _Workspace, findings: Findings) -> Origin:
+    return Origin(state.settings, str(state.inputs.source.path), state.inputs.has_float_weights, findings, workspace)
 
 
-def _make_plan(inputs: Inputs, settings: Settings) -> tuple[Plan, Findings, Settings]:
-    """The settings come back with what the clock decided, for config.yaml."""
-    if settings.export.encodings is not None:
-        plan = read_encodings(Path(settings.export.encodings), inputs.source.interface, settings.target)
-        return plan, Findings(), settings_for_plan(plan, settings)
-    data, device = inputs.data, inputs.device
-    model = load_model(inputs.source, inputs.probe, inputs.probe_results)
-    plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)
-    if warning := early_warning(settings.target, lambda: plan):
-        _log.warning("%s", warning)
-    extremes_only = needs_only_extremes(settings.calibration)
-    with watching_memory("calibrate"):
-        statistics = collect_statistics(model, observed_tensors(plan), data.calibration, device, extremes_only)
-        plan = calibrate(plan, statistics, settings.calibration, data.select, device)
-    gains = Findings()
-    if settings.refine.method != "none":
-        with watching_memory("refine"):
-            plan, gains = refine(plan, statistics, settings, data, device)
-    if has_work(settings, gains):
-        with watching_memory("search"):
-            plan, found = search(plan, gains, settings, inputs.source, data, device)
-        settings, gains = frozen(settings, found), Findings.merged(gains, found)
-    if settings.train.method != "none":
-        with watching_memory("train"):
-            settings.train = fit_to_budget(plan, data.fit, data.select, settings.train, device)
-            curves = TrainingCurves()
-            plan = train(plan, data.fit, data.select, settings.train, settings.seed, device, curves.add)
-            gains = Findings.merged(gains, curves.findings())
-    return plan, gains, settings
-
-
-def _measure(plan: Plan, inputs: Inputs, settings: Settings, exported: Path) -> Findings:
-    source, samples = inputs.source, inputs.data.verify
-    size = Findings.merged(
-        measure_size(plan, source, exported), uncalibrated_branches(plan.model, inputs.data.calibration)
+def _for_new_data(settings: Settings) -> Settings:
+    """Drop what belonged to the run that made a plan, and not to the plan."""
+    return replace(
+        settings,
+        model=replace(settings.model, name=None),
+        data=replace(settings.data, path=None),
+        eval=replace(settings.eval, path=None),
+        export=replace(settings.export, encodings=None),
+        placement=PlacementSettings(),
+        train=TrainSettings(),
     )
-    if settings.verify.method == "none":
-        return size
-    accuracy = verify(plan, settings.target, source, exported, samples, settings.eval, inputs.device)
-    latency = measure_latency(source, exported, samples, settings.verify.threads, settings.target)
-    return Findings.merged(accuracy, unverified_branches(plan.model, inputs.data, inputs.device), size, latency)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,12 @@ from quantmill.data import Samples, Split, first, first_inputs, make_scorer, ope
 from quantmill.data.masks import find_mask
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
+from quantmill.input_files import stamp_inputs
 from quantmill.runtime import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.settings import Settings
+from quantmill.stages.export import encodings_digest
 from quantmill.stages.verification.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
+from quantmill.storage import Stamps, requiring_unchanged
 
 _SAMPLES_TO_SCORE = 32
 _SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
@@ -29,12 +33,19 @@ _log = logging.getLogger("quantmill")
 class Inputs:
     source: SourceModel
     data: Split
-    device: torch.device
     probe: dict[str, np.ndarray]  # One batch that ONNX Runtime is known to run.
     probe_results: list[Any]
     sample_flaws: list[Flaw]
     float_details: dict[str, Any]  # What a few samples showed of the float model. Verification supersedes it.
     logged: list[str]  # The warnings that were given before the work.
+    stamps: Stamps  # Of the files, from before they were hashed.
+    in_memory: list[str]  # Those of "model", "data" and "eval" that have no path.
+    encodings: Path | None  # `export.encodings`, on this host.
+    has_float_weights: bool  # False for a plan that is read from encodings: only the source has them.
+
+    @property
+    def encodings_digest(self) -> str | None:
+        return None if self.encodings is None else encodings_digest(self.encodings)
 
     @property
     def probe_digest(self) -> str:
@@ -45,9 +56,21 @@ class Inputs:
         return digest.hexdigest()
 
 
-def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: Any = None, eval: Any = None) -> Inputs:
+def open_inputs(
+    settings: Settings,
+    workspace: Path,
+    model: Any = None,
+    data: Any = None,
+    eval: Any = None,
+    written_to: Sequence[Path] = (),
+) -> Inputs:
     """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
-    device = choose_device(settings.device)
+    stamps = stamp_inputs(settings, [workspace, *written_to])
+    with requiring_unchanged(stamps):
+        return _open(settings, workspace, stamps, model, data, eval)
+
+
+def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
     example = first_inputs(settings.data, data) if isinstance(model, torch.nn.Module) else None
     location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
@@ -64,7 +87,10 @@ def open_inputs(settings: Settings, workspace: Path, model: Any = None, data: An
     warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
     for warning in warnings:
         _log.warning("%s", warning)
-    return Inputs(source, split, device, probe, results, flaws, details, warnings)
+    in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
+    stamps, encodings = {**stamps, **source.stamps}, settings.export.encodings
+    restored = None if encodings is None else Path(encodings)
+    return Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
 
 
 def choose_device(name: str) -> torch.device:

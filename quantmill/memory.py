@@ -1,6 +1,5 @@
 """Going on with half the batch when memory runs out."""
 
-import copy
 import gc
 import logging
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from quantmill.errors import InputError, is_out_of_memory
-from quantmill.inputs import Inputs
 from quantmill.settings import Settings
 
 _log = logging.getLogger("quantmill")
@@ -21,13 +19,13 @@ class OutOfMemoryError(Exception):
 
 
 @contextmanager
-def watching_memory(stage: str) -> Iterator[None]:
+def watching_memory(stage: str, is_batched: bool = True) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
+        if is_batched and (isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)):
             raise OutOfMemoryError(stage) from error
         raise
 
@@ -36,18 +34,13 @@ def with_half_the_batch(settings: Settings, stage: str) -> Settings:
     """Return the settings to go on with. They are the ones to save, since the batch size shapes the result."""
     gc.collect()
     torch.cuda.empty_cache()
-    halved = copy.deepcopy(settings)
     name = "train" if stage == "train" and settings.train.batch_size > 1 else "data"
-    section = getattr(halved, name)
+    section = getattr(settings, name)
     if section.batch_size == 1:
         raise InputError(
             f"The {stage} stage runs out of memory even on one sample at a time. Use smaller samples, or a device "
             "with more memory."
         )
-    section.batch_size //= 2
+    section = replace(section, batch_size=section.batch_size // 2)
     _log.warning("The %s stage ran out of memory. Going on with %s.batch_size=%d.", stage, name, section.batch_size)
-    return halved
-
-
-def with_batch_size(inputs: Inputs, size: int) -> Inputs:
-    return replace(inputs, data=inputs.data.with_batch_size(size))
+    return replace(settings, **{name: section})

@@ -57,7 +57,7 @@ def _mentions(file: Path, text: str) -> bool:
         return False
 
 
-def publish(
+def write_outputs(
     output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None = None
 ) -> list[Path]:
     """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from quantmill.errors import InputError
 
+EMBEDDED = "QUANTMILL_EMBEDDED_PREFECT"  # Set for the command and the processes of its trials.
+DEFAULT_PORT = 5000  # Of `quantmill ui`.
 PREFECT_QUIET = {
     "DO_NOT_TRACK": "true",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from quantmill.credentials import redact
 from quantmill.errors import InputError
-from quantmill.stages.findings import VerificationError
+from quantmill.findings import VerificationError
 from quantmill.tasks.environment import home
 
 _LEAST_FREE_BYTES = 4 << 20

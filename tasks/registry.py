@@ -10,14 +10,15 @@ from mlflow.exceptions import MlflowException
 
 from quantmill.data import make_scorer
 from quantmill.errors import InputError
+from quantmill.pipeline.state import RunState
 from quantmill.runtime import open_session, runner_of
 from quantmill.stages.export import MODEL_FILE
 from quantmill.stages.fidelity import Fidelity
-from quantmill.storage import file_digest, json_digest
+from quantmill.storage import file_digest, json_digest, requiring_unchanged
 from quantmill.tasks.environment import home
-from quantmill.tasks.job import Job
+from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.sources import local_model
-from quantmill.tasks.stage_task import stage_task
+from quantmill.tasks.stage_tasks import retried_task
 from quantmill.tasks.store import waiting_for
 from quantmill.tasks.tracking import Tracker
 
@@ -26,14 +27,15 @@ ALIAS = "champion"
 logger = logging.getLogger("quantmill")
 
 
-@stage_task
-def register(job: Job, tracker: Tracker, export: Path) -> str:
+@retried_task
+def register(state: RunState, runner: CachedRunner, tracker: Tracker) -> str:
     """Register the file unless a version already holds it. Return a line that says what happened."""
-    name, client, inputs = str(job.settings.model.name), tracker.client, job.inputs
+    name, client, inputs = str(state.settings.model.name), tracker.client, state.inputs
+    export: Path = state.load("exported")
     content = json_digest([file_digest(file) for file in sorted(export.glob(f"{MODEL_FILE}*"))])
-    scoring = job.settings.eval.score, job.settings.eval.output, job.settings.eval.higher_is_better
+    scoring = state.settings.eval.score, state.settings.eval.output, state.settings.eval.higher_is_better
     grounds = json_digest([inputs.source.digest, inputs.data.verify.digest, scoring])
-    with _alone_with(name, job):
+    with _alone_with(name, runner):
         try:
             client.create_registered_model(name)
         except MlflowException as error:
@@ -49,14 +51,14 @@ def register(job: Job, tracker: Tracker, export: Path) -> str:
         tracker.tag({"registry.version": f"{name}/{version.version}"})
         # An unchanged run holds no second contest, and so never undoes an alias that a person has moved.
         if client.get_model_version(name, version.version).tags.get("hash.contest") != grounds:
-            line += f" {_contest(job, tracker, version, export / MODEL_FILE)}"
+            line += f" {_contest(state, runner.workspace, tracker, version, export / MODEL_FILE)}"
             client.set_model_version_tag(name, version.version, "hash.contest", grounds)
     return line
 
 
 @contextmanager
-def _alone_with(name: str, job: Job) -> Iterator[None]:
-    key, what, shared = json_digest(name), f"another run to finish registering {name}", job.store.shared
+def _alone_with(name: str, runner: CachedRunner) -> Iterator[None]:
+    key, what, shared = json_digest(name), f"another run to finish registering {name}", runner.cache.shared
     with (
         waiting_for(home() / "registry.lock", what),
         shared.lease(f"registry/{key}").held(what) if shared else nullcontext(),
@@ -64,30 +66,32 @@ def _alone_with(name: str, job: Job) -> Iterator[None]:
         yield
 
 
-def _contest(job: Job, tracker: Tracker, version: ModelVersion, file: Path) -> str:
+def _contest(state: RunState, workspace: Path, tracker: Tracker, version: ModelVersion, file: Path) -> str:
     """Both files are measured now, on this run's samples: the holder's own figures may come from others."""
     client, name = tracker.client, version.name
     holder = client.get_registered_model(name).aliases.get(ALIAS)
     if holder is None or str(holder) == str(version.version):
         client.set_registered_model_alias(name, ALIAS, version.version)
         return f"It is the {ALIAS}."
-    held = Path(local_model(f"models:/{name}/{holder}", job.workspace))
-    try:
-        (ours, our_words), (theirs, their_words) = _merit(job, file), _merit(job, held)
-    except (InputError, LookupError, ValueError, RuntimeError) as error:
-        logger.warning("%s version %s cannot be measured on these samples: %s", name, holder, error)
-        return f"Version {holder} stays {ALIAS}, as the two cannot be compared."
-    samples = "eval.path" if job.inputs.data.has_eval else "the held-out samples"
+    held = Path(local_model(f"models:/{name}/{holder}", workspace))
+    written = Path(state.settings.output_dir).absolute()
+    with requiring_unchanged({path: stamp for path, stamp in state.inputs.stamps.items() if path.parent != written}):
+        try:
+            (ours, our_words), (theirs, their_words) = _merit(state, file), _merit(state, held)
+        except (InputError, LookupError, ValueError, RuntimeError) as error:
+            logger.warning("%s version %s cannot be measured on these samples: %s", name, holder, error)
+            return f"Version {holder} stays {ALIAS}, as the two cannot be compared."
+    samples = "eval.path" if state.inputs.data.has_eval else "the held-out samples"
     if ours > theirs:
         client.set_registered_model_alias(name, ALIAS, version.version)
         return f"It is the new {ALIAS}: on {samples} it has {our_words}, and version {holder} has {their_words}."
     return f"Version {holder} stays {ALIAS}: on {samples} it has {their_words}, and this one has {our_words}."
 
 
-def _merit(job: Job, file: Path) -> tuple[list[float], str]:
+def _merit(state: RunState, file: Path) -> tuple[list[float], str]:
     """Return figures to compare in turn, the higher the better: the score, and then the SQNR."""
-    source, samples = job.inputs.source, job.inputs.data.verify
-    scorer = make_scorer(job.settings.eval, samples, source.interface)
+    source, samples = state.inputs.source, state.inputs.data.verify
+    scorer = make_scorer(state.settings.eval, samples, source.interface)
     fidelity = Fidelity([spec.name for spec in source.interface.outputs if spec.dtype.startswith("float")])
     run_float, run = (runner_of(open_session(path)) for path in (source.path, file))
     for batch in samples.batches():

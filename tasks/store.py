@@ -34,6 +34,10 @@ class Entry:
     reused: bool
     by: str  # The run that it was built for.
 
+    @property
+    def name(self) -> str:
+        return f"{self.folder.parent.name}/{self.key}"
+
 
 def checkpoints_beside(draft: Path) -> Path:
     """Return a folder for a builder's progress. It outlives a killed build, and goes when the entry is published."""

@@ -38,7 +38,7 @@ class Tracker(Record):
         self.client, self.experiment, self.name = client, experiment, name
         self.model_id: str | None = None
         self.failure: str | None = None  # Of the last try.
-        self._due_at = 0.0
+        self._due_at, self._has_late_settings = 0.0, False
 
     def log_settings(self, settings: Settings, workspace: Path) -> None:
         """Log what was asked for, with a config.yaml, so that a failed run has one too."""
@@ -50,7 +50,9 @@ class Tracker(Record):
 
     def log_late_settings(self, settings: Settings) -> None:
         """Log the rest, as they were used. Whatever else a stage has changed, as a search does, is in config.yaml."""
-        self.params |= {name: value for name, value in flat_params(settings).items() if name in _DECIDED_LATE}
+        if not self._has_late_settings:
+            self.params |= {name: value for name, value in flat_params(settings).items() if name in _DECIDED_LATE}
+        self._has_late_settings = True
 
     def changed(self) -> None:
         if time.monotonic() >= self._due_at:

@@ -29,10 +29,12 @@ _NARROW, _SAMPLES = "w4a8", 128
 
 def against_random(settings: dict[str, Any], count: int) -> Record:
     """Return each plan's megabytes, and its SQNR on the first samples of eval.path."""
-    run = api._settings_from({key.replace(".", "__"): value for key, value in settings.items()})
+    keywords = {key.replace(".", "__"): value for key, value in settings.items()}
+    refined = api.prepare(keywords.pop("model__path"), keywords.pop("data__path"), **keywords)
+    assert refined.origin is not None
+    run = refined.origin.settings
     with tempfile.TemporaryDirectory() as folder:
         inputs, file = open_inputs(run, Path(folder)), Path(folder, MODEL_FILE)
-        refined = api._make_plan(inputs, run)[0]
         replanner, run_float = Replanner(refined, run, inputs.data, "cpu"), runner_of(session(str(inputs.source.path)))
         evaluation = HeldOut(first(inputs.data.verify, _SAMPLES), judged_names(refined.model.ir), run_float)
 

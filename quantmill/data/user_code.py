@@ -1,5 +1,6 @@
 """Functions and classes that the user names by dotted path."""
 
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -49,7 +50,21 @@ def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
 
 def code_digest(key: str, dotted_path: str) -> str:
     """Return a hash of the name, and of the file that defines it."""
-    file = getattr(inspect.getmodule(inspect.unwrap(resolve(key, dotted_path))), "__file__", None)
+    return _digest_on_import(dotted_path, resolve(key, dotted_path))
+
+
+def code_digests(settings: Any, key: str = "") -> list[str]:
+    """Return a hash of the code behind each `_target_` in `settings`, which are plain data."""
+    if not isinstance(settings, Mapping):
+        return []
+    own = [code_digest(f"{key}_target_", path)] if (path := settings.get("_target_")) else []
+    return own + [item for name, value in settings.items() for item in code_digests(value, f"{key}{name}.")]
+
+
+@functools.cache
+def _digest_on_import(dotted_path: str, imported: Callable[..., Any]) -> str:
+    """Hashed once: the process goes on running that code however the file is edited."""
+    file = getattr(inspect.getmodule(inspect.unwrap(imported)), "__file__", None)
     return json_digest([dotted_path, file_digest(Path(file)) if file and Path(file).is_file() else None])
 
 

@@ -10,12 +10,16 @@ import onnx_ir as ir
 import torch
 from safetensors.torch import load_file, save_file
 
+from quantmill.errors import InputError, suggest
+from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
+from quantmill.graph.naming import all_values
 from quantmill.graph.walking import name_of
 from quantmill.quantization.operation_config import OperationQuantizationConfig, Port
 from quantmill.quantization.states import Platform, State
 from quantmill.quantization.tensor_config import TensorQuantizationConfig
 from quantmill.quantization.variable import QuantableVariable
+from quantmill.settings import Settings
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 ENCODINGS_FORMAT = 1
@@ -23,16 +27,50 @@ ENCODINGS_FILE = "encodings.json"
 _TUNED_FILE = "tuned.safetensors"
 
 
-@dataclass
-class Plan:
-    model: PreparedModel
-    operations: dict[str, OperationQuantizationConfig]  # The quantized ones, by node name, in graph order.
-    platforms: dict[str, Platform]  # Of every node.
-    reasons: dict[str, str] = field(default_factory=dict)  # Why each other node is not quantized.
-    tuned: dict[str, torch.Tensor] = field(default_factory=dict)  # Parameters that refinement or training changed.
-    fallback: dict[str, str] = field(default_factory=dict)  # The precision of each op that the default fallback raised.
+@dataclass(frozen=True)
+class Origin:
+    """What `quantmill.export` needs beside the plan."""
 
-    def variable(self, value: ir.Value) -> QuantableVariable:
+    settings: Settings
+    float_model: str | None  # Its path, if it is at hand.
+    has_float_weights: bool = True  # A plan that was read from encodings has only the quantized ones.
+    findings: Findings = field(default_factory=Findings)  # Of the stages that made the plan.
+    workspace: object = None  # Keeps a temporary float model from being deleted.
+
+
+@dataclass(eq=False, repr=False)
+class Plan:
+    """A float model with the quantization of each of its ops, as plain data beside the graph.
+
+    Attributes:
+        operations: The config of each quantized op, by node name, in graph order.
+        reasons: Why each other node is not quantized.
+        tuned: The parameters that refinement or training changed, by name.
+        fallback: The precision of each op that the default fallback raised.
+    """
+
+    model: PreparedModel
+    operations: dict[str, OperationQuantizationConfig]
+    platforms: dict[str, Platform]  # Of every node.
+    reasons: dict[str, str] = field(default_factory=dict)
+    tuned: dict[str, torch.Tensor] = field(default_factory=dict)
+    fallback: dict[str, str] = field(default_factory=dict)
+    origin: Origin | None = None
+
+    def __repr__(self) -> str:
+        return f"Plan({len(self.operations)} of {len(self.platforms)} ops quantized)"
+
+    def variable(self, value: ir.Value | str) -> QuantableVariable:
+        """Return a tensor's view of its configs and, for a parameter, its values.
+
+        Args:
+            value: The tensor's name, or its value in the graph.
+        """
+        if isinstance(value, str):
+            values = {name_of(item): item for item in all_values(self.model.ir)}
+            if value not in values:
+                raise InputError(f"The plan has no tensor '{value}'. {suggest(value, values)}")
+            value = values[value]
         return QuantableVariable(value, self)
 
     def ports(self) -> list[Port]:
@@ -56,9 +94,8 @@ class Plan:
         configs = {config.id: config for operation in operations.values() for config in operation}
         for config in configs.values():
             config.relink(configs)
-        return Plan(
-            self.model, operations, dict(self.platforms), dict(self.reasons), dict(self.tuned), dict(self.fallback)
-        )
+        tables = dict(self.platforms), dict(self.reasons), dict(self.tuned), dict(self.fallback)
+        return Plan(self.model, operations, *tables, self.origin)
 
     def to_dict(self) -> dict[str, Any]:
         others = [

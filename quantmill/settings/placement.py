@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from quantmill.errors import InputError, require_positive
 
-# Stages that go wherever another goes.
-_FOLLOWS = {"observe": "calibrate", "replan": "search", "budget": "train", "size": "verify", "latency": "verify"}
-
 
 @dataclass
 class PlacementSettings:
@@ -29,9 +26,6 @@ class PlacementSettings:
 
     def pools(self) -> dict[str, str]:
         return {stage: pool for stage, pool in vars(self).items() if isinstance(pool, str)}
-
-    def pool_of(self, stage: str) -> str | None:
-        return self.pools().get(_FOLLOWS.get(stage, stage))
 
 
 def require_prefect_name(key: str, name: str) -> None:

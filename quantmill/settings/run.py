@@ -153,5 +153,14 @@ class Settings:
         return self.refine.reconstruct and bits < 8 and not (is_replanned or is_left_to_training)
 
     @property
+    def allows_fallback(self) -> bool:
+        precision, judges_nothing = (
+            self.target.precision(self.precision),
+            self.refine.method == self.verify.method == "none",
+        )
+        has_8_bits = precision.weight_bits == 8 and (precision.activation_bits or 8) >= 8
+        return self.search.floor_db is not None and has_8_bits and not judges_nothing
+
+    @property
     def early_overrides(self) -> list[Override]:
         return [override for override in self.overrides if not override.late]

@@ -2,11 +2,15 @@
 
 import dataclasses
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from quantmill.errors import InputError
+from quantmill.settings.building import build
 from quantmill.settings.run import Settings
+from quantmill.settings.yaml_file import read_yaml
 
 # What every config.yaml holds since format 1, and no file written by hand is likely to.
 _SAVED_KEYS = {"format_version", "model", "data", "eval", "precision", "overrides", "calibration", "train", "target"}
@@ -15,6 +19,21 @@ _SAVED_KEYS = {"format_version", "model", "data", "eval", "precision", "override
 def is_saved_config(content: Any) -> bool:
     """Return whether `content` is that of a run's config.yaml, perhaps with values edited since."""
     return isinstance(content, dict) and content.keys() >= _SAVED_KEYS and isinstance(content["target"], dict)
+
+
+def read_saved(file: Path) -> Settings:
+    """Read a run's config.yaml without OmegaConf."""
+    if not is_saved_config(content := read_yaml(file, str(file))):
+        raise InputError(f"{file} is not a run's config.yaml. Give the output_dir of a run.")
+    return build(Settings, _unescaped(content))
+
+
+def _unescaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_unescaped(key): _unescaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unescaped(item) for item in value]
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
 
 
 def as_yaml(settings: Settings) -> str:

@@ -52,10 +52,8 @@ class TrainSettings:
         """Return what trains the "weights" or the "activations"."""
         return getattr(self, kind) or dict(zip(_DELEGATES, _METHODS[self.method], strict=True))[kind]
 
-    def own_delegates(self) -> dict[str, str]:
-        """Return the dotted path of each delegate of the user's own, by its key."""
-        chosen = {kind: self.delegate(kind) for kind in _DELEGATES}
-        return {f"train.{kind}._target_": own["_target_"] for kind, own in chosen.items() if not isinstance(own, str)}
+    def has_own_delegate(self) -> bool:
+        return not all(isinstance(self.delegate(kind), str) for kind in _DELEGATES)
 
 
 def _check_delegate(key: str, given: Any, names: list[str]) -> None:

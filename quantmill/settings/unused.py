@@ -64,7 +64,7 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
     train, precision = settings.train, settings.target.precision(settings.precision)
     searches, verifies = settings.search.method != "none", settings.verify.method != "none"
     is_weight_only = precision.activation_bits is None and not searches and not settings.overrides
-    own_delegates = bool(train.own_delegates())
+    own_delegates = bool(train.has_own_delegate())
     return [
         (_PLAN, settings.export.encodings is not None, "with export.encodings, which holds the plan. Leave one out."),
         (("train", "placement.train"), train.method == "none", "without training. Add train=lsq, pact or adaround."),

@@ -10,6 +10,14 @@ from quantmill.quantization import Plan
 _LARGEST_BIAS_CODE = 2.0**30
 
 
+def settle_biases(plan: Plan) -> None:
+    """Bring each bias into line with its layer's input and weight, whose scales are new or were changed."""
+    for _, _, config in plan.ports():
+        if config.derived_from and config.scale is None:
+            config.keep_float("its layer's input has no static scale")
+    make_room_for_biases(plan)
+
+
 def make_room_for_biases(plan: Plan) -> None:
     """Widen each weight scale beside which a bias would overflow. The bias itself is never clipped."""
     for operation in plan.operations.values():

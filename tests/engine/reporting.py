@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import quantmill
-from quantmill import api
+from quantmill.pipeline import publish
 from tests.engine.building import model_from, normal, run, weight
 
 SCRIPT = "<script>alert(1)</script>"
@@ -38,6 +38,6 @@ def save_inputs(folder):
 
 def reported(**arguments):
     """Quantize, and return what the report was made from."""
-    with mock.patch.object(api, "render", wraps=api.render) as render:
+    with mock.patch.object(publish, "render", wraps=publish.render) as render:
         quantmill.quantize(**{"refine": "none", "calibration": "minmax", "search__floor_db": None} | arguments)
     return render.call_args.args[0]

@@ -5,10 +5,10 @@ import torch
 import yaml
 
 import quantmill
-from quantmill import api
+from quantmill.findings import Findings
 from quantmill.gates import GateError, missed_gates
 from quantmill.settings import GateSettings
-from quantmill.stages.findings import Findings
+from quantmill.stages import calibration
 from tests.engine.building import images, residual_cnn
 
 METRICS = {"sqnr_db": 30.0, "float_score": 80.4, "score": 79.4, "speedup": 2.0, "size_mb": 11.0}
@@ -63,14 +63,14 @@ def test_what_cannot_be_judged_or_done_is_refused_before_any_work(settings, mess
 
 
 def test_out_of_memory_halves_the_batch_and_the_config_says_so(tmp_path, monkeypatch):
-    collect, room = api.collect_statistics, 2
+    collect, room = calibration.collect_statistics, 2
 
     def in_little_memory(model, names, samples, *rest):
         if samples.batch_size > room:
             torch.empty(2**60, dtype=torch.uint8)
         return collect(model, names, samples, *rest)
 
-    monkeypatch.setattr(api, "collect_statistics", in_little_memory)
+    monkeypatch.setattr(calibration, "collect_statistics", in_little_memory)
     quantize(tmp_path, verify="none")
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["data"]["batch_size"] == 2
     room = 0

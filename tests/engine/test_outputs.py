@@ -9,6 +9,7 @@ import pytest
 import quantmill
 from quantmill import api
 from quantmill.graph import saving
+from quantmill.pipeline import publish
 from tests.engine.building import images, residual_cnn
 
 USERS_FILES = {
@@ -63,8 +64,8 @@ def test_a_folder_or_a_dangling_link_in_an_outputs_place_is_refused(make, tmp_pa
 
 
 def test_a_file_that_appears_during_the_run_is_kept(tmp_path, monkeypatch):
-    render = api.render
-    monkeypatch.setattr(api, "render", lambda run: (put(tmp_path, "config.yaml"), render(run))[1])
+    render = publish.render
+    monkeypatch.setattr(publish, "render", lambda run: (put(tmp_path, "config.yaml"), render(run))[1])
     with pytest.raises(quantmill.InputError, match=r"holds config\.yaml,"):
         quantize(tmp_path)
     assert files(tmp_path) == {"config.yaml": USERS_FILES["config.yaml"]}

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import quantmill
+from quantmill.findings import Findings
 from quantmill.flows.composing import settings_from
 from quantmill.settings import GateSettings, Override
 from quantmill.stages.dispatch.overrides import overridden
-from quantmill.stages.findings import Findings
 from quantmill.stages.report import TrainingCurves, page, render
 from quantmill.stages.report.commands import command, overrides_word, pattern_for
 from quantmill.stages.report.verdict import score_reading, verdict

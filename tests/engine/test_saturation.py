@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import quantmill
+from quantmill.findings import VerificationError
 from quantmill.graph.weights import read_model
 from quantmill.numerics import PairLimit, Policy, quantize
-from quantmill.stages.findings import VerificationError
 from quantmill.stages.verification import saturation
 from quantmill.stages.verification.processor import processor_saturates
 from quantmill.stages.verification.rules import check_rules
@@ -207,7 +207,7 @@ def test_saturation_is_warned_of_before_calibration(layer, settings, saturates, 
         raise InterruptedError
 
     monkeypatch.setattr(saturation, "processor_saturates", lambda: saturates)
-    monkeypatch.setattr("quantmill.api.collect_statistics", stop)
+    monkeypatch.setattr("quantmill.stages.calibration.collect_statistics", stop)
     model, sample = layer(near_one)
     with pytest.raises(InterruptedError), caplog.at_level(logging.WARNING, "quantmill"):
         quantmill.quantize(model, near_one(32, *sample), output_dir=tmp_path, **settings)

@@ -8,11 +8,9 @@ import onnx
 import pytest
 
 import quantmill
-from quantmill import api
 from quantmill.input_files import stamp_inputs
+from quantmill.pipeline import stages as pipeline
 from quantmill.settings import Settings, build, choice
-from quantmill.tasks import stages as tasks
-from quantmill.tasks import training
 from tests.engine.building import model_from, normal, run, sqnr_db, weight
 from tests.flows.command import noise, stages
 
@@ -46,9 +44,9 @@ def during(monkeypatch, module, name, file, content):
 @pytest.mark.parametrize(
     ("seed", "name", "module", "function", "stage"),
     [
-        (1, "m.data", tasks, "load_model", "load"),
-        (2, "m.onnx", tasks, "load_model", "load"),
-        (3, "samples/x.npy", tasks.calibration, "collect_statistics", "observe"),
+        (1, "m.data", pipeline, "load_model", "load"),
+        (2, "m.onnx", pipeline, "load_model", "load"),
+        (3, "samples/x.npy", pipeline.calibration, "collect_statistics", "observe"),
     ],
 )
 def test_the_run_stops_and_the_next_one_is_right(seed, name, module, function, stage, command, monkeypatch, tmp_path):
@@ -74,7 +72,7 @@ def test_a_stopped_runs_checkpoints_count_only_for_untouched_files(rewritten, co
         (arguments[-1] / "checkpoint").touch()
         raise quantmill.InputError("Stopped.")
 
-    monkeypatch.setattr(training.training, "train", stop)
+    monkeypatch.setattr(pipeline.training, "train", stop)
     command.call(*WORDS, "train=lsq", cwd=tmp_path, code=2)
     if rewritten:
         np.save(tmp_path / "samples" / "x.npy", np.load(tmp_path / "samples" / "x.npy"))
@@ -84,7 +82,7 @@ def test_a_stopped_runs_checkpoints_count_only_for_untouched_files(rewritten, co
 
 def test_python_writes_no_result_from_two_versions_of_a_file(monkeypatch, tmp_path):
     write_inputs(tmp_path, 1)
-    during(monkeypatch, api, "load_model", tmp_path / "m.data", weight(48, 48, seed=2).tobytes())
+    during(monkeypatch, pipeline, "load_model", tmp_path / "m.data", weight(48, 48, seed=2).tobytes())
     with pytest.raises(quantmill.InputError, match=r"m\.data changed during the run"):
         quantmill.quantize(tmp_path / "m.onnx", tmp_path / "samples", output_dir=tmp_path / "out")
     assert not (tmp_path / "out").exists()

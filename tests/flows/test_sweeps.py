@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from quantmill.flows.ranking import Objective, labels, pareto_front, ranked
-from quantmill.tasks.result import Result
+from quantmill.result import Result
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 
 
@@ -123,7 +123,7 @@ def test_optuna_searches_past_trials_that_are_refused(command, tiny, objective, 
 
 def test_ranks_and_the_front_follow_each_metrics_direction_and_the_gates():
     def result(score, size, missed=()):
-        return Result({"score": score, "size_mb": size}, "perplexity", -1, [], "", [], "", True, list(missed))
+        return Result(None, {"score": score, "size_mb": size}, [], [], list(missed), "perplexity", -1, True)
 
     results = {"large": result(20, 9), "beaten": result(30, 5), "small": result(25, 4), "gated": result(1, 1, ["x"])}
     assert ranked(results, Objective.parse("score")) == ["large", "small", "beaten", "gated"]

@@ -10,7 +10,7 @@ from quantmill.numerics import NumberFormat, scale_from_range
 from quantmill.progress import track
 from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
 from quantmill.settings import CalibrationSettings
-from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration.choosing import choose_ranges
 from quantmill.stages.calibration.histogram import Histogram
 from quantmill.stages.calibration.observers import OBSERVERS, Observer, Range, minmax
@@ -44,10 +44,7 @@ def calibrate(
         else:
             for port in ports:
                 port.config.keep_float("no calibration sample gave it a value other than zero")
-    for port in plan.ports():
-        if port.config.derived_from and port.config.scale is None:
-            port.config.keep_float("its layer's input has no static scale")
-    make_room_for_biases(plan)
+    settle_biases(plan)
     return plan
 
 

@@ -30,7 +30,7 @@ def encodings_digest(path: Path) -> str:
     return json_digest(_read_json(path))
 
 
-def read_encodings(path: Path, interface: Interface, target: Target) -> Plan:
+def read_encodings(path: Path, interface: Interface | None, target: Target) -> Plan:
     """Return the plan that was exported, with any change that has been made to the file's scales since."""
     content, beside = _read_json(path), path.with_name(MODEL_FILE)
     if content.get("target") != target.name:
@@ -43,10 +43,7 @@ def read_encodings(path: Path, interface: Interface, target: Target) -> Plan:
                 "precision, or to keep an op in float, quantize again with overrides."
             )
         proto = onnx.ModelProto.FromString(base64.b64decode(content["graph"]))
-        names = [
-            [spec.name for spec in (*side.inputs, *side.outputs)] for side in (protos.interface_of(proto), interface)
-        ]
-        if names[0] != names[1]:
+        if interface is not None and _names(protos.interface_of(proto)) != _names(interface):
             raise InputError(f"{path} was made from a model with other inputs or outputs. Check model.path.")
         return _plan_from(content, proto, read_model(beside).graph.initializers)
     except InputError:
@@ -54,6 +51,10 @@ def read_encodings(path: Path, interface: Interface, target: Target) -> Plan:
     except (AttributeError, DecodeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"{path} is damaged: {cause}. Undo the edit, or quantize again.") from error
+
+
+def _names(interface: Interface) -> list[str]:
+    return [spec.name for spec in (*interface.inputs, *interface.outputs)]
 
 
 def _require_its_model(content: dict[str, Any], path: Path, model: Path) -> None:

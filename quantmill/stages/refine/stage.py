@@ -1,6 +1,7 @@
 """Applies the refinements in turn. `auto` keeps each only if it lowers the error on held-out samples."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import onnx_ir as ir
 import torch
@@ -8,6 +9,7 @@ import torch
 from quantmill.data import Split, first
 from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
+from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
 from quantmill.graph.judged import fitted_names, judged_names
 from quantmill.quantization import Plan
@@ -22,7 +24,6 @@ from quantmill.stages.calibration import (
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.dispatch.overrides import overridden
 from quantmill.stages.fidelity import Judge
-from quantmill.stages.findings import Findings
 from quantmill.stages.refine.bias_correction import correct_biases
 from quantmill.stages.refine.bypass import bypass_outliers
 from quantmill.stages.refine.equalization import equalizing_factors
@@ -40,6 +41,14 @@ _WEIGHT_NOISE_AFTER_GPTQ = 0.25
 Snapshot = tuple[Plan, Statistics]
 
 
+@dataclass(frozen=True)
+class RefinedSqnr:
+    """The simulated SQNR after refinement, from which the fallback tells whether it needs to look."""
+
+    sqnr_db: float
+    on_tokens: bool
+
+
 @torch.no_grad()
 def refine(
     plan: Plan,
@@ -47,7 +56,7 @@ def refine(
     settings: Settings,
     data: Split,
     device: torch.device | str = "cpu",
-) -> tuple[Plan, Findings]:
+) -> tuple[Plan, Findings, RefinedSqnr | None]:
     """Return the refined plan, whose model may be a new one, and what each refinement gained on `data.select`.
 
     Of `settings` it reads refine, calibration, target, precision, overrides and whether there is a search.
@@ -78,12 +87,11 @@ def refine(
         del candidate  # A dropped one would otherwise hold its tensors while the next is made.
     findings.details["refinements"] = gains
     findings.warnings += steps.warnings
-    if fitted_names(plan.model.ir) == judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
-        findings.details["refined_sqnr_db"] = sqnr_db
-        findings.details["refined_on_tokens"] = next(first(select, 1).batches()).is_tokens
     if verdicts:
         findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
-    return plan, findings
+    if fitted_names(plan.model.ir) != judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
+        return plan, findings, None
+    return plan, findings, RefinedSqnr(sqnr_db, next(first(select, 1).batches()).is_tokens)
 
 
 class _Refinements:

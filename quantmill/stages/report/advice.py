@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from quantmill.errors import InputError
+from quantmill.findings import some_of
 from quantmill.settings import Override, Precision
 from quantmill.settings.run import POOR_SQNR_DB
-from quantmill.stages.findings import some_of
 from quantmill.stages.report.commands import overrides_word, pattern_for
 from quantmill.stages.report.run import Run
 from quantmill.stages.report.verdict import latency_reading, score_reading

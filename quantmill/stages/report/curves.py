@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 
-from quantmill.stages.findings import Findings
+from quantmill.findings import Findings
 
 _DRAWN = ("block_loss", "train_loss", "held_out_sqnr_db")
 _MOST_POINTS = 200

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quantmill.data import Split
+from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.settings import Settings
-from quantmill.stages.findings import Findings
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """Choosing a precision for each layer of a refined model."""
 
-from quantmill.stages.search.stage import frozen, has_work, may_fall_back, search
+from quantmill.stages.search.stage import needs_replanning, replan, search, with_found_overrides
 
-__all__ = ["frozen", "has_work", "may_fall_back", "search"]
+__all__ = ["needs_replanning", "replan", "search", "with_found_overrides"]

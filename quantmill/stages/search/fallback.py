@@ -5,11 +5,11 @@ import torch
 
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
+from quantmill.findings import Findings
 from quantmill.graph.judged import judged_names
 from quantmill.graph.selections import held_names
 from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
-from quantmill.stages.findings import Findings
 from quantmill.stages.search import costs
 from quantmill.stages.search.held_out import HeldOut, unseen
 from quantmill.stages.search.outcome import Outcome, changes

@@ -7,9 +7,9 @@ import torch
 
 from quantmill.data import Split, first
 from quantmill.errors import InputError
+from quantmill.findings import some_of
 from quantmill.graph import SourceModel
 from quantmill.settings import GateSettings, Precision, Settings
-from quantmill.stages.findings import some_of
 from quantmill.stages.search import costs, timing
 from quantmill.stages.search.outcome import Outcome, changes
 from quantmill.stages.search.replanning import Replanner

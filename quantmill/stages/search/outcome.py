@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from quantmill.findings import Findings, some_of
 from quantmill.quantization import Plan
-from quantmill.stages.findings import Findings, some_of
+from quantmill.settings import Override
 from quantmill.stages.search.space import Choice, Space
 from quantmill.stages.search.steering import Trial
 
@@ -17,6 +18,7 @@ _NAMED = 12
 class Outcome:
     plan: Plan
     findings: Findings
+    overrides: list[Override] = field(default_factory=list)
 
     @classmethod
     def of(cls, space: Space, trials: list[Trial], chosen: Trial, kind: str, objective: str) -> "Outcome":
@@ -36,7 +38,7 @@ class Outcome:
         entries = [dataclasses.asdict(override) for override in overrides]
         details = {"search": {"kind": kind, "objective": objective, "trials": rows, "overrides": entries}}
         metrics = {"changed_layers": float(len(chosen.choice.keys() & space.layers.keys()))}
-        return cls(space.replanner.with_overrides(overrides), Findings(metrics, details=details))
+        return cls(space.replanner.with_overrides(overrides), Findings(metrics, details=details), overrides)
 
 
 def _latency_ms(trial: Trial, start: Trial) -> float | None:

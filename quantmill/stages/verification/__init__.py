@@ -1,6 +1,6 @@
 """Verification: every figure comes from the exported file, run in a real runtime."""
 
-from quantmill.stages.findings import Findings, VerificationError
+from quantmill.findings import Findings, VerificationError
 from quantmill.stages.verification.accuracy import verify
 from quantmill.stages.verification.branches import uncalibrated_branches, unverified_branches
 from quantmill.stages.verification.latency import measure_latency

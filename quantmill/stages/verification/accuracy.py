@@ -1,20 +1,22 @@
 """The exported file against the float model, and against the simulation."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from quantmill.data import Samples
-from quantmill.graph import SourceModel
+from quantmill.findings import Findings, some_of
+from quantmill.graph import PreparedModel, SourceModel
 from quantmill.graph.judged import between_selections, judged_names, judged_tensors
 from quantmill.graph.selections import holding
 from quantmill.graph.weights import read_model
 from quantmill.quantization import Plan
+from quantmill.runtime import Runner
 from quantmill.settings import EvalSettings, Target
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.fidelity import Fidelity
-from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification import openvino
 from quantmill.stages.verification.answers import Answers
 from quantmill.stages.verification.diagnosis import causes, diagnose
@@ -36,10 +38,16 @@ def verify(
     samples: Samples,
     evaluation: EvalSettings,
     device: torch.device | str = "cpu",
+    load_float: Callable[[], PreparedModel] | None = None,
 ) -> Findings:
-    """Raise `VerificationError` if the file breaks the target's rules, or departs from the simulation."""
+    """Raise `VerificationError` if the file breaks the target's rules, or departs from the simulation.
+
+    `load_float` gives the cleaned float model, where the plan's own has lost its float weights.
+    """
     structure = _check_structure(plan, target, exported, samples, device)
-    findings = _compare(plan, target, source, exported, samples, evaluation, device)
+    findings = _compare(
+        plan, target, float_runner(plan.model, source, load_float), source, exported, samples, evaluation, device
+    )
     diagnosis = diagnose(plan, samples, device)
     sqnr_db = findings.metrics.get("held_sqnr_db", findings.metrics["sqnr_db"])
     if sqnr_db < POOR_SQNR_DB:
@@ -81,6 +89,7 @@ def _check_structure(
 def _compare(
     plan: Plan,
     target: Target,
+    run_float: Runner,
     source: SourceModel,
     exported: Path,
     samples: Samples,
@@ -88,7 +97,7 @@ def _compare(
     device: torch.device | str,
 ) -> Findings:
     names = judged_names(plan.model.ir)
-    run_float, selections = float_runner(plan.model, source), SelectionCheck(plan.model.ir)
+    selections = SelectionCheck(plan.model.ir)
     run_held, run_served = exported_runners(plan.model, target, exported)
     fidelity, simulation = Fidelity(names, between_selections(plan.model.ir)), SimulationCheck(plan, names, device)
     answers = Answers(source.interface, samples, evaluation, names)

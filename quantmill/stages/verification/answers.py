@@ -11,10 +11,10 @@ import torch
 from quantmill.data import Batch, Samples, make_scorer, score_changes
 from quantmill.data.accuracy import Accuracy, class_numbers
 from quantmill.data.roles import embedding, token_roles
+from quantmill.findings import Findings
 from quantmill.graph.interface import Interface
 from quantmill.settings import EvalSettings
 from quantmill.stages.fidelity import Closeness, as_numbers
-from quantmill.stages.findings import Findings
 from quantmill.stages.verification.evidence import FloatOutputs
 
 _SHOWN = 8

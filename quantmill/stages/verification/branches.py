@@ -11,10 +11,10 @@ from quantmill.data import Samples, Split
 from quantmill.data.source import counted
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
+from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel
 from quantmill.graph.editing import is_op, operand
 from quantmill.graph.walking import bodies, name_of
-from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification.multiply_adds import weight_count
 from quantmill.stages.watching import repeatable
 

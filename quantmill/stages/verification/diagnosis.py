@@ -9,13 +9,13 @@ import torch
 
 from quantmill.data import Samples
 from quantmill.errors import first_line
+from quantmill.findings import Findings
 from quantmill.graph.operands import weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.quantization import Plan, Port, TensorQuantizationConfig
 from quantmill.stages.attribution import LayerError, fusions, layer_errors
 from quantmill.stages.calibration.histogram import Histogram
 from quantmill.stages.fidelity import SQNR_LIMIT_DB
-from quantmill.stages.findings import Findings
 from quantmill.stages.verification.tensors import configs_by_tensor, format_of, spread_of, tensor_table
 from quantmill.stages.verification.tracing import trace
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantmill.data import Batch, Samples, Split
+from quantmill.findings import some_of
 from quantmill.graph.walking import name_of
 from quantmill.graph.weights import read_model
-from quantmill.stages.findings import some_of
 
 _MAX_REPEATED_SHARE = 0.5
 _MAX_UNKNOWN_SHARE = 0.5

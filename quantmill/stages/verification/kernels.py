@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import onnx
 import onnxruntime as ort
 
+from quantmill.findings import Findings, some_of
 from quantmill.graph.operands import weight_indices
 from quantmill.graph.protos import all_nodes
 from quantmill.quantization import OperationQuantizationConfig, Plan
 from quantmill.runtime import open_session, runner_of, session_options
 from quantmill.settings import Target
-from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification.integer_share import integer_share
 
 _INTEGER_PRODUCTS = {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}

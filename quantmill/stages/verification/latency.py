@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from quantmill.data import Samples
+from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.runtime import session_options
 from quantmill.settings import Target
-from quantmill.stages.findings import Findings
 from quantmill.stages.verification import kernels, openvino
 from quantmill.stages.verification.multiply_adds import has_multiply_adds
 from quantmill.stages.verification.runtimes import is_served_here, open_runner, runtime_version

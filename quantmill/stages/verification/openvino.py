@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from quantmill.findings import Findings, VerificationError
 from quantmill.quantization import Plan
 from quantmill.runtime import Runner
-from quantmill.stages.findings import Findings, VerificationError
 from quantmill.stages.verification.kernels import Kernel, kernel_findings
 
 _PRODUCTS = ("FullyConnected", "MatMul")

@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from quantmill.findings import VerificationError, some_of
 from quantmill.graph.editing import attribute, constant_of, input_at, is_op, nodes_of, operand
 from quantmill.graph.operands import permutation
 from quantmill.graph.reduction import reduction_axes
 from quantmill.numerics import PairLimit
 from quantmill.settings import Target
 from quantmill.settings.target import Format
-from quantmill.stages.findings import VerificationError, some_of
 from quantmill.stages.verification.tensorrt import tensorrt_faults
 
 

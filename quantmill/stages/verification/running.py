@@ -1,5 +1,6 @@
 """The float model and the exported file as they are run to be compared."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,10 +15,14 @@ from quantmill.stages.verification.runtimes import has_own_runtime, is_served_he
 from quantmill.stages.verification.sessions import exposing, session_exposing
 
 
-def float_runner(model: PreparedModel, source: SourceModel) -> Runner:
+def float_runner(
+    model: PreparedModel, source: SourceModel, load_float: Callable[[], PreparedModel] | None = None
+) -> Runner:
     """Its results also hold the judged tensors, the selections and the noise."""
     inner = _inside(model, [*judged_names(model.ir), *held_names(model.ir)])
-    return blaming_samples(runner_of(session_exposing(model.ir, inner) if inner else open_session(source.path)))
+    if not inner:
+        return blaming_samples(runner_of(open_session(source.path)))
+    return blaming_samples(runner_of(session_exposing((load_float() if load_float else model).ir, inner)))
 
 
 def exported_runners(model: PreparedModel, target: Target, exported: Path) -> tuple[Runner, Runner | None]:

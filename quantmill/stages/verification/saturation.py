@@ -1,7 +1,5 @@
 """x86 without VNNI adds two products of uint8 and int8 in 16 bits, which full-range weights overflow."""
 
-from collections.abc import Callable
-
 from quantmill.graph.editing import operand
 from quantmill.graph.operands import weight_indices
 from quantmill.graph.reduction import reduction_axes
@@ -28,11 +26,9 @@ def can_saturate(plan: Plan, target: Target) -> bool:
     return _saturates_here(target) and any(map(may_overflow, plan.operations.values()))
 
 
-def early_warning(target: Target, dispatched: Callable[[], Plan]) -> str | None:
-    """Return what to tell the user before calibration. `dispatched` is called only if the answer depends on it."""
-    if target.weights.pair_limit == SAFE_PAIR_SUM or not _saturates_here(target):
-        return None
-    if not can_saturate(dispatched(), target):
+def early_warning(target: Target) -> str | None:
+    """Return what to tell the user before calibration, about a plan that `may_overflow`."""
+    if not _saturates_here(target):
         return None
     return (
         f"This processor has no VNNI, so the 8-bit kernels of target={target.name} can saturate on it, and this run's "

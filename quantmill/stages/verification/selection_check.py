@@ -6,10 +6,10 @@ from typing import Any
 import onnx_ir as ir
 
 from quantmill.data import Batch
+from quantmill.findings import Findings, some_of
 from quantmill.graph.selections import Selections
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.fidelity import Fidelity
-from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.selected_outputs import aligned
 
 

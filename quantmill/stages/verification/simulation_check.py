@@ -7,11 +7,11 @@ import torch
 
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
+from quantmill.findings import Findings
 from quantmill.graph.judged import between_selections
 from quantmill.quantization import Plan
 from quantmill.settings import Target
 from quantmill.stages.fidelity import Fidelity
-from quantmill.stages.findings import Findings
 from quantmill.stages.verification.saturation import can_saturate, remedy_for
 
 _SAMPLES_TO_SIMULATE = 16

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from quantmill.findings import Findings, some_of
 from quantmill.graph import SourceModel
 from quantmill.graph.operands import activation_indices, weight_indices
 from quantmill.graph.vetting import external_files, read_proto
@@ -13,7 +14,6 @@ from quantmill.graph.walking import name_of
 from quantmill.graph.weights import read_model
 from quantmill.quantization import Plan, Platform, State
 from quantmill.stages.export.versions import oldest_onnxruntime
-from quantmill.stages.findings import Findings, some_of
 from quantmill.stages.verification.kernels import wants_integer_kernel
 
 _MEGABYTE = 1e6

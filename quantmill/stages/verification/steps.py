@@ -13,13 +13,13 @@ from quantmill import ops
 from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
+from quantmill.findings import Findings, VerificationError
 from quantmill.graph.editing import is_op, operand
 from quantmill.graph.operands import stored_weight, weight_indices
 from quantmill.graph.walking import name_of
 from quantmill.numerics import NumberFormat
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
 from quantmill.runtime import runner_of
-from quantmill.stages.findings import Findings, VerificationError
 from quantmill.stages.verification.sessions import session_exposing
 from quantmill.stages.watching import repeatable
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from quantmill.findings import VerificationError
 from quantmill.runtime import Runner
-from quantmill.stages.findings import VerificationError
 
 
 def version() -> str | None:

@@ -1,14 +1,7 @@
 """What a measurement found."""
 
-import dataclasses
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-
-from quantmill.storage import read_versioned_json, write_versioned_json
-
-_FORMAT = 1
-_FILE = "findings.json"
 
 
 @dataclass
@@ -28,13 +21,6 @@ class Findings:
             next((part.score_name for part in parts if part.score_name), None),
             {name: value for part in parts for name, value in part.details.items()},
         )
-
-    def save(self, folder: Path) -> None:
-        write_versioned_json(folder / _FILE, _FORMAT, dataclasses.asdict(self))
-
-    @classmethod
-    def load(cls, folder: Path) -> "Findings":
-        return cls(**read_versioned_json(folder / _FILE, _FORMAT))
 
 
 def some_of(names: list[str], most: int = 3) -> str:

@@ -14,12 +14,10 @@ from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from quantmill.credentials import redact
-from quantmill.flows.prefect_api import EMBEDDED
-from quantmill.flows.terminal import HEADLINES, cell
-from quantmill.flows.ui import DEFAULT_PORT
+from quantmill.result import HEADLINES, Result, cell
+from quantmill.tasks.environment import DEFAULT_PORT, EMBEDDED
 from quantmill.tasks.leases import repeating
 from quantmill.tasks.listening import listening
-from quantmill.tasks.result import Result
 
 if TYPE_CHECKING:  # A worker that only computes stages is spared the import of MLflow.
     from quantmill.tasks.tracking import Tracker

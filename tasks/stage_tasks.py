@@ -1,17 +1,19 @@
-"""What makes a function one of quantmill's Prefect tasks."""
+"""One Prefect task a stage. Each takes the run's state and returns the next."""
 
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
-from prefect import task
+from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
+from quantmill.pipeline.stage import Stage
+from quantmill.pipeline.stages import STAGES
+from quantmill.pipeline.state import RunState, run_stage
 from quantmill.tasks.faults import describe, explaining_faults, is_transient
-from quantmill.tasks.job import Job
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -24,10 +26,8 @@ latest_task_run: list[UUID] = []
 logger = logging.getLogger("quantmill")
 
 
-def stage_task(
-    function: Callable[Concatenate[Job, Arguments], Returned],
-) -> Callable[Concatenate[Job, Arguments], Returned]:
-    """Make `function` a Prefect task. Prefect's cache is off: it cannot tell that a file has changed or gone."""
+def retried_task(function: Callable[Arguments, Returned]) -> Task[Arguments, Returned]:
+    """Prefect's own cache is off: it cannot tell that a file has changed or gone."""
 
     @task(
         cache_policy=NO_CACHE,
@@ -37,19 +37,26 @@ def stage_task(
         retry_condition_fn=_is_worth_retrying,
     )
     @functools.wraps(function)
-    def as_task(*args: Any, **kwargs: Any) -> Returned:
+    def as_task(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         latest_task_run[:] = [UUID(task_run.id)]
         with explaining_faults():
             return function(*args, **kwargs)
 
-    def call(job: Job, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        """Work for another run is already one of that run's tasks, which does the retrying."""
-        return function(job, *args, **kwargs) if job.is_for_another else as_task(job, *args, **kwargs)
-
-    return call
+    return as_task
 
 
 def _is_worth_retrying(failed: Any, run: Any, state: Any) -> bool:
     if again := isinstance(state.data, Exception) and is_transient(state.data):
         logger.warning("Try %d of %s failed: %s", run.run_count, failed.name, describe(state.data))
     return again
+
+
+def _task_for(stage: Stage) -> Task[[RunState], RunState]:
+    def run(state: RunState) -> RunState:
+        return run_stage(stage, state)
+
+    run.__name__, run.__qualname__, run.__doc__ = stage.name, stage.name, stage.function.__doc__
+    return retried_task(run)
+
+
+TASKS = {name: _task_for(stage) for name, stage in STAGES.items()}

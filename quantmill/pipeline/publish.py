@@ -1,0 +1,48 @@
+"""The end of a run: its gates, its report and its files in `output_dir`."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from quantmill.gates import GateError, missed_gates, score_sign, with_evidence
+from quantmill.outputs import write_outputs
+from quantmill.pipeline.state import RunState
+from quantmill.quantization.plan import ENCODINGS_FILE
+from quantmill.result import Result
+from quantmill.stages.export import MODEL_FILE
+from quantmill.stages.report import Run, render
+
+_log = logging.getLogger("quantmill")
+
+
+def publish(state: RunState) -> Result:
+    """Write the outputs, also where a gate is missed."""
+    settings, inputs, folder = state.settings, state.inputs, Path(state.settings.output_dir)
+    if state.is_edited:  # Only the encodings can give this file again.
+        export = dataclasses.replace(settings.export, encodings=str(folder.absolute() / ENCODINGS_FILE))
+        search = dataclasses.replace(settings.search, method="none")
+        settings = dataclasses.replace(settings, export=export, search=search)
+    findings, sign = with_evidence(state.findings, inputs), score_sign(settings, inputs)
+    missed = missed_gates(settings.gate, findings, sign)
+    report = render(Run(findings, settings, missed, inputs.source, inputs.data, inputs.in_memory))
+    written = write_outputs(folder, state.load("exported"), findings.metrics, settings, report)
+    for warning in findings.warnings:
+        if warning not in inputs.logged:
+            _log.warning("%s", warning)
+    return Result(
+        folder / MODEL_FILE,
+        findings.metrics,
+        findings.warnings,
+        findings.notes,
+        missed,
+        findings.score_name,
+        sign,
+        inputs.data.has_eval,
+        [path.relative_to(folder).as_posix() for path in written],
+    )
+
+
+def require_gates(result: Result) -> Result:
+    if result.missed:
+        raise GateError("\n".join(result.missed), result)
+    return result

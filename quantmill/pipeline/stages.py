@@ -1,0 +1,237 @@
+"""The stages in their order. The runners, cache keys, placement and the docs' table all come from `STAGES`."""
+
+import gc
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from quantmill.findings import Findings
+from quantmill.graph import PreparedModel, load_model
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
+from quantmill.quantization import Plan
+from quantmill.settings import Settings
+from quantmill.stages import calibration, training, verification
+from quantmill.stages import dispatch as dispatcher
+from quantmill.stages import export as exporter
+from quantmill.stages import refine as refinement
+from quantmill.stages import search as mixed_precision
+from quantmill.stages.calibration import Statistics
+from quantmill.stages.export import MODEL_FILE
+from quantmill.stages.report import TrainingCurves
+from quantmill.stages.verification.saturation import may_overflow
+
+STAGES: dict[str, Stage] = {}
+
+_PLANNING = ("target", "precision", "early_overrides", "calibration")
+_REPLANNING = (*_PLANNING, "overrides", "search", "refine.method")
+_SCORING = ("eval", "-eval.path")  # Samples count by their content.
+
+_log = logging.getLogger("quantmill")
+
+
+def stage(placement: str, **declaration: Any) -> Callable[[Callable[..., StageResult]], Stage]:
+    def declare(function: Callable[..., StageResult]) -> Stage:
+        return STAGES.setdefault(function.__name__, Stage(function, placement, **declaration))
+
+    return declare
+
+
+def stages_between(first: Stage, last: Stage) -> list[Stage]:
+    stages = list(STAGES.values())
+    return stages[stages.index(first) : stages.index(last) + 1]
+
+
+def _plans(settings: Settings, decisions: Decisions) -> bool:
+    return settings.export.encodings is None
+
+
+def _uses(section: str) -> Callable[[Settings, Decisions], bool]:
+    return lambda settings, decisions: _plans(settings, decisions) and getattr(settings, section).method != "none"
+
+
+def _replans(settings: Settings, decisions: Decisions) -> bool:
+    return _plans(settings, decisions) and mixed_precision.needs_replanning(settings, decisions.refined)
+
+
+def _has_time_limit(settings: Settings, decisions: Decisions) -> bool:
+    return _uses("train")(settings, decisions) and settings.train.max_minutes is not None
+
+
+def _verifies(settings: Settings, decisions: Decisions) -> bool:
+    return settings.verify.method != "none"
+
+
+@stage("load", settings=("target",), inputs=("source.digest", "encodings_digest"), when=lambda *run: not _plans(*run))
+def read(run: Context) -> StageResult:
+    """The plan in `export.encodings`, in place of all the stages up to `export`."""
+    assert run.inputs.encodings is not None
+    plan = exporter.read_encodings(run.inputs.encodings, run.inputs.source.interface, run.settings.target)
+    has_limit = any(port.config.policy.pairs for port in plan.ports())
+    is_full_range = not has_limit and any(map(may_overflow, plan.operations.values()))
+    if is_full_range and run.settings.target.weights.pair_limit is not None:
+        _log.warning(
+            "export.encodings holds full-range weights, which can saturate on x86 without VNNI, and they are exported "
+            "as they are. For a file that is right on every x86 processor, quantize again without export.encodings."
+        )
+    return StageResult(run.inputs.encodings.name, plan.model, plan, decisions=Decisions(is_full_range=is_full_range))
+
+
+@stage("load", inputs=("source.digest", "probe_digest"), when=_plans)
+def load(run: Context) -> StageResult:
+    """The cleaned float graph."""
+    model = load_model(run.inputs.source, run.inputs.probe, run.inputs.probe_results)
+    return StageResult(f"{model.ir.graph.num_nodes()} ops", model, findings=Findings(notes=list(model.notes)))
+
+
+@stage("dispatch", settings=("target", "precision", "early_overrides"), when=_plans)
+def dispatch(run: Context, model: PreparedModel) -> StageResult:
+    """A plan that says what is quantized, and how."""
+    settings = run.settings
+    plan = dispatcher.dispatch(model, settings.target, settings.precision, settings.early_overrides)
+    decisions = Decisions(sorted(calibration.observed_tensors(plan)), any(map(may_overflow, plan.operations.values())))
+    return StageResult(f"{settings.precision} on {settings.target.name}", plan=plan, decisions=decisions)
+
+
+@stage("calibrate", samples=("calibration",), decisions=("observed",), on_device=True, when=_plans)
+def observe(run: Context, model: PreparedModel) -> StageResult:
+    """Histograms of the float tensors, which other bit widths and observers share."""
+    names, samples = run.decisions.observed or [], run.inputs.data.calibration
+    extremes_only = not run.is_cached and calibration.needs_only_extremes(run.settings.calibration)
+    statistics = calibration.collect_statistics(model, names, samples, run.device, extremes_only)
+    return StageResult(f"{len(names)} tensors on {len(samples)} samples", statistics=statistics)
+
+
+@stage("calibrate", settings=("calibration",), samples=("select",), on_device=True, when=_plans)
+def calibrate(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
+    """Scales and zero points."""
+    settings = run.settings.calibration
+    plan = calibration.calibrate(plan, statistics, settings, run.inputs.data.select, run.device)
+    return StageResult(settings.method, plan=plan)
+
+
+@stage(
+    "refine",
+    settings=(*_PLANNING, "refine", "-refine.reconstruct", "tries_reconstruction"),
+    samples=("calibration", "select", "fit"),
+    on_device=True,
+    when=_uses("refine"),
+)
+def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
+    """Refined scales and weights, and the graph if it changed."""
+    refined, findings, sqnr = refinement.refine(plan, statistics, run.settings, run.inputs.data, run.device)
+    model, summary = None if refined.model is plan.model else refined.model, f"{sum(findings.metrics.values()):+.1f} dB"
+    return StageResult(summary, model, refined, findings=findings, decisions=Decisions(refined=sqnr))
+
+
+@stage(
+    "search",
+    settings=(*_REPLANNING, *_SCORING, "gate", "export", "verify.threads"),
+    samples=("calibration", "select", "fit"),
+    on_device=True,
+    in_runtime=True,
+    is_timed=True,
+    when=_uses("search"),
+)
+def search(run: Context, plan: Plan) -> StageResult:
+    """The overrides that meet the gates. `replan` applies them, as it does for the saved config."""
+    outcome = mixed_precision.search(plan, run.settings, run.inputs.source, run.inputs.data, run.device)
+    summary = f"{outcome.findings.metrics['changed_layers']:.0f} layers changed, for {run.settings.search.objective}"
+    return StageResult(summary, findings=outcome.findings, decisions=Decisions(overrides=outcome.overrides))
+
+
+@stage(
+    "search",
+    settings=(*_REPLANNING, "allows_fallback"),
+    samples=("calibration", "select", "fit"),
+    decisions=("refined",),
+    on_device=True,
+    when=_replans,
+)
+def replan(run: Context, plan: Plan) -> StageResult:
+    """The plan with its `late` overrides and the default fallback."""
+    outcome = mixed_precision.replan(plan, run.decisions.refined, run.settings, run.inputs.data, run.device)
+    changed = len(run.settings.overrides) - len(run.settings.early_overrides) + len(outcome.overrides)
+    return StageResult(f"{changed} ops at another precision", plan=outcome.plan, findings=outcome.findings)
+
+
+@stage("train", settings=("train",), samples=("select", "fit"), on_device=True, when=_has_time_limit)
+def budget(run: Context, plan: Plan) -> StageResult:
+    """The number of steps that fit into `train.max_minutes`."""
+    settings, data = run.settings.train, run.inputs.data
+    steps = training.fit_to_budget(plan, data.fit, data.select, settings, run.device).steps
+    return StageResult(f"{steps} steps in {settings.max_minutes:g} minutes", decisions=Decisions(train_steps=steps))
+
+
+@stage("train", settings=("train", "seed"), samples=("select", "fit"), on_device=True, when=_uses("train"))
+def train(run: Context, plan: Plan) -> StageResult:
+    """Scales and weights after quantization-aware training (QAT)."""
+    settings, data, curves = run.settings, run.inputs.data, TrainingCurves()
+    history: list[tuple[int, dict[str, float]]] = []
+
+    def on_step(step: int, metrics: dict[str, float]) -> None:
+        history.append((step, metrics))
+        curves.add(step, metrics)
+        run.log_metrics(metrics, step)
+
+    plan = training.train(
+        plan, data.fit, data.select, settings.train, settings.seed, run.device, on_step, run.checkpoints()
+    )
+    summary = f"{settings.train.method}, {history[-1][0]} steps"
+    return StageResult(summary, plan=plan, findings=curves.findings(), history=history)
+
+
+@stage("export", settings=("target", "export", "-export.encodings"))
+def export(run: Context, plan: Plan) -> StageResult:
+    """`model.onnx`, `encodings.json` and what else the runtime takes."""
+    exporter.export(plan, run.settings.target, run.folder, run.settings.export)
+    gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
+    return StageResult(", ".join(sorted(file.name for file in run.folder.iterdir())), exported=run.folder)
+
+
+@stage("verify", samples=("calibration",), inputs=("source.digest",))
+def size(run: Context, plan: Plan, exported: Path) -> StageResult:
+    """File sizes, and what stayed in float."""
+    findings = Findings.merged(
+        verification.measure_size(plan, run.inputs.source, exported / MODEL_FILE),
+        verification.uncalibrated_branches(plan.model, run.inputs.data.calibration),
+    )
+    return StageResult(f"{findings.metrics['size_mb']:,.3f} MB", findings=findings)
+
+
+@stage(
+    "verify",
+    settings=("target", *_SCORING),
+    samples=("calibration", "verify"),
+    inputs=("source.digest",),
+    on_device=True,
+    in_runtime=True,
+    when=_verifies,
+)
+def verify(run: Context, plan: Plan, exported: Path) -> StageResult:
+    """The file's SQNR and scores, and the analysis for the report."""
+    settings, inputs, samples = run.settings, run.inputs, run.inputs.data.verify
+    reference = None if inputs.has_float_weights else lambda: load_model(inputs.source, inputs.probe)
+    accuracy = verification.verify(
+        plan, settings.target, inputs.source, exported / MODEL_FILE, samples, settings.eval, run.device, reference
+    )
+    branches = verification.unverified_branches(plan.model, inputs.data, run.device)
+    return StageResult(f"{len(samples)} samples", findings=Findings.merged(accuracy, branches))
+
+
+@stage(
+    "verify",
+    settings=("target", "verify.threads"),
+    samples=("verify",),
+    inputs=("source.digest",),
+    in_runtime=True,
+    is_timed=True,
+    when=_verifies,
+)
+def latency(run: Context, exported: Path) -> StageResult:
+    """The file's latency beside the float model's."""
+    threads, inputs = run.settings.verify.threads, run.inputs
+    findings = verification.measure_latency(
+        inputs.source, exported / MODEL_FILE, inputs.data.verify, threads, run.settings.target
+    )
+    return StageResult(f"{threads} thread{'s' * (threads > 1)}", findings=findings)

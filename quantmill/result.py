@@ -1,0 +1,77 @@
+"""What a finished run hands back, from Python and from the flow alike. It imports nothing heavy."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import quantmill
+
+if TYPE_CHECKING:
+    from quantmill.quantization import Plan
+
+HEADLINES = {
+    "float_score": ("float score", "{:.2f}"),
+    "score": ("score", "{:.2f}"),
+    "sqnr_db": ("SQNR", "{:.1f} dB"),
+    "size_mb": ("size", "{:.3g} MB"),
+    "size_ratio": ("size ratio", "{:.2f}x"),
+    "speedup": ("speedup", "{:.2f}x"),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of a run.
+
+    Attributes:
+        model_path: The exported model.onnx.
+        metrics: As in metrics.json.
+        warnings: What is wrong with the inputs or the file, each with a remedy.
+        notes: What the run did.
+        missed: A sentence for each gate that was missed.
+        score_name: The name of the task score, if there is one.
+        score_sign: 1 if a higher score is better, -1 if a lower is, and 0 without a score.
+        has_eval: Whether the metrics come from evaluation data, and not from held-out samples.
+        files: What was written in `output_dir`.
+        run_id: The MLflow run, if one was logged.
+    """
+
+    model_path: Path
+    metrics: dict[str, float]
+    warnings: list[str]
+    notes: list[str]
+    missed: list[str] = field(default_factory=list)
+    score_name: str | None = None
+    score_sign: int = 0
+    has_eval: bool = False
+    files: list[str] = field(default_factory=list)
+    run_id: str | None = None
+
+    @property
+    def output_dir(self) -> str:
+        return str(self.model_path.parent)
+
+    @cached_property
+    def plan(self) -> "Plan":
+        """The plan that was exported. After a flow, or in another process, it is read from `output_dir`."""
+        return quantmill.load_plan(self.output_dir)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON-ready content, without the plan."""
+        return dataclasses.asdict(self) | {"model_path": str(self.model_path)}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> Self:
+        return cls(Path(content["model_path"]), **{key: content[key] for key in content.keys() - {"model_path"}})
+
+
+def cell(metrics: Mapping[str, float], name: str | None, form: str) -> str:
+    if name is None or name not in metrics:
+        return ""
+    return (form.replace(".3g", ".0f") if metrics[name] >= 100 else form).format(metrics[name])
