@@ -9,7 +9,7 @@ import pytest
 _PREFECT_HOME = tempfile.TemporaryDirectory(prefix="prefect-")
 os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
 
-_LONGEST_FIRST = ["flows", "team"]  # Each of these folders has servers, which its files share.
+_LONGEST_FIRST = ["flows", "integration"]  # Each of these folders has servers, which its files share.
 
 
 @pytest.hookimpl(tryfirst=True)

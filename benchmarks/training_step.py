@@ -19,7 +19,7 @@ from benchmarks.processes import ROOT
 from benchmarks.workspace import parser_for
 from quantmill import LSQDelegator, TensorQuantizationConfig, TorchExecutor
 from quantmill.graph import load_model
-from quantmill.inputs import open_inputs
+from quantmill.pipeline.inputs import open_inputs
 from quantmill.settings import Settings, TrainSettings, build, choice
 from quantmill.stages.calibration import calibrate, collect_statistics, observed_tensors
 from quantmill.stages.dispatch import dispatch

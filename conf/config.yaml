@@ -1,4 +1,4 @@
-# Later entries win, and the command line wins over all. `schema` and `saved` are supplied by flows/composing.py.
+# Later entries win, and the command line wins over all. `schema` and `saved` are supplied by flows/config/composition.py.
 defaults:
   - schema
   - target: onnxruntime

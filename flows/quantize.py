@@ -4,7 +4,7 @@ from typing import Any
 
 from prefect import flow
 
-from quantmill.flows.composing import settings_from
+from quantmill.flows.config.composition import settings_from
 from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import run_stages
 from quantmill.result import Result

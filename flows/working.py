@@ -12,16 +12,16 @@ from quantmill.pipeline.stage import Decisions
 from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import RunState
 from quantmill.settings import Settings, build
-from quantmill.tasks import presence
-from quantmill.tasks.carrying import receive_inputs
+from quantmill.tasks.cache import workspaces
+from quantmill.tasks.cache.fingerprint import engine_digest
 from quantmill.tasks.faults import TransientError, describe, explaining_faults, is_transient
-from quantmill.tasks.fingerprint import engine_digest
-from quantmill.tasks.flow_run import attending, own_pool
-from quantmill.tasks.placement import Placement
-from quantmill.tasks.pools import FAILURES, STAGES_FLOW
-from quantmill.tasks.record import Record
 from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.stage_tasks import TASKS
+from quantmill.tasks.tracking.flow_run import attending, own_pool
+from quantmill.tasks.tracking.mlflow_spool import Spool
+from quantmill.tasks.workers.input_transfer import receive_inputs
+from quantmill.tasks.workers.placement import Placement
+from quantmill.tasks.workers.pools import FAILURES, STAGES_FLOW
 
 
 @flow(name=STAGES_FLOW, persist_result=False)
@@ -49,9 +49,9 @@ def _compute(request: dict[str, Any]) -> None:
             f"The worker in the pool '{pool}' has another version of quantmill, or of a library that it computes "
             "with. Install the same on every host, with the same constraints.txt."
         )
-    with presence.workspace() as workspace:
+    with workspaces.workspace() as workspace:
         settings = build(Settings, request["config"])
-        runner = CachedRunner(Placement(settings, pool), workspace, Record(), request["by"], request["sweep"])
+        runner = CachedRunner(Placement(settings, pool), workspace, Spool(), request["by"], request["sweep"])
         if runner.cache.shared is None:
             raise InputError(f"The worker in the pool '{pool}' has no store. Start it with QUANTMILL_STORE set.")
         with runner.cache.shared.lease(f"workers/{UUID(flow_run.id).hex}").held("an earlier start of this run"):

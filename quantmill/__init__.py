@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from quantmill.api import export, load_plan, prepare, quantize
     from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
     from quantmill.findings import VerificationError
-    from quantmill.gates import GateError
     from quantmill.numerics import Policy
+    from quantmill.pipeline.gates import GateError
     from quantmill.quantization import (
         OperationQuantizationConfig,
         Plan,
@@ -43,7 +43,7 @@ __all__ = [
 ]
 
 # The first of these modules that has a public name is its home. Later ones may use the name for something else.
-_HOMES = ("findings", "result", "api", "gates", "quantization", "numerics", "executor", "stages.training")
+_HOMES = ("findings", "result", "api", "pipeline.gates", "quantization", "numerics", "executor", "stages.training")
 
 
 def __getattr__(name: str) -> Any:

@@ -12,12 +12,12 @@ from typing import Any
 
 from quantmill.errors import InputError
 from quantmill.findings import Findings
-from quantmill.gates import require_judgeable
 from quantmill.graph import save_onnx
-from quantmill.inputs import choose_device, open_inputs
-from quantmill.outputs import check_output_dir
 from quantmill.pipeline import stages
+from quantmill.pipeline.gates import require_judgeable
+from quantmill.pipeline.inputs import choose_device, open_inputs
 from quantmill.pipeline.memory_runner import MemoryRunner
+from quantmill.pipeline.outputs import check_output_dir
 from quantmill.pipeline.publish import publish, require_gates
 from quantmill.pipeline.state import RunState, run_stages
 from quantmill.quantization import Plan
@@ -26,7 +26,7 @@ from quantmill.result import Result
 from quantmill.settings import Settings, TrainSettings
 from quantmill.settings.keywords import settings_from_keywords
 from quantmill.settings.placement import PlacementSettings
-from quantmill.settings.saving import read_saved
+from quantmill.settings.saved_config import read_saved
 from quantmill.stages.export import read_encodings
 
 _FIXED_BY_THE_PLAN = ("target", "precision", "overrides", "calibration", "refine", "search")

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.graph import Interface, load_model, open_model
-from quantmill.graph.operands import activation_indices, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import activation_indices, weight_indices
+from quantmill.graph.nodes import name_of
 from quantmill.numerics import NumberFormat, Policy
 from quantmill.quantization import OperationQuantizationConfig, Plan, Platform, State
 from quantmill.settings import Settings, choice_names

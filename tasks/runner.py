@@ -14,25 +14,25 @@ from typing import Any
 
 import torch
 
-from quantmill.inputs import Inputs, open_inputs
-from quantmill.memory import watching_memory
+from quantmill.pipeline.inputs import Inputs, open_inputs
+from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.pipeline.state import Output, RunState
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.storage import file_digest, json_digest, requiring_unchanged
-from quantmill.tasks import devices, pools
-from quantmill.tasks.carrying import send_inputs
-from quantmill.tasks.collector import exempt_imports
+from quantmill.tasks.cache.fingerprint import engine_digest
+from quantmill.tasks.cache.results import cache_key, load_artifact, read_result, save_result
+from quantmill.tasks.cache.shared_store import SharedStore, shared_url
+from quantmill.tasks.cache.store import Builder, Entry, Store, checkpoints_beside
 from quantmill.tasks.environment import home
 from quantmill.tasks.faults import TransientError
-from quantmill.tasks.fingerprint import engine_digest
-from quantmill.tasks.placement import Placement
-from quantmill.tasks.record import Record
-from quantmill.tasks.results import cache_key, load_artifact, read_result, save_result
-from quantmill.tasks.shared_store import SharedStore, shared_url
+from quantmill.tasks.gc_freeze import exempt_imports
 from quantmill.tasks.sources import named_as, with_local_paths
-from quantmill.tasks.store import Builder, Entry, Store, checkpoints_beside
+from quantmill.tasks.tracking.mlflow_spool import Spool
+from quantmill.tasks.workers import devices, pools
+from quantmill.tasks.workers.input_transfer import send_inputs
+from quantmill.tasks.workers.placement import Placement
 
 logger = logging.getLogger("quantmill")
 
@@ -40,9 +40,7 @@ logger = logging.getLogger("quantmill")
 class CachedRunner:
     """Its artifacts are cache entries. `by` names the run, and `sweep` the sweep whose trials share this host."""
 
-    def __init__(
-        self, placement: Placement, workspace: Path, record: Record, by: str, sweep: str | None = None
-    ) -> None:
+    def __init__(self, placement: Placement, workspace: Path, record: Spool, by: str, sweep: str | None = None) -> None:
         exempt_imports()  # On a worker it is Prefect that has done the importing.
         self.placement, self.workspace, self.record, self._sweep = placement, workspace, record, sweep
         self.cache = Store(home() / "store", SharedStore(url) if (url := shared_url()) else None, workspace, by)

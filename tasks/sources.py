@@ -10,7 +10,7 @@ import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings import Settings
-from quantmill.tasks.shared_store import open_url, reaching
+from quantmill.tasks.cache.shared_store import open_url, reaching
 
 
 def require_model_with_data(settings: Settings) -> None:
@@ -82,7 +82,7 @@ def _from_mlflow(uri: str, folder: Path) -> Path:
     import mlflow
     from mlflow.exceptions import MlflowException
 
-    from quantmill.tasks.mlflow_store import open_experiment
+    from quantmill.tasks.tracking.mlflow_store import open_experiment
 
     client, _ = open_experiment()
     # A registered model is followed to its run through MLflow's global address, whatever the call is given.
@@ -112,7 +112,7 @@ def _onnx_file_in(folder: Path, uri: str) -> Path:
 def _external_files(model: Path) -> set[str]:
     import onnx
 
-    from quantmill.graph.vetting import external_locations
+    from quantmill.graph.io.validation import external_locations
 
     if model.suffix != ".onnx":
         return set()

@@ -10,25 +10,27 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
-from quantmill.data.user_code import code_digests
 from quantmill.errors import InputError
-from quantmill.gates import require_judgeable, with_evidence
-from quantmill.outputs import check_output_dir
+from quantmill.pipeline.gates import require_judgeable, with_evidence
+from quantmill.pipeline.outputs import check_output_dir
 from quantmill.pipeline.publish import publish as write_result
 from quantmill.pipeline.publish import require_gates
 from quantmill.pipeline.state import RunState
+from quantmill.plugins import code_digests
 from quantmill.result import Result
 from quantmill.settings import Settings
 from quantmill.settings.keywords import settings_from_keywords
-from quantmill.tasks import pools, presence, recovery
+from quantmill.tasks.cache import workspaces
 from quantmill.tasks.faults import explaining_faults
-from quantmill.tasks.flow_run import attending, link_runs, log_result, own_pool
-from quantmill.tasks.placement import Placement
-from quantmill.tasks.registry import register
 from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.sources import require_model_with_data
 from quantmill.tasks.stage_tasks import retried_task
-from quantmill.tasks.tracking import Tracker, run_name, tracked_run
+from quantmill.tasks.tracking import recovery
+from quantmill.tasks.tracking.flow_run import attending, link_runs, log_result, own_pool
+from quantmill.tasks.tracking.registry import register
+from quantmill.tasks.tracking.tracker import Tracker, run_name, tracked_run
+from quantmill.tasks.workers import pools
+from quantmill.tasks.workers.placement import Placement
 
 logger = logging.getLogger("quantmill")
 
@@ -57,7 +59,7 @@ def started(settings: Settings, trial: Mapping[str, Any]) -> Iterator[RunState]:
     with (
         attending(),
         explaining_faults(),
-        presence.workspace() as workspace,
+        workspaces.workspace() as workspace,
         tracked_run(trial.get("name") or run_name(settings), workspace, tags) as tracker,
     ):
         by, placement = trial.get("by") or str(flow_run.id), Placement(settings, own_pool())

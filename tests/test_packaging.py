@@ -44,7 +44,7 @@ def wheel(request, tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package_and_no_other(wheel):
     expected = files_in(ROOT / "quantmill") - set(LINKED)
     expected |= {f"{name}/{file}" for name in LINKED for file in files_in(ROOT / name)}
-    assert {"flows/cli.py", "conf/config.yaml", "conf/target/academic.yaml", "py.typed"} <= expected
+    assert {"flows/cli/__init__.py", "conf/config.yaml", "conf/target/academic.yaml", "py.typed"} <= expected
     assert files_in(wheel / "quantmill") == expected
 
 
@@ -56,7 +56,7 @@ def test_the_wheel_adds_one_top_level_name_and_the_command(wheel):
 
 def test_hydra_finds_the_groups_in_the_wheel(wheel, tmp_path):
     script = (
-        "from quantmill.flows.composing import compose_settings, hydra_session\n"
+        "from quantmill.flows.config.composition import compose_settings, hydra_session\n"
         "with hydra_session([], None):\n"
         "    settings = compose_settings(['target=academic', '+experiment=minilm'])\n"
         "print(settings.target.name, settings.data.path, sep='\\n')"

@@ -8,7 +8,7 @@ from onnxruntime import InferenceSession
 
 from benchmarks.processes import Record
 from quantmill.api import quantize as run
-from quantmill.gates import GateError
+from quantmill.pipeline.gates import GateError
 
 
 def quantize(settings: dict[str, Any], output_dir: str) -> Record:

@@ -11,17 +11,17 @@ from benchmarks.jobs.scoring import session
 from benchmarks.processes import Record
 from quantmill import api
 from quantmill.data import first
-from quantmill.graph.judged import judged_names
-from quantmill.inputs import open_inputs
+from quantmill.graph.analysis.compared_tensors import compared_names
+from quantmill.ort_session import runner_of
+from quantmill.pipeline.inputs import open_inputs
 from quantmill.quantization import Plan
-from quantmill.runtime import runner_of
 from quantmill.settings import GateSettings
 from quantmill.settings.run import SearchSettings
 from quantmill.stages.export import MODEL_FILE, export
 from quantmill.stages.search import costs
+from quantmill.stages.search.gate_search import meet_gates
 from quantmill.stages.search.held_out import HeldOut
-from quantmill.stages.search.meeting import meet_gates
-from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.space import Space
 
 _NARROW, _SAMPLES = "w4a8", 128
@@ -36,7 +36,7 @@ def against_random(settings: dict[str, Any], count: int) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         inputs, file = open_inputs(run, Path(folder)), Path(folder, MODEL_FILE)
         replanner, run_float = Replanner(refined, run, inputs.data, "cpu"), runner_of(session(str(inputs.source.path)))
-        evaluation = HeldOut(first(inputs.data.verify, _SAMPLES), judged_names(refined.model.ir), run_float)
+        evaluation = HeldOut(first(inputs.data.verify, _SAMPLES), compared_names(refined.model.ir), run_float)
 
         def megabytes(plan: Plan) -> float:
             export(plan, run.target, file.parent)

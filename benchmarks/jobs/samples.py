@@ -12,7 +12,7 @@ import onnx
 from benchmarks.batches import LABELS, Feed
 from benchmarks.processes import Record
 from quantmill.data import Samples, Split
-from quantmill.inputs import open_inputs
+from quantmill.pipeline.inputs import open_inputs
 from quantmill.settings import Settings, build, choice
 
 _OPSET_FOR_PEERS = 13  # The first with a scale for each channel.

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from quantmill.data.fitting import batch_axis, fixed, fixed_batch
+from quantmill.data.input_shapes import batch_axis, fixed, fixed_batch
 from quantmill.data.source import LABELS, Sample
 from quantmill.graph.interface import Interface
 
@@ -28,7 +28,7 @@ class Batch:
         is_integer = all(array.dtype.kind in "ib" and array.ndim == 2 for array in arrays)
         return is_integer and len({array.shape for array in arrays}) == 1
 
-    def unhidden(self, tensor: Tensor) -> Tensor:
+    def unmasked(self, tensor: Tensor) -> Tensor:
         """Return the visible positions as rows, if the tensor has a vector for each position; else all of it."""
         if self.visible is None or self.visible.all() or not self.visible.any():
             return tensor

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from quantmill.data.fitting import is_float
+from quantmill.data.input_shapes import is_float
 from quantmill.data.samples import Samples
 from quantmill.data.source import counted, hash_arrays
 from quantmill.data.split import SMALLEST_SPLIT, Split

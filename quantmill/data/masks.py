@@ -6,7 +6,7 @@ import numpy as np
 
 from quantmill.data.samples import Samples, first
 from quantmill.errors import InputError
-from quantmill.runtime import Runner
+from quantmill.ort_session import Runner
 
 _SAMPLES_SEARCHED = 32
 _FLOAT_NOISE = 1e-4

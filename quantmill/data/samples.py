@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from quantmill.data.batch import Batch, can_share, collate
-from quantmill.data.fitting import fixed_batch
+from quantmill.data.input_shapes import fixed_batch
 from quantmill.data.source import Sample, Source, hash_arrays
 from quantmill.errors import require_positive
 from quantmill.graph.interface import Interface

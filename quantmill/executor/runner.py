@@ -10,11 +10,11 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.walking import bodies, name_of
+from quantmill.graph.nodes import bodies, name_of
 
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
 # Stands between the runner and each node: it gets the inputs, and returns the outputs.
-Around = Callable[[ir.Node, list[Any], Compute], Sequence[Any]]
+Interceptor = Callable[[ir.Node, list[Any], Compute], Sequence[Any]]
 
 _NEVER_MOVED = ops.Role.SHAPE, ops.Role.MEASURED
 
@@ -52,15 +52,19 @@ class GraphRunner:
         self._producers: dict[int, dict[str, tuple[int, ir.Node]]] = {}
         self._schedules: dict[tuple[int, frozenset[str], tuple[str, ...]], list[_Step]] = {}
 
-    def run(self, feed: Mapping[str, Any], wanted: Sequence[str], around: Around = compute_plainly) -> list[Any]:
+    def run(
+        self, feed: Mapping[str, Any], wanted: Sequence[str], interceptor: Interceptor = compute_plainly
+    ) -> list[Any]:
         """Return the values named in `wanted`, running only the nodes between them and `feed`."""
-        return self._run_graph(self._model.graph, ChainMap(dict(feed)), wanted, around)
+        return self._run_graph(self._model.graph, ChainMap(dict(feed)), wanted, interceptor)
 
-    def _run_graph(self, graph: ir.Graph, values: ChainMap, wanted: Sequence[str], around: Around) -> list[Any]:
+    def _run_graph(
+        self, graph: ir.Graph, values: ChainMap, wanted: Sequence[str], interceptor: Interceptor
+    ) -> list[Any]:
         local = values.maps[0]
         for step in self._schedule(graph, local.keys(), wanted):
             inputs = [None if value is None else self._read(value, values) for value in step.node.inputs]
-            outputs = around(step.node, inputs, partial(self._compute, step, values, around))
+            outputs = interceptor(step.node, inputs, partial(self._compute, step, values, interceptor))
             local.update((name, output) for name, output in zip(step.kept, outputs, strict=False) if name)
             del inputs, outputs
             for name in step.last_uses:
@@ -78,9 +82,11 @@ class GraphRunner:
             return None
         raise KeyError(f"The block needs '{name}', which was not fed.")
 
-    def _compute(self, step: _Step, values: ChainMap, around: Around, inputs: Sequence[Any]) -> Sequence[Any]:
+    def _compute(self, step: _Step, values: ChainMap, interceptor: Interceptor, inputs: Sequence[Any]) -> Sequence[Any]:
         operation = step.operation
-        callables = {name: partial(self._run_body, body, values, around) for name, body in operation.bodies.items()}
+        callables = {
+            name: partial(self._run_body, body, values, interceptor) for name, body in operation.bodies.items()
+        }
         outer = [self._read(value, values) for value in operation.outer_values]
         try:
             return operation.kernel([*self._on_one_device(operation, inputs), *outer], callables)
@@ -88,9 +94,9 @@ class GraphRunner:
             error.add_note(f"Raised by the {step.node.op_type} node '{name_of(step.node)}'.")
             raise
 
-    def _run_body(self, body: ir.Graph, outer: ChainMap, around: Around, *inputs: Any) -> list[Any]:
+    def _run_body(self, body: ir.Graph, outer: ChainMap, interceptor: Interceptor, *inputs: Any) -> list[Any]:
         values = outer.new_child(dict(zip(map(name_of, body.inputs), inputs, strict=True)))
-        return self._run_graph(body, values, [name_of(value) for value in body.outputs], around)
+        return self._run_graph(body, values, [name_of(value) for value in body.outputs], interceptor)
 
     def _on_one_device(self, operation: _Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         """Shape arithmetic stays on the host, and moves only when it meets data on the device."""

@@ -12,10 +12,10 @@ from quantmill.errors import is_out_of_memory
 from quantmill.executor.delegate import TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
 from quantmill.executor.parameters import Parameters
-from quantmill.executor.runner import Around, Compute, GraphRunner, compute_plainly
+from quantmill.executor.runner import Compute, GraphRunner, Interceptor, compute_plainly
 from quantmill.graph import PreparedModel
-from quantmill.graph.equivalence import require_runnable
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.equivalence import require_runnable
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, TensorQuantizationConfig
 
 
@@ -37,13 +37,13 @@ class TorchExecutor:
             return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
 
     def run_through(
-        self, around: Around, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
+        self, interceptor: Interceptor, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """Run with `around` in charge of each node: it gets the node, its inputs and a way to compute it in float."""
+        """Run with `interceptor` in charge of each node: it gets the node, its inputs and its float function."""
         names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
         tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
         try:
-            return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
+            return dict(zip(names, self._runner.run(tensors, names, interceptor), strict=True))
         except Exception as error:
             if not is_out_of_memory(error):
                 self._blame_if_invalid(feed)

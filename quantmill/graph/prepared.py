@@ -7,8 +7,8 @@ from typing import Self
 
 from onnx_ir import Model
 
-from quantmill.graph.saving import save_with_safetensors
-from quantmill.graph.weights import read_model
+from quantmill.graph.io.reader import read_model
+from quantmill.graph.io.writer import save_with_safetensors
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from quantmill.numerics.fusing import run_kernel
+from quantmill.numerics.compiled_kernel import run_kernel
 from quantmill.numerics.policy import NumberFormat, Policy
 from quantmill.numerics.rounding import Rounding
 

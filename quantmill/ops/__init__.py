@@ -4,7 +4,7 @@ from quantmill.ops import (  # noqa: F401
     activations,
     arithmetic,
     attention,
-    casting,
+    casts,
     control_flow,
     creation,
     indexing,
@@ -15,15 +15,15 @@ from quantmill.ops import (  # noqa: F401
     pooling,
     recurrent,
     reductions,
-    resizing,
+    resize,
     sampling,
     sequences,
     signal,
 )
 from quantmill.ops.conversion import to_numpy, to_torch
-from quantmill.ops.island import outer_values
 from quantmill.ops.kernels import Kernel, is_native, kernel_for
 from quantmill.ops.operands import is_passive, roles_of, weight_axis
+from quantmill.ops.ort_fallback import outer_values
 from quantmill.ops.roles import Role
 
 __all__ = [

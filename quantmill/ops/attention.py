@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.casting import torch_type
+from quantmill.ops.casts import torch_type
 from quantmill.ops.registry import op
 from quantmill.ops.roles import Role
 

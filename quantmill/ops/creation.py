@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quantmill.ops.casting import torch_type
+from quantmill.ops.casts import torch_type
 from quantmill.ops.host import integers
 from quantmill.ops.registry import NotNative, op
 from quantmill.ops.roles import Role

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill.ops.conversion import COMPUTED_TYPES, to_torch
-from quantmill.ops.island import Island
+from quantmill.ops.ort_fallback import OrtFallback
 from quantmill.ops.registry import NotNative, Op, declaration_of
 
 Bodies = Mapping[str, Callable[..., list]]
@@ -19,7 +19,7 @@ _COMPUTED = frozenset(COMPUTED_TYPES.values())
 
 def kernel_for(node: ir.Node, opset_imports: Mapping[str, int]) -> Kernel:
     """Return the node's kernel. One that is not native also takes the node's `outer_values`, after its inputs."""
-    island = Island(node, opset_imports)
+    island = OrtFallback(node, opset_imports)
     declared = declaration_of(node)
     if declared is None or not is_native(node, opset_imports):
         return island

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from quantmill.ops.conv2d import conv2d
 from quantmill.ops.conversion import widened
-from quantmill.ops.convolving import conv2d
 from quantmill.ops.products import product
 from quantmill.ops.registry import NotNative, input_rank, op
 from quantmill.ops.roles import Role

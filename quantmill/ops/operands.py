@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from quantmill.ops.registry import declaration_of, in_onnx_domain
 from quantmill.ops.roles import Role
-from quantmill.runtime import operator_schemas
+from quantmill.ort_session import operator_schemas
 
 _INDEX_TYPES = frozenset({"tensor(int32)", "tensor(int64)"})
 _SHAPE_WORDS = frozenset({"shape", "size", "sizes", "scales", "axis", "axes", "pads", "count", "length", "threshold"})

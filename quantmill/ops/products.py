@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quantmill.ops.packing import HAS_ONEDNN, packed
+from quantmill.ops.packed_weights import HAS_ONEDNN, packed
 
 # Torch's own choice, MKL, leaves out AVX-512 on AMD processors and runs at half the speed of oneDNN there.
 _LINEAR = torch.ops.mkldnn._linear_pointwise if HAS_ONEDNN else None

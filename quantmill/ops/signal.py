@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from quantmill.ops.casting import torch_type
+from quantmill.ops.casts import torch_type
 from quantmill.ops.conversion import widened
 from quantmill.ops.registry import op
 from quantmill.ops.roles import Role

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from quantmill.memory import watching_memory
+from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Stage
 from quantmill.pipeline.state import Output, RunState
 from quantmill.quantization import Plan

@@ -4,8 +4,8 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from quantmill.gates import GateError, missed_gates, score_sign, with_evidence
-from quantmill.outputs import write_outputs
+from quantmill.pipeline.gates import GateError, missed_gates, score_sign, with_evidence
+from quantmill.pipeline.outputs import write_outputs
 from quantmill.pipeline.state import RunState
 from quantmill.quantization.plan import ENCODINGS_FILE
 from quantmill.result import Result

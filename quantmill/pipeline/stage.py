@@ -11,7 +11,7 @@ import torch
 
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
-from quantmill.inputs import Inputs
+from quantmill.pipeline.inputs import Inputs
 from quantmill.quantization import Plan
 from quantmill.settings import Override, Settings
 from quantmill.stages.calibration import Statistics

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from quantmill.findings import Findings
-from quantmill.inputs import Inputs
-from quantmill.memory import OutOfMemoryError, with_half_the_batch
+from quantmill.pipeline.inputs import Inputs
+from quantmill.pipeline.out_of_memory import OutOfMemoryError, with_half_the_batch
 from quantmill.pipeline.stage import Decisions, Stage
 from quantmill.quantization import Plan
 from quantmill.settings import Settings

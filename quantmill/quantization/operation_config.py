@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from quantmill.graph.operands import activation_indices
+from quantmill.graph.analysis.operands import activation_indices
 from quantmill.quantization.states import State
 from quantmill.quantization.tensor_config import TensorQuantizationConfig
 

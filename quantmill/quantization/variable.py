@@ -8,7 +8,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.quantization.operation_config import OperationQuantizationConfig
 from quantmill.quantization.states import Platform
 from quantmill.quantization.tensor_config import TensorQuantizationConfig

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from quantmill.errors import InputError
-from quantmill.settings.building import build, choice
+from quantmill.settings.builder import build, choice
 from quantmill.settings.run import Settings
 from quantmill.settings.target_file import is_target_file, read_target_file, require_known_ops
 from quantmill.settings.unused import dotted_keys, warn_of_unused

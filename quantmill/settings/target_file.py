@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError, require_choice
-from quantmill.settings.building import build
+from quantmill.settings.builder import build
 from quantmill.settings.target import Target
 from quantmill.settings.yaml_file import read_yaml
 

@@ -15,13 +15,13 @@ import torch
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
-from quantmill.graph.editing import is_op, operand
-from quantmill.graph.judged import judged_names
-from quantmill.graph.operands import permutation, stored_weight, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.compared_tensors import compared_names
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.editor import is_op, operand
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
+from quantmill.stages.hooks import repeatable
 from quantmill.stages.sensitivity import probe, small_batches, tap
-from quantmill.stages.watching import repeatable
 
 Errors = dict[str, float]  # By the id of a port's config: the relative squared error that it adds to the outputs.
 _Trial = tuple[Errors, str, Callable[[], torch.Tensor]]  # Where to count it, and the tensor as that port leaves it.
@@ -64,12 +64,12 @@ def port_errors(
 
     With `rounds_in_blocks`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
     """
-    executor, outputs = TorchExecutor(plans[0].model, device), judged_names(plans[0].model.ir)
+    executor, outputs = TorchExecutor(plans[0].model, device), compared_names(plans[0].model.ir)
     tracer, batches = _Tracer(plans, rounds_in_blocks), 0
     with repeatable(executor.device):
         for batch in small_batches(samples):
             with torch.enable_grad():
-                total = probe(executor.run_through(tracer.around, batch.inputs, outputs), batch)
+                total = probe(executor.run_through(tracer.interceptor, batch.inputs, outputs), batch)
             if isinstance(total, torch.Tensor) and total.requires_grad:
                 total.backward()
             tracer.count_unreached()
@@ -84,7 +84,7 @@ class _Tracer:
         self._waiting: dict[object, tuple[torch.Tensor, list[_Trial]]] = {}
         self._weights: dict[TensorQuantizationConfig, torch.Tensor] = {}
 
-    def around(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+    def interceptor(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
         users = zip(self._plans, self.errors, strict=True)
         found = [(plan, errors, item) for plan, errors in users if (item := plan.operations.get(name_of(node)))]
         if not found:

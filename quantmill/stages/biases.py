@@ -2,7 +2,7 @@
 
 import torch
 
-from quantmill.graph.editing import input_at, is_op
+from quantmill.graph.editor import input_at, is_op
 from quantmill.numerics import valid_scale
 from quantmill.quantization import Plan
 

@@ -9,12 +9,12 @@ import torch
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
-from quantmill.graph.judged import fitted_names
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.compared_tensors import fitted_names
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.fidelity import as_numbers, counts
-from quantmill.stages.watching import repeatable
+from quantmill.stages.hooks import repeatable
+from quantmill.stages.sqnr import as_numbers, counts
 
 # A backward pass keeps every activation, so its batches are small.
 _BATCH_SIZE = 2
@@ -32,7 +32,7 @@ def sensitivities(
     with repeatable(executor.device):
         for batch in small_batches(samples) if names else ():
             with torch.enable_grad():
-                gradients = taps.gradients(probe(executor.run_through(taps.around, batch.inputs, outputs), batch))
+                gradients = taps.gradients(probe(executor.run_through(taps.interceptor, batch.inputs, outputs), batch))
             while gradients:
                 name, tensor, gradient = gradients.pop()
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass as they are.
@@ -47,7 +47,7 @@ def small_batches(samples: Samples) -> Iterator[Batch]:
 
 def probe(outputs: Mapping[str, Any], batch: Batch) -> torch.Tensor | int:
     """Return a number whose squared change is, on average, the outputs' relative squared error."""
-    return sum(_along_random_signs(batch.unhidden(as_numbers(output))) for output in outputs.values())
+    return sum(_along_random_signs(batch.unmasked(as_numbers(output))) for output in outputs.values())
 
 
 def tap(tensor: torch.Tensor) -> torch.Tensor:
@@ -69,7 +69,7 @@ class _Taps:
         self._at_sources = set(names) - {name_of(value) for _, value in self._at_readers}
         self._tapped: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def around(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+    def interceptor(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
         ports = zip(node.inputs, inputs, strict=True)
         results = compute(
             [self._tap(value, item) if (node, value) in self._at_readers else item for value, item in ports]

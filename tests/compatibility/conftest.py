@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from quantmill.flows.prefect_api import server_process
+from quantmill.flows.server.api import server_process
 
 FIXTURES = Path(__file__).parent / "60d6c3d"
 

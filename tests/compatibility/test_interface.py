@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import quantmill
-from quantmill.flows.arguments import setting_names, to_overrides
+from quantmill.flows.config.arguments import setting_names, to_overrides
 from tests.flows.command import Command
 
 RELEASED = json.loads((Path(__file__).parent / "60d6c3d" / "interface.json").read_text())

@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 import quantmill
-from quantmill.flows.composing import compose_settings, hydra_session, settings_from
-from quantmill.ownership import own_files
+from quantmill.flows.config.composition import compose_settings, hydra_session, settings_from
+from quantmill.output_ownership import own_files
 from quantmill.settings import Target, build, choice
-from quantmill.tasks.mlflow_store import unlogged_folder_of
-from quantmill.tasks.store import Store
+from quantmill.tasks.cache.store import Store
+from quantmill.tasks.tracking.mlflow_store import unlogged_folder_of
 from tests.flows.command import Command, noise, stages
 
 CONFIGS = ["default", "searched", "qnn"]

@@ -1,9 +1,12 @@
 """Small interfaces, files and tokenizers for the data tests."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from quantmill.data import open_data
 from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.metrics.registry import scoring_warnings
 from quantmill.settings import DataSettings, EvalSettings
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "film", "cafe", "day", ",", ";", '"', "very"]
@@ -23,7 +26,9 @@ def text_model(*outputs, names=("input_ids", "attention_mask"), batch="n", lengt
 
 def opened(interface, path=None, *, source=None, eval_source=None, evaluation=None, seed=0, **settings):
     data = DataSettings(path=path and str(path), **settings)
-    return open_data(data, evaluation or EvalSettings(), interface, seed, source=source, eval_source=eval_source)
+    evaluation = evaluation or EvalSettings()
+    split = open_data(data, evaluation, interface, seed, source=source, eval_source=eval_source)
+    return replace(split, warnings=(*split.warnings, *scoring_warnings(evaluation, split.verify, interface)))
 
 
 def in_order(interface, path=None, *, source=None, **settings):

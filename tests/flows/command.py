@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from quantmill.flows.cli import main
-from quantmill.flows.prefect_api import drain
+from quantmill.flows.server.api import drain
 from quantmill.tasks.environment import quiet_dependencies
 
 OUTPUTS = ["config.yaml", "encodings.json", "metrics.json", "model.onnx"]

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from quantmill.flows.prefect_api import server_process
+from quantmill.flows.server.api import server_process
 from tests.flows.command import Command
 from tests.flows.tiny import write_tiny
 

@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 import quantmill
-from quantmill.input_files import stamp_inputs
 from quantmill.pipeline import stages as pipeline
+from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings, build, choice
-from tests.engine.building import model_from, normal, run, sqnr_db, weight
 from tests.flows.command import noise, stages
+from tests.support.models import model_from, normal, run, sqnr_db, weight
 
 WORDS = "model.path=m.onnx", "data.path=samples", "calibration=minmax", "refine=none", "target=onnxruntime-avx2"
 TEXT = "g (float[N,48] x) => (float[N,48] y) { y = MatMul(x, w) }"

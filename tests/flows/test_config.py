@@ -11,11 +11,11 @@ import yaml
 
 from quantmill.credentials import redact
 from quantmill.errors import InputError
-from quantmill.flows.arguments import GROUPS, setting_names, to_overrides
-from quantmill.flows.composing import compose_settings, hydra_session, settings_from, to_settings
-from quantmill.flows.help import help_text
-from quantmill.flows.sweeping import plan_trials, sweep, trial_named
-from quantmill.outputs import publish
+from quantmill.flows.cli.help import help_text
+from quantmill.flows.config.arguments import GROUPS, setting_names, to_overrides
+from quantmill.flows.config.composition import compose_settings, hydra_session, settings_from, to_settings
+from quantmill.flows.sweep.sweeper import plan_trials, sweep, trial_named
+from quantmill.pipeline.outputs import write_outputs
 from quantmill.settings import Settings, build, choice, choice_names
 
 ODD_NAMES = [
@@ -65,7 +65,7 @@ def trials_of(*words):
 
 
 def save(settings):
-    publish(Path(), Path("no export"), {}, settings)
+    write_outputs(Path(), Path("no export"), {}, settings)
     return Path("config.yaml").absolute()
 
 

@@ -17,10 +17,10 @@ import yaml
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from quantmill.errors import InputError
-from quantmill.flows.terminal import showing_log
+from quantmill.flows.cli.terminal import showing_log
 from quantmill.tasks import stages as tasks
-from tests.engine.building import model_from, normal, weight
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
+from tests.support.models import model_from, normal, weight
 
 
 def before_export(monkeypatch, action):

@@ -13,8 +13,8 @@ import yaml
 import quantmill
 from quantmill import tasks
 from quantmill.pipeline.stages import STAGES
-from tests.engine.building import layer_stack, normal
 from tests.flows.command import stages
+from tests.support.models import layer_stack, normal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BY_THE_CLOCK = {"latency_ms", "float_latency_ms", "speedup"}

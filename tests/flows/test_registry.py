@@ -6,8 +6,8 @@ import mlflow
 import numpy as np
 import pytest
 
-from tests.engine.building import run
 from tests.flows.command import OUTPUTS, contents, noise, stages
+from tests.support.models import run
 
 
 @pytest.fixture

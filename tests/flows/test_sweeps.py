@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from quantmill.flows.ranking import Objective, labels, pareto_front, ranked
+from quantmill.flows.sweep.ranking import Objective, labels, pareto_front, ranked
 from quantmill.result import Result
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 

@@ -3,13 +3,13 @@
 import pytest
 
 import quantmill
-from quantmill.flows.arguments import to_overrides
-from quantmill.flows.composing import compose_settings, given_keys, hydra_session
-from quantmill.flows.sweeping import plan_trials, some_trials
-from quantmill.settings.saving import as_yaml
+from quantmill.flows.config.arguments import to_overrides
+from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
+from quantmill.flows.sweep.sweeper import plan_trials, some_trials
+from quantmill.settings.saved_config import as_yaml
 from quantmill.settings.unused import warn_of_unused
-from tests.engine.building import images, residual_cnn
 from tests.flows.command import Command
+from tests.support.models import images, residual_cnn
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from tests.engine.building import images, residual_cnn, run
+from tests.support.models import images, residual_cnn, run
 
 
 def write_tiny(folder):

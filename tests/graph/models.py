@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from quantmill import runtime
+from quantmill import ort_session
 from quantmill.graph import load_model, open_model, save_onnx
-from quantmill.graph.naming import all_values
+from quantmill.graph.names import all_values
 
 
 def normal(*shape, seed=0, dtype=np.float32):
@@ -28,7 +28,7 @@ def build(text, opset=17, functions="", **weights):
 
 def run(model, feed):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return runtime.open_session(source, runtime.session_options(optimize=False, threads=1)).run(None, feed)
+    return ort_session.open_session(source, ort_session.session_options(optimize=False, threads=1)).run(None, feed)
 
 
 def run_graph(model, feed, folder):

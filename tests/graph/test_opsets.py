@@ -4,9 +4,10 @@ import onnx_ir as ir
 import pytest
 
 from quantmill.errors import InputError
-from quantmill.graph import convert_opset, opsets
-from quantmill.graph.inference import annotate
-from quantmill.graph.structure import normalize
+from quantmill.graph import convert_opset
+from quantmill.graph.passes import opset_upgrade
+from quantmill.graph.passes.shape_inference import annotate
+from quantmill.graph.passes.structure import normalize
 from tests.graph.models import assert_well_formed, build, ints, normal, op_types, prepare, run, run_graph
 
 FEED = {"x": normal(2, 4, 6, 6)}
@@ -98,7 +99,7 @@ def test_every_attribute_that_onnx_withdrew_has_an_adapter():
         version = schema.since_version
         if version > 7 and onnx.defs.has(schema.name, version - 1):
             withdrawn = set(onnx.defs.get_schema(schema.name, version - 1).attributes) - set(schema.attributes)
-            assert not withdrawn or (version, schema.name) in opsets._ADAPTERS
+            assert not withdrawn or (version, schema.name) in opset_upgrade._ADAPTERS
 
 
 def test_an_op_without_a_newer_form_stays_at_its_opset(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from quantmill.errors import InputError
 from quantmill.graph import Interface, TensorSpec, load_model, open_model
-from quantmill.graph.vetting import MAX_NESTING
+from quantmill.graph.io.validation import MAX_NESTING
 from tests.graph.models import build, normal, op_types, prepare
 
 FEED = {"x": normal(2, 64)}

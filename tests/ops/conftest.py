@@ -1,16 +1,16 @@
 import pytest
 
-from quantmill.ops.island import Island
+from quantmill.ops.ort_fallback import OrtFallback
 
 
 @pytest.fixture
 def islands(monkeypatch):
     """The op type of each call that reached ONNX Runtime."""
-    calls, run = [], Island.__call__
+    calls, run = [], OrtFallback.__call__
 
     def recording(island, inputs, bodies):
         calls.append(island._node.op_type)
         return run(island, inputs, bodies)
 
-    monkeypatch.setattr(Island, "__call__", recording)
+    monkeypatch.setattr(OrtFallback, "__call__", recording)
     return calls

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from quantmill import ops
 from quantmill.executor.runner import GraphRunner
-from quantmill.runtime import open_session, session_options
+from quantmill.ort_session import open_session, session_options
 
 CPU = torch.device("cpu")
 

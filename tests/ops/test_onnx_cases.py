@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
 
-from quantmill.ops.island import run_session
+from quantmill.ops.ort_fallback import run_session
 from quantmill.ops.registry import OPS
-from quantmill.runtime import open_session, session_options
+from quantmill.ort_session import open_session, session_options
 from tests.ops.onnx_cases import one_node_cases, onnx_cases
 from tests.ops.running import assert_same, run_in_torch
 

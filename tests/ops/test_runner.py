@@ -37,31 +37,31 @@ COUNTDOWN = from_text(
 def recorder():
     seen = []
 
-    def around(node, inputs, compute):
+    def interceptor(node, inputs, compute):
         seen.append(node.op_type)
         return compute(inputs)
 
-    return seen, around
+    return seen, interceptor
 
 
 def test_each_activation_is_freed_after_its_last_use():
     made, alive = {}, {}
 
-    def around(node, inputs, compute):
+    def interceptor(node, inputs, compute):
         name = node.outputs[0].name
         alive[name] = {earlier for earlier, reference in made.items() if reference() is not None}
         outputs = compute(inputs)
         made[name] = weakref.ref(outputs[0])
         return outputs
 
-    runner_for(RESIDUAL).run({"x": torch.zeros(2)}, ["y"], around)
+    runner_for(RESIDUAL).run({"x": torch.zeros(2)}, ["y"], interceptor)
     assert alive == {"a": set(), "b": {"a"}, "c": {"a", "b"}, "d": {"a", "c"}, "y": {"d"}}
 
 
 def test_a_block_runs_only_its_own_nodes():
-    seen, around = recorder()
+    seen, interceptor = recorder()
     feed = {"b": torch.tensor([2.0]), "a": torch.tensor([10.0])}
-    d, c = runner_for(RESIDUAL).run(feed, ["d", "c"], around)
+    d, c = runner_for(RESIDUAL).run(feed, ["d", "c"], interceptor)
     assert (d.item(), c.item(), seen, list(feed)) == (16, 6, ["Mul", "Add"], ["b", "a"])
 
 
@@ -90,11 +90,11 @@ def test_an_error_names_its_node():
 def test_runs_nest():
     runner, inner = runner_for(RESIDUAL), []
 
-    def around(node, inputs, compute):
+    def interceptor(node, inputs, compute):
         inner.append(runner.run({"x": torch.ones(1)}, ["y"])[0].item())
         return compute(inputs)
 
-    assert runner.run({"x": torch.zeros(1)}, ["y"], around)[0].item() == 2
+    assert runner.run({"x": torch.zeros(1)}, ["y"], interceptor)[0].item() == 2
     assert inner == pytest.approx([2 * np.e] * 5)
 
 
@@ -136,8 +136,8 @@ def test_nested_bodies_read_outer_values_and_stop_on_time(most):
 
 
 def test_nodes_in_bodies_pass_through_around():
-    seen, around = recorder()
-    runner_for(COUNTDOWN).run({"x": torch.tensor([5.0, 2.0]), "most": torch.tensor(2)}, ["y"], around)
+    seen, interceptor = recorder()
+    runner_for(COUNTDOWN).run({"x": torch.tensor([5.0, 2.0]), "most": torch.tensor(2)}, ["y"], interceptor)
     assert seen == ["Div", "Loop", *["If", "Sub", "ReduceMax", "Greater", "Neg"] * 2]
 
 

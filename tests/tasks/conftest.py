@@ -13,7 +13,7 @@ def mlflow_home(tmp_path_factory):
 
 @pytest.fixture
 def client(mlflow_home, tmp_path, monkeypatch):
-    from quantmill.tasks.mlflow_store import open_experiment
+    from quantmill.tasks.tracking.mlflow_store import open_experiment
 
     monkeypatch.setenv("QUANTMILL_HOME", str(mlflow_home))
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):

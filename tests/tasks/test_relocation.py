@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from quantmill.tasks import presence, recovery
-from quantmill.tasks.mlflow_store import open_experiment
-from quantmill.tasks.record import Record
-from quantmill.tasks.tracking import tracked_run
+from quantmill.tasks.cache import workspaces
+from quantmill.tasks.tracking import recovery
+from quantmill.tasks.tracking.mlflow_spool import Spool
+from quantmill.tasks.tracking.mlflow_store import open_experiment
+from quantmill.tasks.tracking.tracker import tracked_run
 
 
 def log_file(text):
-    with presence.workspace() as workspace, tracked_run("run", workspace) as tracker:
+    with workspaces.workspace() as workspace, tracked_run("run", workspace) as tracker:
         (workspace / "note.txt").write_text(text)
         tracker.log_files([workspace / "note.txt"])
     return tracker.run_id
@@ -48,7 +49,7 @@ def test_a_run_that_waits_to_be_logged_moves_along(old, tmp_path, monkeypatch):
     client, experiment = open_experiment()
     run = client.create_run(experiment).info.run_id
     (tmp_path / "note.txt").write_text("late")
-    Record(run, files={"note.txt": str(tmp_path / "note.txt")}).save(recovery.unlogged_folder(client) / run)
+    Spool(run, files={"note.txt": str(tmp_path / "note.txt")}).save(recovery.unlogged_folder(client) / run)
     monkeypatch.setenv("QUANTMILL_HOME", str(old.rename(tmp_path / "new")))
     assert recovery.log_unlogged(open_experiment()[0]) == (1, 0)
     assert (logged_text(run), old.exists()) == ("late", False)

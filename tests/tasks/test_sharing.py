@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from quantmill.errors import InputError
-from quantmill.flows.cache import show_cache
-from quantmill.tasks import devices, presence
-from quantmill.tasks.pruning import list_entries, prune, remove_local
-from quantmill.tasks.shared_store import SharedStore
-from quantmill.tasks.store import Store, checkpoints_beside
+from quantmill.flows.cli.cache import show_cache
+from quantmill.tasks.cache import workspaces
+from quantmill.tasks.cache.eviction import list_entries, prune, remove_local
+from quantmill.tasks.cache.shared_store import SharedStore
+from quantmill.tasks.cache.store import Store, checkpoints_beside
+from quantmill.tasks.workers import devices
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +90,7 @@ def test_pruning_takes_the_least_recently_used_and_spares_what_a_run_holds(tmp_p
     root = tmp_path / "store"
     folders = [Store(root).fetch("stage", {"n": n}, writing(bytes(10**5))).folder for n in range(4)]
     (root / "stage" / "notes.txt").write_text("not ours")
-    with presence.workspace() as workspace:
+    with workspaces.workspace() as workspace:
         Store(root, workspace=workspace).fetch("stage", {"n": 0}, writing(b""))
         for folder, days in zip(folders, (9, 8, 2, 1), strict=True):
             for file in folder.iterdir():

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from quantmill.errors import InputError
 from quantmill.graph import open_model
-from quantmill.tasks.mlflow_store import open_experiment
 from quantmill.tasks.sources import local_model, named_as
+from quantmill.tasks.tracking.mlflow_store import open_experiment
 
 WEIGHT = np.arange(1024, dtype=np.float32).reshape(32, 32)
 

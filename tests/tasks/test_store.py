@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from quantmill.tasks import store as store_module
-from quantmill.tasks.fingerprint import source_digest
-from quantmill.tasks.store import Store
+from quantmill.tasks.cache import store as store_module
+from quantmill.tasks.cache.fingerprint import source_digest
+from quantmill.tasks.cache.store import Store
 
 
 class Counting:
@@ -41,11 +41,11 @@ def test_the_stage_its_inputs_and_the_engine_are_all_in_the_key(tmp_path, monkey
 
 
 def test_the_source_hash_follows_the_engine_and_not_the_command_line(tmp_path):
-    for name in ("stages/export.py", "flows/cli.py"):
+    for name in ("stages/export.py", "flows/cli/__init__.py"):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text("a = 1")
     before = source_digest(tmp_path)
-    (tmp_path / "flows/cli.py").write_text("a = 2")
+    (tmp_path / "flows/cli/__init__.py").write_text("a = 2")
     assert source_digest(tmp_path) == before
     (tmp_path / "stages/export.py").write_text("a = 2")
     assert source_digest(tmp_path) != before
@@ -86,7 +86,7 @@ def test_a_failed_build_leaves_nothing(tmp_path):
 def test_a_killed_build_frees_its_lock_and_its_work_is_not_used(tmp_path):
     script = (
         "import pathlib, sys\n"
-        "from quantmill.tasks.store import Store\n"
+        "from quantmill.tasks.cache.store import Store\n"
         "def build(folder):\n"
         "    (folder / 'half.bin').write_bytes(b'half'); print('building', flush=True); sys.stdin.read()\n"
         "Store(pathlib.Path(sys.argv[1])).fetch('stage', {}, build)"

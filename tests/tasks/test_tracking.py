@@ -10,10 +10,11 @@ import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings import Settings, build, choice
-from quantmill.tasks import presence, recovery
+from quantmill.tasks.cache import workspaces
 from quantmill.tasks.environment import home
-from quantmill.tasks.mlflow_store import open_experiment
-from quantmill.tasks.tracking import run_name, tracked_run
+from quantmill.tasks.tracking import recovery
+from quantmill.tasks.tracking.mlflow_store import open_experiment
+from quantmill.tasks.tracking.tracker import run_name, tracked_run
 
 
 def settings(**values):
@@ -22,7 +23,7 @@ def settings(**values):
 
 @contextmanager
 def tracked(given):
-    with presence.workspace() as workspace, tracked_run(run_name(given), workspace) as tracker:
+    with workspaces.workspace() as workspace, tracked_run(run_name(given), workspace) as tracker:
         tracker.log_settings(given, workspace)
         tracker.log_late_settings(given)
         yield tracker
@@ -52,7 +53,7 @@ def test_a_run_holds_flat_settings_versions_metrics_and_files(client, mlflow_hom
 
 def test_parameters_hold_what_was_asked_of_a_search_and_the_batch_size_that_was_used(client):
     searched = settings(overrides=[{"name": "found", "late": True}], data={"batch_size": 2})
-    with presence.workspace() as workspace, tracked_run("search", workspace) as tracker:
+    with workspaces.workspace() as workspace, tracked_run("search", workspace) as tracker:
         tracker.log_settings(settings(search={"method": "auto"}), workspace)
         tracker.flush()
         tracker.log_late_settings(searched)
@@ -95,7 +96,7 @@ def test_a_run_that_stops_is_marked_and_keeps_its_config_and_losses(client, erro
 
 def test_a_run_of_another_host_is_marked_killed_only_after_long_silence(client):
     experiment, long_ago = open_experiment()[1], "1000"
-    with presence.workspace() as workspace:
+    with workspaces.workspace() as workspace:
         tags = {
             "KILLED": {recovery.WORKSPACE_TAG: "far", recovery.ALIVE_TAG: long_ago},
             "lately alive": {recovery.WORKSPACE_TAG: "far"},
@@ -119,7 +120,7 @@ def test_a_run_that_can_be_neither_logged_nor_kept_is_ended_by_the_next(client, 
 
 def test_runs_that_start_together_share_one_new_store(tmp_path):
     (tmp_path / "mlflow.draft-1.db").write_bytes(b"left by a killed run")
-    script = "from quantmill.tasks.mlflow_store import open_experiment; print(open_experiment()[1])"
+    script = "from quantmill.tasks.tracking.mlflow_store import open_experiment; print(open_experiment()[1])"
     env = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     env["QUANTMILL_HOME"] = str(tmp_path)
     runs = [subprocess.Popen([sys.executable, "-c", script], env=env, stdout=subprocess.PIPE) for _ in range(2)]

@@ -1,7 +1,7 @@
 """A graph as consecutive blocks, each run from the cached results of those before it."""
 
 from quantmill.stages.blocks.cache import ActivationCache, activation_cache
-from quantmill.stages.blocks.cutting import Block, find_blocks, with_inner_nodes
+from quantmill.stages.blocks.partition import Block, find_blocks, with_inner_nodes
 from quantmill.stages.blocks.streams import STUDENT, TARGET, TEACHER, Streams
 
 __all__ = [

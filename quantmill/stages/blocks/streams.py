@@ -8,9 +8,9 @@ import torch
 from quantmill import ops
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
-from quantmill.graph.selections import holding
+from quantmill.graph.analysis.selections import holding
 from quantmill.stages.blocks.cache import ActivationCache
-from quantmill.stages.blocks.cutting import Block
+from quantmill.stages.blocks.partition import Block
 
 # Of each batch, the cache holds what crosses the last cut in both models, and the float model's next results.
 STUDENT, TEACHER, TARGET = "student", "teacher", "target"

@@ -11,7 +11,7 @@ from quantmill.progress import track
 from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
 from quantmill.settings import CalibrationSettings
 from quantmill.stages.biases import settle_biases
-from quantmill.stages.calibration.choosing import choose_ranges
+from quantmill.stages.calibration.auto import choose_ranges
 from quantmill.stages.calibration.histogram import Histogram
 from quantmill.stages.calibration.observers import OBSERVERS, Observer, Range, minmax
 from quantmill.stages.calibration.statistics import Statistics, rounded_activations

@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Port, State
 from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.watching import watch
+from quantmill.stages.hooks import run_with_hook
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT = 1
@@ -68,8 +68,8 @@ def collect_statistics(
     summarize = Histogram.of_extremes if extremes_only else Histogram.of
 
     def observe(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        found = summarize(batch.unhidden(tensor))
+        found = summarize(batch.unmasked(tensor))
         histograms[name] = histograms[name] + found if name in histograms else found
 
-    watch(TorchExecutor(model, device), set(names), samples, "Calibrating", observe)
+    run_with_hook(TorchExecutor(model, device), set(names), samples, "Calibrating", observe)
     return Statistics(histograms)

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from quantmill import ops
-from quantmill.graph.editing import attribute, operand
-from quantmill.graph.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.editor import attribute, operand
 
 
 def stored_axis(node: ir.Node, index: int) -> tuple[ir.Value, int | None]:

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from quantmill.graph.flow import Edge, Flow
-from quantmill.graph.operands import weight_indices
+from quantmill.graph.analysis.dataflow import Edge, Flow
+from quantmill.graph.analysis.operands import weight_indices
 from quantmill.ops import Role
 
 # These rank or compare scores, which tolerate noise. Without this stop, a detector would be exact from end to end.

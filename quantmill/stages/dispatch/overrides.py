@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from quantmill.errors import InputError, suggest
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.settings import Override
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from quantmill import ops
-from quantmill.graph.editing import is_op, only_reader, operand
-from quantmill.graph.flow import Flow
-from quantmill.graph.operands import activation_indices, stored_weight, weight_indices
-from quantmill.graph.pools import breaks_integer_pool
+from quantmill.graph.analysis.dataflow import Flow
+from quantmill.graph.analysis.operands import activation_indices, stored_weight, weight_indices
+from quantmill.graph.analysis.pools import breaks_integer_pool
+from quantmill.graph.editor import is_op, only_consumer, operand
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
 from quantmill.stages.dispatch.blocks import block_axis
@@ -111,7 +111,7 @@ class Selection:
         """Return the input that goes round a Conv, whose kernel can then take the Add in."""
         for index, value in enumerate(activations(add)):
             layer = value.producer()
-            if layer in self.choices and is_op(layer, "Conv") and only_reader(value) is add:
+            if layer in self.choices and is_op(layer, "Conv") and only_consumer(value) is add:
                 return 1 - index if self.choices[layer].covers("input") else None
         return None
 

@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from quantmill.errors import InputError
 from quantmill.graph import PreparedModel
-from quantmill.graph.operands import activation_bounds, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import activation_bounds, weight_indices
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
 from quantmill.settings import Override, Target
+from quantmill.stages.dispatch.configs import ConfigBuilder
 from quantmill.stages.dispatch.selection import Selection
-from quantmill.stages.dispatch.wiring import Wiring
 
 
 def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Sequence[Override] = ()) -> Plan:
@@ -21,7 +21,7 @@ def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Se
     selection = Selection(model.ir, target, precision, overrides)
     if not selection.choices:
         raise InputError(_nothing_to_quantize(selection, target, bool(overrides)))
-    operations = Wiring(selection.choices, target).operations
+    operations = ConfigBuilder(selection.choices, target).operations
     plan = Plan(model, {}, {})
     for node in model.ir.graph.all_nodes():
         name = name_of(node)

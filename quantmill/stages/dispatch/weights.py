@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from quantmill.graph.editing import operand
-from quantmill.graph.operands import permutation, weight_indices
-from quantmill.graph.reduction import reduction_axes
+from quantmill.graph.analysis.operands import permutation, weight_indices
+from quantmill.graph.analysis.reduction import reduction_axes
+from quantmill.graph.editor import operand
 from quantmill.numerics import NumberFormat, PairLimit, Policy
 from quantmill.settings.target import Format
 from quantmill.stages.dispatch.blocks import block_axis, stored_axis

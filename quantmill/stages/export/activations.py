@@ -4,9 +4,9 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.editing import is_op, operand
-from quantmill.graph.operands import activation_bounds
-from quantmill.graph.pools import breaks_integer_pool
+from quantmill.graph.analysis.operands import activation_bounds
+from quantmill.graph.analysis.pools import breaks_integer_pool
+from quantmill.graph.editor import is_op, operand
 from quantmill.numerics import NumberFormat
 from quantmill.quantization import State, TensorQuantizationConfig
 from quantmill.settings import Target

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from quantmill.graph.editing import Editor
+from quantmill.graph.editor import Editor
 from quantmill.quantization import Plan
 
 _LARGEST_SHARED_CONSTANT = 1 << 16

@@ -14,8 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from quantmill.graph import clone_model
-from quantmill.graph.saving import is_large, to_proto
-from quantmill.graph.walking import name_of
+from quantmill.graph.io.writer import is_large, to_proto
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
 from quantmill.quantization.plan import ENCODINGS_FILE, ENCODINGS_FORMAT
 from quantmill.settings import Target

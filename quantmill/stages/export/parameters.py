@@ -5,8 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 import torch
 
-from quantmill.graph.editing import operand
-from quantmill.graph.walking import name_of
+from quantmill.graph.editor import operand
+from quantmill.graph.nodes import name_of
 from quantmill.numerics import along, quantize
 from quantmill.quantization import QuantableVariable, TensorQuantizationConfig
 from quantmill.settings import Target

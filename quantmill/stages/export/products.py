@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 import torch
 
-from quantmill.graph.editing import graph_of, input_at, operand
+from quantmill.graph.editor import graph_of, input_at, operand
 from quantmill.stages.export.editor import ExportEditor
 
 

@@ -9,9 +9,9 @@ import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from quantmill.graph import clone_model, save_onnx
-from quantmill.graph.editing import operand
-from quantmill.graph.operands import activation_indices, permutation, stored_weight, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import activation_indices, permutation, stored_weight, weight_indices
+from quantmill.graph.editor import operand
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
 from quantmill.settings.export import LOWEST_OPSET
 from quantmill.stages.export.editor import ExportEditor, put_tuned_floats

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from quantmill.errors import InputError
 from quantmill.graph import convert_opset
-from quantmill.graph.editing import attribute, constant_of, input_at, is_op, nodes_of, operand, replace_input
-from quantmill.runtime import open_session, session_options
+from quantmill.graph.editor import attribute, constant_of, input_at, is_op, nodes_of, operand, replace_input
+from quantmill.ort_session import open_session, session_options
 from quantmill.settings.export import BLOCKS_OPSET, LOWEST_OPSET
 
 # Any other new version of an op only takes more attributes, inputs or types, which its schema shows.

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from quantmill.graph.editing import is_op, only_reader, operand, rank_of, set_attributes, take_attribute
-from quantmill.graph.operands import permutation, stored_weight, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.editor import is_op, only_consumer, operand, rank_of, set_attributes, take_attribute
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
 from quantmill.settings import Target
 from quantmill.stages.export.activations import ActivationWriter, absorbs
@@ -46,7 +46,7 @@ class Writer:
 
     def _is_before_a_lone_relu(self, operation: OperationQuantizationConfig) -> bool:
         """Whether a product's kernel would be followed by a Relu or a Clip, and no Q that does the same work."""
-        reader = only_reader(operation.node.outputs[0])
+        reader = only_consumer(operation.node.outputs[0])
         if reader is None or not (is_op(operation.node, "Gemm", "MatMul") and is_op(reader, "Clip", "Relu")):
             return False
         if not operation.reads_integers or operation.outputs[0].state is not State.FP32:
@@ -115,11 +115,11 @@ def _is_wide_product(operation: OperationQuantizationConfig) -> bool:
 def _would_absorb_an_add(node: ir.Node) -> bool:
     """The runtime makes one Gemm of a MatMul and an Add, which has no integer kernel with a float addend."""
     is_flat = is_op(node, "MatMul") and all(rank_of(operand(node, index)) == 2 for index in (0, 1))
-    return is_flat and is_op(only_reader(node.outputs[0]), "Add")
+    return is_flat and is_op(only_consumer(node.outputs[0]), "Add")
 
 
 def _has_float_bias(node: ir.Node) -> bool:
-    reader = only_reader(node.outputs[0])
+    reader = only_consumer(node.outputs[0])
     if reader is None or not (is_op(node, "MatMul") and is_op(reader, "Add") and rank_of(operand(node, 1)) == 2):
         return False
     return any(value is not None and value.is_initializer() and rank_of(value) == 1 for value in reader.inputs)

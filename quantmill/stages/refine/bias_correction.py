@@ -10,12 +10,12 @@ import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
-from quantmill.graph.editing import input_at, is_op, only_reader
-from quantmill.graph.walking import name_of
+from quantmill.graph.editor import input_at, is_op, only_consumer
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
 from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import Layer, layers_of
-from quantmill.stages.watching import watch
 
 _SAMPLES = 24
 _ROWS_PER_BATCH = 1024
@@ -38,11 +38,11 @@ def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> 
 
 def bias_of(layer: Layer) -> ir.Value | None:
     """A MatMul's bias is the constant of the Add that follows it."""
-    candidates, reader = [input_at(layer.node, 2)], only_reader(layer.node.outputs[0])
+    candidates, reader = [input_at(layer.node, 2)], only_consumer(layer.node.outputs[0])
     if layer.node.op_type == "MatMul" and reader is not None and is_op(reader, "Add"):
         candidates = list(reader.inputs)
     for value in candidates:
-        if value is not None and value.const_value is not None and only_reader(value) is not None:
+        if value is not None and value.const_value is not None and only_consumer(value) is not None:
             shape = value.const_value.shape.numpy()
             return value if shape[-1:] == (layer.outputs,) and value.const_value.size == layer.outputs else None
     return None
@@ -60,9 +60,9 @@ def _mean_inputs(
 
     def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         for layer in readers[name]:
-            rows = layer.sample_rows(layer.unhidden(tensor, batch), _ROWS_PER_BATCH)
+            rows = layer.sample_rows(layer.unmasked(tensor, batch), _ROWS_PER_BATCH)
             sums[layer] = sums.get(layer, 0) + rows.sum(1).cpu()
             counts[layer] += rows.shape[1]
 
-    watch(TorchExecutor(plan, device), readers.keys(), samples, "Measuring mean errors", accumulate)
+    run_with_hook(TorchExecutor(plan, device), readers.keys(), samples, "Measuring mean errors", accumulate)
     return {layer: total / counts[layer] for layer, total in sums.items()}

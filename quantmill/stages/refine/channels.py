@@ -8,8 +8,8 @@ import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
+from quantmill.stages.hooks import enough_for, run_with_hook
 from quantmill.stages.sensitivity import sensitivities
-from quantmill.stages.watching import enough_for, watch
 
 _ROWS_FOR_EXTREMES = 6144
 _SAMPLES_FOR_EFFECTS = 16
@@ -34,7 +34,7 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
     extremes: dict[str, torch.Tensor] = {}
 
     def as_rows(name: str, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
-        last = tensor.movedim(1, -1) if axes[name] == 1 else batch.unhidden(tensor)
+        last = tensor.movedim(1, -1) if axes[name] == 1 else batch.unmasked(tensor)
         return last.reshape(-1, last.shape[-1])
 
     def see_extremes(name: str, tensor: torch.Tensor, batch: Batch) -> None:
@@ -44,7 +44,7 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
         extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
 
     samples = enough_for(executor, axes, samples, _ROWS_FOR_EXTREMES)
-    watch(executor, ranged, samples, "Measuring channels", see_extremes)
+    run_with_hook(executor, ranged, samples, "Measuring channels", see_extremes)
     few = first(samples, _SAMPLES_FOR_EFFECTS)
     sums: dict[str, torch.Tensor] = {}
     elements: dict[str, int] = defaultdict(int)

@@ -5,7 +5,7 @@ A channel axis is 1, or -1 for the last.
 
 import onnx_ir as ir
 
-from quantmill.graph.editing import input_at, is_op, rank_of
+from quantmill.graph.editor import input_at, is_op, rank_of
 
 _ELEMENTWISE = ("Relu", "LeakyRelu")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")

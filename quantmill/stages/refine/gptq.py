@@ -1,50 +1,148 @@
-"""Hessian-aware rounding (Frantar et al. 2023), in the form that needs no inverse (Chee et al. 2023)."""
+"""`refine=gptq`: rounds each layer's weights for the least error on its real inputs."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
+import onnx_ir as ir
 import torch
+from torch.nn import functional
 
-_COLUMNS_AT_ONCE = 32
+from quantmill.data import Batch, Samples
+from quantmill.executor import TorchExecutor
+from quantmill.graph.nodes import name_of
+from quantmill.numerics import along, quantize
+from quantmill.ops.products import product
+from quantmill.progress import track
+from quantmill.quantization import Plan
+from quantmill.stages.hooks import enough_for, run_with_hook
+from quantmill.stages.refine.gptq_solver import compensated
+from quantmill.stages.refine.layers import Layer, layers_of
 
-
-def compensated(
-    weights: torch.Tensor,
-    hessians: torch.Tensor,
-    damping: float,
-    rounded: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
-    bounds: Sequence[torch.Tensor] = (),
-) -> torch.Tensor:
-    """Move each weight so that, when rounded, it makes up for the rounding of those before it.
-
-    `weights` is problems x inputs x outputs, and `hessians` holds each problem's sum of outer products of its
-    inputs. `rounded` rounds one input's weights, problems x outputs, given which input that is in each problem.
-    `bounds`, if given, are the least and greatest value of each weight. The result is not yet rounded.
-    """
-    # The strongest inputs go first, while most others are still free to make up for them.
-    order = hessians.diagonal(dim1=1, dim2=2).argsort(dim=1, descending=True, stable=True)[:, :, None]
-    problems = torch.arange(len(order), device=order.device)[:, None, None]
-    feedback = _feedback(hessians[problems, order, order.mT], damping)
-    original = weights[problems[:, 0], order[:, :, 0]]
-    moved, errors = original.clone(), torch.empty_like(original)
-    for start in range(0, original.shape[1], _COLUMNS_AT_ONCE):
-        end = min(start + _COLUMNS_AT_ONCE, original.shape[1])
-        moved[:, start:end] += feedback[:, start:end, :start] @ errors[:, :start]
-        for index in range(start, end):
-            column = moved[:, index]
-            column += (feedback[:, index, None, start:index] @ errors[:, start:index])[:, 0]
-            if bounds:
-                column.clamp_(*(side[problems[:, 0, 0], order[:, index, 0]] for side in bounds))
-            torch.sub(original[:, index], rounded(column, order[:, index, 0]), out=errors[:, index])
-    return errors.index_put_((problems[:, 0], order[:, :, 0]), moved)
+# A wider layer is cut into independent parts, so that time and memory grow with its width and not its square.
+_WIDEST_PART = 768
+_ROWS_PER_INPUT = 6
+_LEAST_ROWS = 2048
+_ROWS_TO_DRAW_FROM = 12288
+_LEAST_DAMPING = 0.01
+_DAMPING_FOR_CHANCE = 0.1
+_BYTES_PER_PASS = 600e6
 
 
-def _feedback(hessians: torch.Tensor, damping: float) -> torch.Tensor:
-    """Return the unit lower triangle L of H = L' D L. Row k weighs the errors before input k."""
-    sizes = hessians.diagonal(dim1=1, dim2=2)
-    # An input that was silent in these samples may not be so in others.
-    sizes = (sizes + damping * sizes.median(dim=1, keepdim=True).values + 1e-6 * sizes.mean(1, keepdim=True)).sqrt()
-    sizes = torch.where(sizes > 0, sizes, 1)
-    correlations = hessians / sizes[:, :, None] / sizes[:, None, :]
-    correlations.diagonal(dim1=1, dim2=2).fill_(1 + damping)
-    factor = torch.linalg.cholesky(correlations.flip(1, 2)).flip(1, 2) * sizes[:, :, None]
-    return (factor / factor.diagonal(dim1=1, dim2=2)[:, None, :]).mT.contiguous()
+@dataclass
+class _Hessians:
+    sums: torch.Tensor | float = 0.0
+    rows: int = 0
+
+
+@torch.no_grad()
+def round_weights(
+    plan: Plan, samples: Samples, device: torch.device | str, only: Collection[ir.Value] | None = None
+) -> Plan | None:
+    """Return a copy with tuned weights, all or `only` some, or None if no layer fits."""
+    plan = plan.copy()
+    # A weight that several layers share is rounded for the last.
+    layers = list({layer.weight: layer for layer in layers_of(plan) if only is None or layer.weight in only}.values())
+    axes = {name_of(layer.input): layer.channel_axis for layer in layers}
+    samples = enough_for(TorchExecutor(plan, device), axes, samples, _ROWS_TO_DRAW_FROM)
+    for some in _within_memory(layers):
+        hessians = _collect(plan, some, samples, device)
+        for layer in track(some, "Rounding weights", len(some)):
+            found = hessians[_key(layer)]
+            if isinstance(found.sums, torch.Tensor) and found.sums.isfinite().all():
+                plan.tuned[name_of(layer.weight)] = _tuned(plan, layer, found.sums, found.rows)
+    return plan if layers else None
+
+
+def _key(layer: Layer) -> object:
+    """Matrix products that read the same tensor share its Hessian."""
+    return layer if layer.node.op_type == "Conv" else layer.input
+
+
+def _parts(inputs: int) -> tuple[int, int]:
+    count = math.ceil(inputs / _WIDEST_PART)
+    return count, math.ceil(inputs / count)
+
+
+def _cut(matrices: torch.Tensor, fill: float = 0) -> torch.Tensor:
+    """From groups x rows x inputs to (groups x parts) x inputs of a part x rows."""
+    count, width = _parts(matrices.shape[-1])
+    padded = functional.pad(matrices, (0, count * width - matrices.shape[-1]), value=fill)
+    return padded.mT.reshape(len(matrices) * count, width, -1)
+
+
+def _within_memory(layers: list[Layer]) -> Iterator[list[Layer]]:
+    some: list[Layer] = []
+    sizes: dict[object, int] = {}
+    for layer in layers:
+        count, width = _parts(layer.row_length)
+        some.append(layer)
+        sizes[_key(layer)] = 4 * layer.groups * count * width**2
+        if layer is layers[-1] or sum(sizes.values()) > _BYTES_PER_PASS:
+            yield some
+            some, sizes = [], {}
+
+
+def _collect(plan: Plan, layers: list[Layer], samples: Samples, device: torch.device | str) -> dict[object, _Hessians]:
+    readers = defaultdict(list)
+    for layer in {_key(layer): layer for layer in layers}.values():
+        rows = max(_LEAST_ROWS, _ROWS_PER_INPUT * _parts(layer.row_length)[1])
+        readers[name_of(layer.input)].append((layer, rows / len(samples)))
+    hessians: dict[object, _Hessians] = defaultdict(_Hessians)
+
+    def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        for layer, rows_per_sample in readers[name]:
+            columns = _cut(layer.sample_rows(layer.unmasked(tensor, batch), math.ceil(rows_per_sample * batch.count)))
+            found = hessians[_key(layer)]
+            found.sums += _outer_products(columns)
+            found.rows += columns.shape[-1]
+
+    run_with_hook(TorchExecutor(plan, device), readers.keys(), samples, "Measuring correlations", accumulate)
+    return hessians
+
+
+def _outer_products(columns: torch.Tensor) -> torch.Tensor:
+    if columns.shape[1] < _WIDEST_PART // 4:  # As in a depthwise Conv: many small problems.
+        return columns @ columns.mT
+    return torch.stack([product(part, part.T) for part in columns.contiguous()])
+
+
+def _tuned(plan: Plan, layer: Layer, hessians: torch.Tensor, rows: int) -> torch.Tensor:
+    weight, policy = plan.variable(layer.weight).value, layer.config.policy
+    matrices = layer.blocks(weight.to(hessians.device)).flatten(2)
+    groups, outputs, inputs = matrices.shape
+    scales, offsets = (_by_input(layer, part.to(hessians.device), weight) for part in layer.config.encoding())
+    problems = torch.arange(len(scales), device=hessians.device)
+    flat, one = policy.elementwise(), scales.new_ones(())
+
+    def rounded(column: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
+        place = (slice(None), 0) if policy.block_size is None else (problems, which)
+        scale, offset = scales[place], offsets[place]
+        return quantize(column / scale, one, offset, flat).sub_(offset).mul_(scale)
+
+    # The fewer the rows, the more of what they show is chance.
+    damping = _LEAST_DAMPING + _DAMPING_FOR_CHANCE * hessians.shape[-1] / rows
+    bounds = [_cut(layer.blocks(side).flatten(2)) for side in _pair_bounds(layer, weight.to(hessians.device))]
+    moved = compensated(_cut(matrices), hessians, damping, rounded, bounds).reshape(groups, -1, outputs)[:, :inputs].mT
+    tuned = layer.from_blocks(moved, weight).contiguous().cpu()
+    if plan.model.is_large and policy.symmetric and policy.qmax < 128:
+        return layer.config.fake_quantize(tuned).bfloat16()  # Half the size, and still nearest to the same codes.
+    return tuned
+
+
+def _pair_bounds(layer: Layer, weight: torch.Tensor) -> list[torch.Tensor]:
+    """Clipping inside GPTQ is compensated like any other error. The quantizer's own, afterwards, would not be."""
+    policy = layer.config.policy
+    if policy.pairs is None:
+        return []
+    scale = along(layer.config.encoding()[0], weight, policy)
+    return [side.mul_(scale) for side in policy.pairs.bounds(weight / scale)]
+
+
+def _by_input(layer: Layer, values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """Lay scales or offsets out as `_cut` does the weight. Without blocks, one input stands for all."""
+    matrices = layer.blocks(along(values, weight.to(values.device), layer.config.policy).expand(weight.shape))
+    if layer.config.policy.block_size is not None:
+        return _cut(matrices.flatten(2), fill=1)
+    return matrices[:, None, :, 0, 0].repeat_interleave(_parts(layer.row_length)[0], 0)

@@ -8,8 +8,8 @@ import torch
 
 from quantmill import ops
 from quantmill.data import Batch
-from quantmill.graph.editing import attribute, only_reader, operand, rank_of
-from quantmill.graph.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.editor import attribute, only_consumer, operand, rank_of
 from quantmill.ops.windows import Window, pad_last_axes
 from quantmill.quantization import OperationQuantizationConfig, Plan, TensorQuantizationConfig
 
@@ -64,7 +64,7 @@ class Layer:
 
     def can_rescale(self, value: ir.Value, axis: int) -> bool:
         """Whether its channels are on this axis of its input or output, and no other op reads its weight."""
-        return only_reader(self.weight) is self.node and self.is_on_axis(value, axis)
+        return only_consumer(self.weight) is self.node and self.is_on_axis(value, axis)
 
     def blocks(self, weight: torch.Tensor) -> torch.Tensor:
         """Return the weight by group, output channel, input channel and tap."""
@@ -74,9 +74,9 @@ class Layer:
     def from_blocks(self, blocks: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         return blocks.reshape(like.movedim(self.output_axis, 0).shape).movedim(0, self.output_axis)
 
-    def unhidden(self, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def unmasked(self, tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
         """Return its input without the padded positions. A Conv's patches need their neighbours, so it keeps all."""
-        return tensor if self.node.op_type == "Conv" else batch.unhidden(tensor)
+        return tensor if self.node.op_type == "Conv" else batch.unmasked(tensor)
 
     def sample_rows(self, tensor: torch.Tensor, most: int) -> torch.Tensor:
         """Draw input rows, or patches for a Conv, and return them by group."""

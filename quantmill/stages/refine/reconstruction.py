@@ -13,17 +13,17 @@ import torch
 
 from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
-from quantmill.graph.editing import attribute, is_op, only_reader
-from quantmill.graph.selections import holding
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.selections import holding
+from quantmill.graph.editor import attribute, is_op, only_consumer
+from quantmill.graph.nodes import name_of
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.biases import make_room_for_biases
 from quantmill.stages.blocks import STUDENT, TEACHER, Block, Streams, activation_cache, find_blocks
+from quantmill.stages.hooks import repeatable, rows_in_a_sample
 from quantmill.stages.refine.bias_correction import bias_of
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.refine.regression import Moments, fit_layer
-from quantmill.stages.watching import repeatable, rows_in_a_sample
 
 _WIDEST = 6144  # A layer's moments take the square of this, and solving them its cube.
 _MOST_WEIGHTS = 1 << 23  # Rounding under several scales holds about thirty copies.
@@ -72,7 +72,7 @@ def _fitting(plan: Plan) -> list[Layer]:
 
 def _fits(layer: Layer) -> bool:
     is_plain = attribute(layer.node, "alpha", 1) == attribute(layer.node, "beta", 1) == 1
-    is_own = only_reader(layer.weight) is not None and layer.config.policy.block_size is None
+    is_own = only_consumer(layer.weight) is not None and layer.config.policy.block_size is None
     return is_plain and is_own and layer.row_length <= _WIDEST and math.prod(layer.shape) <= _MOST_WEIGHTS
 
 
@@ -99,9 +99,9 @@ def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer
 def _skip(layer: Layer, block: Block) -> ir.Value | None:
     """Return what a residual Add joins to the layer's result. The layer can make up for its error too."""
     result, bias = layer.node.outputs[0], bias_of(layer)
-    add = only_reader(result)
+    add = only_consumer(result)
     if add is not None and bias is not None and bias in add.inputs:
-        result, add = add.outputs[0], only_reader(add.outputs[0])
+        result, add = add.outputs[0], only_consumer(add.outputs[0])
     if add is None or add not in block.nodes or not is_op(add, "Add"):
         return None
     return next((value for value in add.inputs if value and value is not result and not value.is_initializer()), None)
@@ -125,12 +125,12 @@ def _measure(streams: Streams, layer: Layer, block: Block, drawn: range) -> Mome
         ideal, given = exact[names[0]], layer.operation.inputs[0].fake_quantize(actual[names[0]])
         if ideal.shape != given.shape or not given.numel():  # As after a threshold, which rounding may have moved.
             continue
-        count, lost = layer.row_count(given), layer.unhidden(ideal - given, batch)
-        given = layer.unhidden(given, batch)
+        count, lost = layer.row_count(given), layer.unmasked(ideal - given, batch)
+        given = layer.unmasked(given, batch)
         places = torch.randperm(layer.row_count(given))[: math.ceil(rows_per_sample * batch.count)]
         owed = layer.rows_at(lost, places) @ weights
         if skip is not None and _is_like_output(layer, exact[names[1]], actual[names[1]], count):
-            owed += layer.output_rows_at(layer.unhidden(exact[names[1]] - actual[names[1]], batch), places)
+            owed += layer.output_rows_at(layer.unmasked(exact[names[1]] - actual[names[1]], batch), places)
         moments.add(layer.rows_at(given, places), owed)
     return moments
 

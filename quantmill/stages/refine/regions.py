@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from quantmill.graph.editing import input_at, is_op, operand
-from quantmill.graph.judged import fitted_names, judged_names
-from quantmill.graph.operands import activation_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.compared_tensors import compared_names, fitted_names
+from quantmill.graph.analysis.operands import activation_indices
+from quantmill.graph.editor import input_at, is_op, operand
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.stages.refine.channelwise import axes_after_channels, axes_through
-from quantmill.stages.refine.folding import Operand, find_fold
+from quantmill.stages.refine.foldable_constants import Operand, find_fold
 from quantmill.stages.refine.layers import Layer, layers_of
 
 
@@ -59,7 +59,7 @@ class _Finder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.layers = {layer.node: layer for layer in layers_of(plan)}
-        self._judged = {*judged_names(plan.model.ir), *fitted_names(plan.model.ir)}
+        self._judged = {*compared_names(plan.model.ir), *fitted_names(plan.model.ir)}
 
     def grow(self, region: Region, seed: ir.Value, axis: int) -> None:
         """Take in all that quantized ops tie to `seed`, since a Mul between those would break up their integers."""

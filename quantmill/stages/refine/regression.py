@@ -4,11 +4,11 @@ import dataclasses
 
 import torch
 
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.numerics import quantize, valid_scale
 from quantmill.quantization import Plan
 from quantmill.stages.refine.bias_correction import bias_of
-from quantmill.stages.refine.gptq import compensated
+from quantmill.stages.refine.gptq_solver import compensated
 from quantmill.stages.refine.layers import Layer
 
 _LEAST_DAMPING = 0.01

@@ -11,7 +11,7 @@ from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
-from quantmill.graph.judged import fitted_names, judged_names
+from quantmill.graph.analysis.compared_tensors import compared_names, fitted_names
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages.calibration import (
@@ -23,17 +23,17 @@ from quantmill.stages.calibration import (
 )
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.dispatch.overrides import overridden
-from quantmill.stages.fidelity import Judge
 from quantmill.stages.refine.bias_correction import correct_biases
-from quantmill.stages.refine.bypass import bypass_outliers
-from quantmill.stages.refine.equalization import equalizing_factors
+from quantmill.stages.refine.cross_layer_equalization import equalizing_factors
+from quantmill.stages.refine.float_fallback import spare_light_runs, spared_again
+from quantmill.stages.refine.gptq import round_weights
+from quantmill.stages.refine.im2col import unfold_convolutions
+from quantmill.stages.refine.outlier_split import bypass_outliers
 from quantmill.stages.refine.reconstruction import needs_reconstruction, reconstruct_layers
 from quantmill.stages.refine.regions import Region
-from quantmill.stages.refine.rescaling import rescale
-from quantmill.stages.refine.rounding import round_weights
-from quantmill.stages.refine.smoothing import smoothing_factors
-from quantmill.stages.refine.sparing import spare_light_runs, spared_again
-from quantmill.stages.refine.unfolding import unfold_convolutions
+from quantmill.stages.refine.rescaler import rescale
+from quantmill.stages.refine.smoothquant import smoothing_factors
+from quantmill.stages.sqnr import Evaluator
 
 _SAMPLES_TO_JUDGE_ON = 24
 _WEIGHT_NOISE_AFTER_GPTQ = 0.25
@@ -68,7 +68,7 @@ def refine(
         refinements = {settings.refine.method: refinements[settings.refine.method]}
     elif settings.target.weights.per_channel:
         del refinements["equalization"]  # With a scale for each channel there is nothing to even out.
-    judge = Judge(TorchExecutor(plan, device), select, _SAMPLES_TO_JUDGE_ON)
+    judge = Evaluator(TorchExecutor(plan, device), select, _SAMPLES_TO_JUDGE_ON)
     sqnr_db = judge.sqnr_db(TorchExecutor(plan, device))
     findings, verdicts, gains = Findings(), [], []
     for name, refinement in refinements.items():
@@ -89,7 +89,7 @@ def refine(
     findings.warnings += steps.warnings
     if verdicts:
         findings.notes.append(f"Refinement, simulated on held-out samples: {', '.join(verdicts)}.")
-    if fitted_names(plan.model.ir) != judged_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
+    if fitted_names(plan.model.ir) != compared_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
         return plan, findings, None
     return plan, findings, RefinedSqnr(sqnr_db, next(first(select, 1).batches()).is_tokens)
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from quantmill.settings import Override
-from quantmill.settings.saving import without_interpolations
+from quantmill.settings.saved_config import without_interpolations
 from quantmill.stages.report.run import Run
 
 

@@ -10,19 +10,19 @@ import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
-from quantmill.graph.editing import operand
-from quantmill.graph.operands import stored_weight, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import stored_weight, weight_indices
+from quantmill.graph.editor import operand
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, State
 from quantmill.settings import Target
 from quantmill.stages.attribution import port_errors
 from quantmill.stages.export.containers import container
+from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import layers_of
-from quantmill.stages.search.saturating import saturation_factors
+from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.space import START, Space, is_junction, weight_policy
 from quantmill.stages.verification.processor import processor_saturates
 from quantmill.stages.verification.saturation import can_saturate
-from quantmill.stages.watching import watch
 
 _FLOAT_BITS = 32
 _LEAST_ERROR = 1e-15
@@ -98,7 +98,7 @@ class Work:
             elements[name] += tensor.numel()
 
         names = {*layers, *(junction.tensor for junction in space.junctions)}
-        watch(TorchExecutor(start.model, device), names, first(samples, 1), "Measuring sizes", count)
+        run_with_hook(TorchExecutor(start.model, device), names, first(samples, 1), "Measuring sizes", count)
         self.products: Mapping[str, int] = {
             name_of(layer.node): elements[name] * layer.row_length for name, layer in layers.items()
         }

@@ -6,20 +6,20 @@ import torch
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
-from quantmill.graph.judged import judged_names
-from quantmill.graph.selections import held_names
+from quantmill.graph.analysis.compared_tensors import compared_names
+from quantmill.graph.analysis.selections import held_names
 from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
+from quantmill.stages.hooks import repeatable
 from quantmill.stages.search import costs
 from quantmill.stages.search.held_out import HeldOut, unseen
 from quantmill.stages.search.outcome import Outcome, changes
-from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
-from quantmill.stages.search.splicing import spliced
-from quantmill.stages.search.steering import Trial, explore
+from quantmill.stages.search.spliced_text import spliced
+from quantmill.stages.search.trials import Trial, explore
 from quantmill.stages.verification.kernels import wants_integer_kernel
-from quantmill.stages.watching import repeatable
 
 _SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
 _MOST_FLOAT_WEIGHTS = 0.3
@@ -34,7 +34,7 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
     assert floor_db is not None
     samples = spliced(samples) or samples
-    names, in_float = judged_names(plan.model.ir), TorchExecutor(plan.model, device)
+    names, in_float = compared_names(plan.model.ir), TorchExecutor(plan.model, device)
     held = held_names(plan.model.ir)
     with repeatable(in_float.device):
         held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), model=plan.model.ir)

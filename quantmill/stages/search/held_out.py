@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.data import Batch, Samples, Scorer, Split, score_changes
-from quantmill.graph.judged import between_selections
-from quantmill.graph.selections import Selections, held_names, holding
-from quantmill.runtime import Runner
+from quantmill.data import Batch, Samples, Split
+from quantmill.graph.analysis.compared_tensors import between_selections
+from quantmill.graph.analysis.selections import Selections, held_names, holding
+from quantmill.metrics import Scorer, score_changes
+from quantmill.ort_session import Runner
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.fidelity import Closeness, Fidelity
 from quantmill.stages.selected_outputs import aligned
+from quantmill.stages.sqnr import ErrorSums, SqnrMeter
 
 Values = Mapping[str, Any]
 
@@ -69,7 +70,7 @@ class HeldOut:
 
     def judge(self, run: Runner, run_served: Runner | None = None) -> Accuracy:
         """The two are as `exported_runners` returns them."""
-        scorer, parts, served_parts = self._scorer(), list[Fidelity](), list[Fidelity]()
+        scorer, parts, served_parts = self._scorer(), list[SqnrMeter](), list[SqnrMeter]()
         for batch, reference in self._cases:
             feed = holding(batch.inputs, reference, self._held)
             held = run(feed)
@@ -88,26 +89,26 @@ class HeldOut:
 
 def _by_sample(
     names: list[str], reference: Values, result: Values, batch: Batch, lenient: Collection[str] = ()
-) -> Iterator[Fidelity]:
+) -> Iterator[SqnrMeter]:
     """Outputs that have no axis of samples count as one."""
     sizes = {tuple(getattr(side[name], "shape", ()))[:1] for side in (reference, result) for name in names}
     if sizes != {(batch.count + batch.padding,)}:
-        yield _compared(Fidelity(names, lenient), reference, result, batch)
+        yield _compared(SqnrMeter(names, lenient), reference, result, batch)
         return
     for row in (slice(index, index + 1) for index in range(batch.count)):
         one = Batch({}, None, 1, visible=None if batch.visible is None else batch.visible[row])
         expected, actual = ({name: side[name][row] for name in names} for side in (reference, result))
-        yield _compared(Fidelity(names, lenient), expected, actual, one)
+        yield _compared(SqnrMeter(names, lenient), expected, actual, one)
 
 
-def _compared(fidelity: Fidelity, reference: Values, result: Values, batch: Batch) -> Fidelity:
-    fidelity.add(reference, result, batch)
-    return fidelity
+def _compared(meter: SqnrMeter, reference: Values, result: Values, batch: Batch) -> SqnrMeter:
+    meter.add(reference, result, batch)
+    return meter
 
 
-def _with_margins(parts: list[Closeness]) -> tuple[float, float, float]:
+def _with_margins(parts: list[ErrorSums]) -> tuple[float, float, float]:
     signal, noise = np.array([(part.signal, part.noise) for part in parts]).T
-    sqnr_db = Closeness(float(signal.sum()), float(noise.sum())).sqnr_db
+    sqnr_db = ErrorSums(float(signal.sum()), float(noise.sum())).sqnr_db
     if not (signal.sum() > 0 and 0 < noise.sum() < math.inf):
         return sqnr_db, sqnr_db, sqnr_db
     # The standard error of the logarithm of a ratio of two means.

@@ -9,7 +9,7 @@ from quantmill.findings import Findings, some_of
 from quantmill.quantization import Plan
 from quantmill.settings import Override
 from quantmill.stages.search.space import Choice, Space
-from quantmill.stages.search.steering import Trial
+from quantmill.stages.search.trials import Trial
 
 _NAMED = 12
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from quantmill.graph.operands import stored_weight, weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import stored_weight, weight_indices
+from quantmill.graph.nodes import name_of
 from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, Port, State
 from quantmill.settings import Override, Precision, Settings
 from quantmill.stages.attribution import fusions
 from quantmill.stages.calibration.statistics import rounded_activations
 from quantmill.stages.dispatch.overrides import overridden
-from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.replanner import Replanner
 
 START, FLOAT = "", "float"  # Beside the names of precisions. START leaves an op as the run's settings have it.
 Choice = Mapping[str, str]  # The option of each op that leaves START.

@@ -11,9 +11,9 @@ from quantmill.quantization import Plan
 from quantmill.settings import Override, Settings
 from quantmill.stages.refine import RefinedSqnr
 from quantmill.stages.search.fallback import fall_back
-from quantmill.stages.search.meeting import meet_gates
+from quantmill.stages.search.gate_search import meet_gates
 from quantmill.stages.search.outcome import Outcome
-from quantmill.stages.search.replanning import Replanner
+from quantmill.stages.search.replanner import Replanner
 
 _CLEAR_OF_FLOOR_DB = 4.0  # What refinement measured on fewer samples is trusted this far above the floor.
 _CLEAR_ON_TEXT_DB = 14.0  # It may be text that the model was trained on.

@@ -1,7 +1,7 @@
 """Training: the quantized graph learns to imitate the float one, so no labels are needed."""
 
 from quantmill.stages.training.budget import fit_to_budget
-from quantmill.stages.training.descent import TrainingStep
+from quantmill.stages.training.loop import TrainingStep
 from quantmill.stages.training.lsq import LSQDelegator
 from quantmill.stages.training.pact import PACTFakeQuantize
 from quantmill.stages.training.stage import train

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from quantmill.stages.fidelity import counts
+from quantmill.stages.sqnr import counts
 
 _CHANNEL_COUNTS = 1, 3, 4
 _LEAST_SIDE = 8

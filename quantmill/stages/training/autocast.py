@@ -9,7 +9,7 @@ import torch
 
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
-from quantmill.graph.operands import weight_indices
+from quantmill.graph.analysis.operands import weight_indices
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # These lose nothing by taking a layer's result as it comes. Any other op gets float32.
@@ -31,10 +31,10 @@ class Autocast:
         self._layers = {node for node in graph if node.op_type in _PRODUCTS and weight_indices(node)}
 
     def student(self, feed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-        def around(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+        def interceptor(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
             return self._executor.compute_quantized(node, inputs, partial(self._cast, node, compute=compute))
 
-        return self._executor.run_through(around, feed, names)
+        return self._executor.run_through(interceptor, feed, names)
 
     @torch.no_grad()
     def teacher(self, feed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

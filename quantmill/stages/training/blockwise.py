@@ -8,7 +8,7 @@ import torch
 
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Port, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
 from quantmill.stages.blocks import (
@@ -22,8 +22,8 @@ from quantmill.stages.blocks import (
     find_blocks,
     with_inner_nodes,
 )
-from quantmill.stages.fidelity import Fidelity
-from quantmill.stages.training.feeding import Feed, drawn
+from quantmill.stages.sqnr import SqnrMeter
+from quantmill.stages.training.feed import Feed, drawn
 from quantmill.stages.training.losses import mean_error
 from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
@@ -91,11 +91,11 @@ class _BlockUnit(Unit):
         return mean_error(_side(feed, TARGET), student, self._outputs, feed.visible, masks=True)
 
     def held_out_sqnr_db(self) -> float:
-        streams, fidelity = self._streams, Fidelity(self._outputs)
+        streams, meter = self._streams, SqnrMeter(self._outputs)
         for index in streams.held_out:
             results = self.executor.run(streams.cache[STUDENT, index], self._outputs)
-            fidelity.add(streams.cache[TARGET, index], results, streams.batches[index])
-        return fidelity.sqnr_db
+            meter.add(streams.cache[TARGET, index], results, streams.batches[index])
+        return meter.sqnr_db
 
 
 def _side(feed: Feed, side: str) -> dict[str, Any]:

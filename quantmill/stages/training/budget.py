@@ -10,8 +10,8 @@ from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
-from quantmill.stages.fidelity import Judge
-from quantmill.stages.training.descent import CHECKS
+from quantmill.stages.sqnr import Evaluator
+from quantmill.stages.training.loop import CHECKS
 from quantmill.stages.training.schedule import scopes_for, steps_for
 from quantmill.stages.training.stage import SAMPLES_TO_JUDGE_ON, units_of
 
@@ -50,7 +50,7 @@ def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.de
     """Return the seconds of a step of every unit, and of judging one sample. Blocks are for what may not fit whole."""
     scope, executor = scopes_for(plan, settings)[-1], TorchExecutor(plan.copy(), device)
     stepping = judging = 0.0
-    for unit in units_of(scope, executor, batch, batch, Judge(executor, batch, len(batch)), settings, seed=0):
+    for unit in units_of(scope, executor, batch, batch, Evaluator(executor, batch, len(batch)), settings, seed=0):
         with unit.installed() as optimizer:
             marks = []
             for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.

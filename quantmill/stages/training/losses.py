@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from quantmill.data import Batch, Samples
-from quantmill.data.accuracy import class_numbers
 from quantmill.data.source import IGNORED_TOKEN
-from quantmill.stages.fidelity import as_numbers, counts
+from quantmill.metrics.accuracy import class_numbers
+from quantmill.stages.sqnr import as_numbers, counts
 
 _TINY = 1e-20
 

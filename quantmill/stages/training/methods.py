@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from quantmill import ops
-from quantmill.data.user_code import blamed_on, resolve
 from quantmill.errors import InputError
 from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics import NumberFormat
+from quantmill.plugins import blamed_on, resolve
 from quantmill.quantization import Plan, Port, QuantableVariable, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
 from quantmill.stages.training.adaround import AdaRoundDelegator

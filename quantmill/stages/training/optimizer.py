@@ -6,7 +6,7 @@ import torch
 from torch.optim.adam import adam
 
 from quantmill.executor import TorchQuantizeDelegate
-from quantmill.numerics.fusing import laid_out_as
+from quantmill.numerics.compiled_kernel import laid_out_as
 from quantmill.settings import TrainSettings
 
 State = dict[str, torch.Tensor]

@@ -10,9 +10,9 @@ from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 from quantmill.stages.biases import make_room_for_biases
-from quantmill.stages.fidelity import Judge
+from quantmill.stages.sqnr import Evaluator
 from quantmill.stages.training.blockwise import block_units
-from quantmill.stages.training.descent import TrainingStep, descend
+from quantmill.stages.training.loop import TrainingStep, descend
 from quantmill.stages.training.movement import Movement
 from quantmill.stages.training.schedule import scopes_for
 from quantmill.stages.training.unit import Unit
@@ -36,7 +36,7 @@ def train(
     `checkpoints` is a folder for this very call alone. Called again with it, training goes on where it stopped.
     """
     fit, select = fit.with_batch_size(min(settings.batch_size, len(fit))), first(select, SAMPLES_TO_JUDGE_ON)
-    judge = Judge(TorchExecutor(plan, device), select, SAMPLES_TO_JUDGE_ON)
+    judge = Evaluator(TorchExecutor(plan, device), select, SAMPLES_TO_JUDGE_ON)
     best, start_db = plan.copy(), judge.sqnr_db(TorchExecutor(plan, device))
     best_db, done = start_db, 0
     for scope in scopes_for(plan, settings):
@@ -57,7 +57,13 @@ def train(
 
 
 def units_of(
-    scope: str, executor: TorchExecutor, fit: Samples, select: Samples, judge: Judge, settings: TrainSettings, seed: int
+    scope: str,
+    executor: TorchExecutor,
+    fit: Samples,
+    select: Samples,
+    judge: Evaluator,
+    settings: TrainSettings,
+    seed: int,
 ) -> Iterable[Unit]:
     if scope == "blocks":
         return block_units(executor, fit, select, settings, seed)

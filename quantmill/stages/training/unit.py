@@ -8,12 +8,12 @@ import torch
 
 from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
-from quantmill.numerics import rounding_again
+from quantmill.numerics import recomputing_in_backward
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
-from quantmill.stages.seeding import forked_rng
+from quantmill.stages.rng import forked_rng
 from quantmill.stages.training.autocast import Autocast, has_bfloat16
-from quantmill.stages.training.feeding import Feed
+from quantmill.stages.training.feed import Feed
 from quantmill.stages.training.methods import Delegates
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.qdrop import QDrop
@@ -60,7 +60,7 @@ class Unit(ABC):
         """Take one step, and return its loss without waiting for it."""
         for delegate in self.delegates:
             delegate.advance(step / self.steps)
-        with rounding_again():
+        with recomputing_in_backward():
             loss = self.loss(feed.on(self.executor.device), step)
         optimizer.step(loss, pace)
         return loss.detach()

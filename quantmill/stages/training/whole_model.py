@@ -6,13 +6,13 @@ import torch
 
 from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
-from quantmill.graph.judged import fitted_names
-from quantmill.graph.selections import held_names, holding
+from quantmill.graph.analysis.compared_tensors import fitted_names
+from quantmill.graph.analysis.selections import held_names, holding
 from quantmill.settings import TrainSettings
 from quantmill.stages.blocks import find_blocks
-from quantmill.stages.fidelity import Judge
+from quantmill.stages.sqnr import Evaluator
 from quantmill.stages.training.augmentation import augmented, holds_masks
-from quantmill.stages.training.feeding import Feed, batch_at, remembering
+from quantmill.stages.training.feed import Feed, batch_at, remembering
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.methods import delegates_for
 from quantmill.stages.training.unit import Unit
@@ -24,7 +24,9 @@ _FEATURE_WEIGHT = 1.0
 class WholeModel(Unit):
     title, loss_name, score_name = "end to end", "train_loss", "held_out_sqnr_db"
 
-    def __init__(self, executor: TorchExecutor, fit: Samples, judge: Judge, settings: TrainSettings, seed: int) -> None:
+    def __init__(
+        self, executor: TorchExecutor, fit: Samples, judge: Evaluator, settings: TrainSettings, seed: int
+    ) -> None:
         plan = executor.plan
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
         self._fit, self._judge = remembering(fit, settings.cache_mb << 20), judge

@@ -8,25 +8,25 @@ import torch
 from quantmill.data import Samples
 from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel, SourceModel
-from quantmill.graph.judged import between_selections, judged_names, judged_tensors
-from quantmill.graph.selections import holding
-from quantmill.graph.weights import read_model
+from quantmill.graph.analysis.compared_tensors import between_selections, compared_names, compared_tensors
+from quantmill.graph.analysis.selections import holding
+from quantmill.graph.io.reader import read_model
+from quantmill.ort_session import Runner
 from quantmill.quantization import Plan
-from quantmill.runtime import Runner
 from quantmill.settings import EvalSettings, Target
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.fidelity import Fidelity
+from quantmill.stages.sqnr import SqnrMeter
 from quantmill.stages.verification import openvino
 from quantmill.stages.verification.answers import Answers
 from quantmill.stages.verification.diagnosis import causes, diagnose
 from quantmill.stages.verification.kernels import check_kernels
+from quantmill.stages.verification.op_by_op import compare_steps
 from quantmill.stages.verification.rules import check_rules
-from quantmill.stages.verification.running import exported_runners, float_runner
+from quantmill.stages.verification.runners import exported_runners, float_runner
 from quantmill.stages.verification.runtimes import has_own_runtime, what_ran
 from quantmill.stages.verification.selection_check import SelectionCheck
 from quantmill.stages.verification.simulation_check import SimulationCheck
-from quantmill.stages.verification.steps import compare_steps
 from quantmill.storage import file_digest
 
 
@@ -58,7 +58,7 @@ def verify(
             f"accuracy. {why}"
         )
     findings.details["model_sha256"] = file_digest(exported)
-    for output, names in judged_tensors(plan.model.ir).items():
+    for output, names in compared_tensors(plan.model.ir).items():
         if output not in names:
             findings.notes.append(f"{output} cannot be compared value by value, so it is judged at {some_of(names)}.")
     return Findings.merged(findings, structure, diagnosis)
@@ -96,20 +96,20 @@ def _compare(
     evaluation: EvalSettings,
     device: torch.device | str,
 ) -> Findings:
-    names = judged_names(plan.model.ir)
+    names = compared_names(plan.model.ir)
     selections = SelectionCheck(plan.model.ir)
     run_held, run_served = exported_runners(plan.model, target, exported)
-    fidelity, simulation = Fidelity(names, between_selections(plan.model.ir)), SimulationCheck(plan, names, device)
+    meter, simulation = SqnrMeter(names, between_selections(plan.model.ir)), SimulationCheck(plan, names, device)
     answers = Answers(source.interface, samples, evaluation, names)
     for batch in tracked_batches(samples, "Verifying"):
         reference = run_float(batch.inputs)
         feed = holding(batch.inputs, reference, selections.held)
         held = run_held(feed)
         served = held if run_served is None else run_served(feed)
-        fidelity.add(reference, held, batch)
+        meter.add(reference, held, batch)
         simulation.add(feed, reference, held, batch)
         selections.add(reference, served, batch)
         answers.add(reference, served, held, batch)
-    has_signal = any(item.signal for item in fidelity.tensors.values())
+    has_signal = any(item.signal for item in meter.tensors.values())
     signal = Findings(details={"has_signal": has_signal})
-    return Findings.merged(selections.findings(fidelity), signal, simulation.findings(target), answers.findings())
+    return Findings.merged(selections.findings(meter), signal, simulation.findings(target), answers.findings())

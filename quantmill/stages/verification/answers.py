@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from quantmill.data import Batch, Samples, make_scorer, score_changes
-from quantmill.data.accuracy import Accuracy, class_numbers
-from quantmill.data.roles import embedding, token_roles
+from quantmill.data import Batch, Samples
+from quantmill.data.token_roles import embedding, token_roles
 from quantmill.findings import Findings
 from quantmill.graph.interface import Interface
+from quantmill.metrics import make_scorer, score_changes
+from quantmill.metrics.accuracy import Accuracy, class_numbers
 from quantmill.settings import EvalSettings
-from quantmill.stages.fidelity import Closeness, as_numbers
+from quantmill.stages.sqnr import ErrorSums, as_numbers
 from quantmill.stages.verification.evidence import FloatOutputs
 
 _SHOWN = 8
@@ -91,9 +92,9 @@ def _least_changed_last(change: dict[str, Any]) -> tuple[bool, float]:
 
 
 def _sqnr_db(reference: torch.Tensor, result: torch.Tensor) -> float:
-    closeness = Closeness()
-    closeness.add(reference, result)
-    return closeness.sqnr_db
+    error_sums = ErrorSums()
+    error_sums.add(reference, result)
+    return error_sums.sqnr_db
 
 
 def _by_sample(output: Any, batch: Batch) -> list[torch.Tensor]:

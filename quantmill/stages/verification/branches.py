@@ -13,10 +13,10 @@ from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel
-from quantmill.graph.editing import is_op, operand
-from quantmill.graph.walking import bodies, name_of
+from quantmill.graph.editor import is_op, operand
+from quantmill.graph.nodes import bodies, name_of
+from quantmill.stages.hooks import repeatable
 from quantmill.stages.verification.multiply_adds import weight_count
-from quantmill.stages.watching import repeatable
 
 Branches = dict[ir.Graph, tuple[ir.Node, str]]  # Each subgraph's node, and its attribute there.
 

@@ -10,14 +10,14 @@ import torch
 from quantmill.data import Samples
 from quantmill.errors import first_line
 from quantmill.findings import Findings
-from quantmill.graph.operands import weight_indices
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import weight_indices
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Port, TensorQuantizationConfig
 from quantmill.stages.attribution import LayerError, fusions, layer_errors
 from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.fidelity import SQNR_LIMIT_DB
+from quantmill.stages.sqnr import SQNR_LIMIT_DB
 from quantmill.stages.verification.tensors import configs_by_tensor, format_of, spread_of, tensor_table
-from quantmill.stages.verification.tracing import trace
+from quantmill.stages.verification.trace import trace
 
 _SAMPLES = 8
 _SHOWN = 6
@@ -54,7 +54,7 @@ def _analysed(plan: Plan, samples: Samples, device: torch.device | str) -> dict[
     traced = trace(plan, samples, set(worst) - stored.keys(), device)
     for name in stored.keys() & worst:
         traced.histograms[name] = Histogram.of(plan.variable(stored[name]).value)
-    sqnrs = {name: round(item.sqnr_db, 1) for name, item in traced.closeness.items() if item.noise}
+    sqnrs = {name: round(item.sqnr_db, 1) for name, item in traced.error_sums.items() if item.noise}
     costs = Counter[str]()
     for layer in layers:
         costs.update(layer.tensors)

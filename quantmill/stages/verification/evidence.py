@@ -8,8 +8,8 @@ import numpy as np
 
 from quantmill.data import Batch, Samples, Split
 from quantmill.findings import some_of
-from quantmill.graph.walking import name_of
-from quantmill.graph.weights import read_model
+from quantmill.graph.io.reader import read_model
+from quantmill.graph.nodes import name_of
 
 _MAX_REPEATED_SHARE = 0.5
 _MAX_UNKNOWN_SHARE = 0.5
@@ -84,7 +84,7 @@ class FloatOutputs:
         for name, output in outputs.items():
             if not isinstance(output, np.ndarray) or output.dtype.kind != "f":
                 continue
-            if _is_non_finite(batch.unhidden(output)):
+            if _is_non_finite(batch.unmasked(output)):
                 self._non_finite[name] = None
             size = batch.count + batch.padding
             if size > 1 and output.shape[:1] != (size,):

@@ -9,10 +9,10 @@ import torch
 
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
-from quantmill.graph.walking import name_of
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
+from quantmill.stages.hooks import repeatable
 from quantmill.stages.verification.multiply_adds import multiply_adds, weight_count
-from quantmill.stages.watching import repeatable
 
 
 def integer_share(

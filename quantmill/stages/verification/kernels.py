@@ -12,10 +12,10 @@ import onnx
 import onnxruntime as ort
 
 from quantmill.findings import Findings, some_of
-from quantmill.graph.operands import weight_indices
-from quantmill.graph.protos import all_nodes
+from quantmill.graph.analysis.operands import weight_indices
+from quantmill.graph.io.protos import all_nodes
+from quantmill.ort_session import open_session, runner_of, session_options
 from quantmill.quantization import OperationQuantizationConfig, Plan
-from quantmill.runtime import open_session, runner_of, session_options
 from quantmill.settings import Target
 from quantmill.stages.verification.integer_share import integer_share
 

@@ -12,7 +12,7 @@ import numpy as np
 from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
-from quantmill.runtime import session_options
+from quantmill.ort_session import session_options
 from quantmill.settings import Target
 from quantmill.stages.verification import kernels, openvino
 from quantmill.stages.verification.multiply_adds import has_multiply_adds

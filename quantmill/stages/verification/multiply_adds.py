@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from quantmill.graph.operands import stored_weight
+from quantmill.graph.analysis.operands import stored_weight
 
 Shapes = Sequence[tuple[int, ...]]  # An absent operand has an empty shape.
 _Formula = Callable[[ir.Node, Shapes, Shapes], int]

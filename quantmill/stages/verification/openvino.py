@@ -10,8 +10,8 @@ from typing import Any
 from unittest import mock
 
 from quantmill.findings import Findings, VerificationError
+from quantmill.ort_session import Runner
 from quantmill.quantization import Plan
-from quantmill.runtime import Runner
 from quantmill.stages.verification.kernels import Kernel, kernel_findings
 
 _PRODUCTS = ("FullyConnected", "MatMul")

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.saving import to_proto
-from quantmill.runtime import open_session
+from quantmill.graph.io.writer import to_proto
+from quantmill.ort_session import open_session
 
 _PROBE_SHAPE = (16, 16)
 

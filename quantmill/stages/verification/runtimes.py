@@ -9,7 +9,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill.graph import save_onnx
-from quantmill.runtime import Runner, open_session, runner_of, session_options
+from quantmill.ort_session import Runner, open_session, runner_of, session_options
 from quantmill.settings import Target
 from quantmill.stages.verification import openvino, tensorrt_engine
 

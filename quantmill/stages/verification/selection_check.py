@@ -7,22 +7,22 @@ import onnx_ir as ir
 
 from quantmill.data import Batch
 from quantmill.findings import Findings, some_of
-from quantmill.graph.selections import Selections
+from quantmill.graph.analysis.selections import Selections
 from quantmill.settings.run import POOR_SQNR_DB
-from quantmill.stages.fidelity import Fidelity
 from quantmill.stages.selected_outputs import aligned
+from quantmill.stages.sqnr import SqnrMeter
 
 
 class SelectionCheck:
     def __init__(self, model: ir.Model) -> None:
         selections = Selections(model)
         self.held, self._outputs = selections.held_names, selections.selected_outputs()
-        self._served = Fidelity(list(self._outputs))
+        self._served = SqnrMeter(list(self._outputs))
 
     def add(self, reference: Mapping[str, Any], served: Mapping[str, Any], batch: Batch) -> None:
         self._served.add(*aligned(reference, served, self._outputs), batch)
 
-    def findings(self, held: Fidelity) -> Findings:
+    def findings(self, held: SqnrMeter) -> Findings:
         worse = self._served if self._outputs and self._served.sqnr_db < held.sqnr_db else held
         findings = Findings({"sqnr_db": worse.sqnr_db, "cosine": worse.tensors[worse.worst].cosine})
         if not (self.held or self._outputs):

@@ -8,8 +8,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill.graph import clone_model, save_onnx
-from quantmill.graph.walking import name_of
-from quantmill.runtime import open_session, session_options
+from quantmill.graph.nodes import name_of
+from quantmill.ort_session import open_session, session_options
 from quantmill.stages.verification.processor import processor_saturates
 from quantmill.stages.verification.unsigned_weights import make_weights_unsigned
 

@@ -8,10 +8,10 @@ import torch
 from quantmill.data import Batch
 from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
-from quantmill.graph.judged import between_selections
+from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.quantization import Plan
 from quantmill.settings import Target
-from quantmill.stages.fidelity import Fidelity
+from quantmill.stages.sqnr import SqnrMeter
 from quantmill.stages.verification.saturation import can_saturate, remedy_for
 
 _SAMPLES_TO_SIMULATE = 16
@@ -25,7 +25,7 @@ class SimulationCheck:
     def __init__(self, plan: Plan, names: list[str], device: torch.device | str) -> None:
         self._executor = TorchExecutor(plan, device)
         lenient = between_selections(plan.model.ir)
-        self._promised, self._delivered, self._match = (Fidelity(names, lenient) for _ in range(3))
+        self._promised, self._delivered, self._match = (SqnrMeter(names, lenient) for _ in range(3))
         self._seen = 0
 
     @torch.no_grad()

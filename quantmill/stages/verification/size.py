@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from quantmill.findings import Findings, some_of
 from quantmill.graph import SourceModel
-from quantmill.graph.operands import activation_indices, weight_indices
-from quantmill.graph.vetting import external_files, read_proto
-from quantmill.graph.walking import name_of
-from quantmill.graph.weights import read_model
+from quantmill.graph.analysis.operands import activation_indices, weight_indices
+from quantmill.graph.io.reader import read_model
+from quantmill.graph.io.validation import external_files, read_proto
+from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
 from quantmill.stages.export.versions import oldest_onnxruntime
 from quantmill.stages.verification.kernels import wants_integer_kernel

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from quantmill import ops
-from quantmill.graph.editing import attribute, constant_of, input_at, is_op, nodes_of, operand
-from quantmill.graph.operands import permutation
+from quantmill.graph.analysis.operands import permutation
+from quantmill.graph.editor import attribute, constant_of, input_at, is_op, nodes_of, operand
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")

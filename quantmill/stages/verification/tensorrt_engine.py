@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from quantmill.findings import VerificationError
-from quantmill.runtime import Runner
+from quantmill.ort_session import Runner
 
 
 def version() -> str | None:

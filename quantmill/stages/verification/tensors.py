@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.operands import stored_weight
-from quantmill.graph.walking import name_of
+from quantmill.graph.analysis.operands import stored_weight
+from quantmill.graph.nodes import name_of
 from quantmill.numerics import NumberFormat, Policy
 from quantmill.quantization import Plan, Platform, State, TensorQuantizationConfig
 from quantmill.stages.attribution import fusions

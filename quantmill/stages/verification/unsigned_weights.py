@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.editing import Editor, input_at, is_op, nodes_of, operand, replace_input
+from quantmill.graph.editor import Editor, input_at, is_op, nodes_of, operand, replace_input
 
 
 def make_weights_unsigned(model: ir.Model) -> None:

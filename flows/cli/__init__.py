@@ -1,0 +1,14 @@
+"""The entry point of the `quantmill` command. It imports nothing slow before it handles Ctrl-C."""
+
+import sys
+from collections.abc import Sequence
+
+from quantmill.flows.cli.interrupts import exiting_on_interrupt
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return the exit code: 0 done, 2 bad input or config, 3 a missed gate, 1 anything else."""
+    with exiting_on_interrupt(until_exit=arguments is None):
+        from quantmill.flows.cli.commands import run_command
+
+        return run_command(list(sys.argv[1:] if arguments is None else arguments))

@@ -1,0 +1,1 @@
+"""The Prefect API of a command, and the embedded server behind it."""

@@ -1,0 +1,1 @@
+"""Hydra sweeps: their trials, and the ranking."""

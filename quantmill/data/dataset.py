@@ -1,0 +1,127 @@
+"""From settings to a checked split."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from quantmill.data.checks import usual_mistakes
+from quantmill.data.default_inputs import Filled, without_filled
+from quantmill.data.readers.arrays import rows, to_numpy
+from quantmill.data.readers.columns import match_warnings
+from quantmill.data.readers.labels import numbering_warnings
+from quantmill.data.readers.npy import open_arrays
+from quantmill.data.readers.objects import fields, is_array
+from quantmill.data.readers.registry import ARRAY_SUFFIXES, existing, open_source
+from quantmill.data.readers.spill import Spill
+from quantmill.data.samples import Samples
+from quantmill.data.source import LABELS, Columns, no_samples
+from quantmill.data.split import Split, draw
+from quantmill.data.unused import unused_settings
+from quantmill.errors import InputError
+from quantmill.graph.interface import Interface
+from quantmill.plugins import blamed_on, call_loader, code_digest
+from quantmill.settings.data import SCORES, DataSettings, EvalSettings
+
+
+def open_data(
+    data: DataSettings,
+    evaluation: EvalSettings,
+    interface: Interface,
+    seed: int,
+    *,
+    source: Any = None,
+    eval_source: Any = None,
+) -> Split:
+    """Check, hash and split the data. `source` and `eval_source` are in-memory data, used in place of the paths."""
+    has_eval = eval_source is not None or evaluation.path is not None
+    fitted = _open("data", data, source, interface)
+    fit, select, verify = draw(fitted, seed, hold_out=not has_eval)
+    verified, description = fitted, fitted.description
+    if has_eval:
+        resize, crop = evaluation.resize or data.resize, evaluation.crop or data.crop
+        settings = replace(data, path=evaluation.path, resize=resize, crop=crop)
+        verified = _open("eval", settings, eval_source, interface, fitted.columns)
+        verify = np.arange(len(verified), dtype=np.int64)
+        _, _, steps = description.partition(", ")
+        count, _, eval_steps = verified.description.partition(", ")
+        description += f"; to evaluate, {count if steps == eval_steps else verified.description}"
+    score_code = "" if evaluation.score in SCORES else code_digest("eval.score", evaluation.score)
+    split = Split(
+        fit=Samples(fitted, interface, fit, data.batch_size),
+        calibration=Samples(fitted, interface, fit[: data.samples], data.batch_size),
+        select=Samples(fitted, interface, select, data.batch_size),
+        verify=Samples(verified, interface, verify, data.batch_size, score_code),
+        has_eval=has_eval,
+        description=description,
+    )
+    warnings = [
+        *fitted.warnings,
+        *verified.warnings,
+        *match_warnings(fitted.columns, verified.columns),
+        *numbering_warnings(fitted.classes, verified.classes),
+        *unused_settings(data, evaluation, split.fit, split.verify),
+        *usual_mistakes(split, fitted.constants),
+    ]
+    return replace(split, warnings=tuple(dict.fromkeys(warnings)))
+
+
+def _open(section: str, data: DataSettings, content: Any, interface: Interface, like: Columns | None = None) -> Filled:
+    source = open_source(section, data, content, without_filled(interface, data.fill), like)
+    if not len(source):
+        raise no_samples(data.path if content is None and data.path else f"The {section}")
+    return Filled(source, interface, data.fill, data.sample_rate)
+
+
+def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | Sequence[np.ndarray]:
+    """Return a batch of two from array-like data, with which to export a module that has no interface yet."""
+    if source is None or isinstance(source, str | os.PathLike):
+        source = _stored(data, data.path if source is None else os.fspath(source))
+    if isinstance(source, Mapping):
+        return {str(name): _two(value) for name, value in source.items() if name != LABELS}
+    if is_array(source):
+        return [_two(source)]
+    with blamed_on("Reading the first samples"):
+        if not hasattr(source, "__len__") and not hasattr(source, "__iter__"):
+            raise InputError(f"The data is of type {type(source).__name__}. Give arrays or a sequence of samples.")
+        if source is iter(source) and not data.loader.get("_target_"):
+            raise InputError("To export a module, the data is read twice. Give a list in place of an iterator.")
+        items = [fields(item) for item in islice(source, 2)]
+    if not items:
+        raise no_samples("The data")
+    already_batched = hasattr(source, "batch_sampler") and source.batch_sampler is not None  # A torch DataLoader.
+    if isinstance(items[0][0], Mapping):
+        columns = {name: [parts[0][name] for parts in items] for name in items[0][0] if name != LABELS}
+        return {name: _two(column[0] if already_batched else column) for name, column in columns.items()}
+    parts = [_two(column[0] if already_batched else column) for column in zip(*items, strict=False)]
+    ends_in_label = len(parts) > 1 and parts[-1].ndim == 1
+    return parts[:-1] if ends_in_label else parts
+
+
+def _stored(data: DataSettings, path: str | None) -> Any:
+    if data.loader.get("_target_"):
+        return call_loader(data.loader, path)
+    file = existing("data.path", path)
+    if file.suffix.lower() not in ARRAY_SUFFIXES:
+        raise InputError(
+            f"A module does not state its inputs, so {file} cannot be prepared for it. "
+            "Give the data as arrays, or export the module to ONNX first."
+        )
+    return open_arrays(file, Spill(str(file)))
+
+
+def _two(values: Any) -> np.ndarray:
+    """Return the first two samples, or the first twice. Floats become float32, as a module's weights are."""
+    if is_array(values) and not values.shape:
+        pair = rows(values, 0, 1).reshape(())
+    else:
+        found = list(rows(values, 0, 2)) if is_array(values) else [to_numpy(row) for row in values[:2]]
+        if not found:
+            raise no_samples("The data")
+        pair = np.stack([found[0], found[-1] if found[-1].shape == found[0].shape else found[0]])
+    if pair.dtype.kind not in "biuf":
+        raise InputError("A module does not state its inputs, so the data must be numbers. Give it as arrays.")
+    return np.array(pair, dtype=np.float32 if pair.dtype == np.float64 else pair.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,1 @@
+"""One reader a format, from the user's files or objects to samples."""

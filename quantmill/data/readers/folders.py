@@ -1,0 +1,166 @@
+"""The files of a folder, and their labels from labels.csv or class folders."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from quantmill.data.readers.columns import named_label
+from quantmill.data.readers.labels import Labels, encode_labels
+from quantmill.data.readers.numerals import is_number
+from quantmill.data.readers.tables import FILE_NAMES, Table, open_table
+from quantmill.data.source import counted, listed
+
+LABEL_FILE = "labels.csv"
+_LITTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
+_SPLIT = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?|dev|eval(uation)?|calib(ration)?", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECASE)  # As in train2017 or dev-clean.
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    names: list[str]  # Relative and sorted, with forward slashes.
+    label_column: str | int | None = None
+    labelled: bool = True  # False for a file given alone, whose neighbours are none of our business.
+
+
+def list_files(root: Path) -> Iterator[str]:
+    """Yield every file below `root` but hidden ones, following links, though not round in a circle."""
+
+    def walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+        if folder.resolve() in above:
+            return
+        with os.scandir(folder) as entries:
+            found = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in entries)
+        for name, is_folder, is_file in found:
+            if name.startswith(".") or name.lower() in _LITTER:
+                continue
+            if is_folder:
+                yield from walk(folder / name, f"{prefix}{name}/", above | {folder.resolve()})
+            elif is_file:
+                yield prefix + name
+
+    return walk(root, "", frozenset())
+
+
+def label_files(listing: Listing, warnings: list[str]) -> tuple[list[int], Labels | None]:
+    """Return the places of the files to use, and their labels."""
+    everything = list(range(len(listing.names)))
+    if not listing.labelled:
+        return everything, None
+    if (table := label_file(listing.root)) is not None:
+        return _from_table(listing, open_table(table, warnings, [listing.label_column]), warnings) or (everything, None)
+    paths = _below_splits(listing, warnings)
+    folders = [path[0] for path in paths if path]
+    classes = sorted(set(folders))
+    if len(classes) < 2:
+        return everything, None
+    if loose := [name for name, path in zip(listing.names, paths, strict=True) if not path]:
+        warnings.append(
+            f"The folders in {listing.root} are not taken for classes, because of {counted(len(loose), 'file')} "
+            f"outside them: {listed(loose)}."
+        )
+        return everything, None
+    if all(name.isdecimal() and len(name) < 10 for name in classes):
+        return everything, Labels(np.array([int(name) for name in folders], dtype=np.int64))
+    return everything, Labels(np.searchsorted(classes, folders).astype(np.int64), tuple(classes))
+
+
+def label_file(root: Path) -> Path | None:
+    return next((path for path in sorted(root.iterdir()) if path.name.lower() == LABEL_FILE), None)
+
+
+def _below_splits(listing: Listing, warnings: list[str]) -> list[list[str]]:
+    """Return the folders above each file, less those such as train/ and val/, which divide a set and name no class."""
+    paths = [name.split("/")[:-1] for name in listing.names]
+    for depth in range(max(map(len, paths))):
+        level = sorted({path[depth] for path in paths if len(path) > depth})
+        if _are_splits(level):
+            if len(level) > 1:
+                warnings.append(
+                    f"The folders {listed(level)} in {listing.root} are read as one set, and are not classes. "
+                    "To keep them apart, point data.path at one and eval.path at another."
+                )
+            return [path[depth + 1 :] for path in paths]
+        if len(level) > 1:
+            break
+    return paths
+
+
+def _are_splits(folders: list[str]) -> bool:
+    """One such word among other names is a class: train beside bus, or freight_train beside bullet_train."""
+    words = [found[1].lower() for name in folders if (found := _SPLIT_WORD.search(name))]
+    all_named_so = len(words) == len(folders) and (len(set(words)) > 1 or len(folders) == 1)
+    return all_named_so or sum(bool(_SPLIT.fullmatch(name)) for name in folders) > 1
+
+
+def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[list[int], Labels] | None:
+    finder = _Finder(listing.names)
+    head = table.head()
+    hits = [sum(finder.find(cells[place]) is not None for cells in head) for place in range(len(table.names))]
+    named = table.find(FILE_NAMES)
+    file_column = named if named is not None and (hits[named] or not any(hits)) else int(np.argmax(hits))
+    label_column = _label_column(table, listing, file_column, warnings)
+    if label_column is None:
+        warnings.append(f"{table.path} is not used: its label column is unclear. Name it in data.label_column.")
+        return None
+    cells: dict[int, tuple[str, str]] = {}
+    absent = []
+    for line, row in table.rows():
+        index = finder.find(row[file_column])
+        if index is None:
+            absent.append(f"'{row[file_column]}' on line {line}")
+        elif cells.setdefault(index, (table.where(line, label_column), row[label_column]))[1] != row[label_column]:
+            warnings.append(f"{table.path} is not used: line {line} gives '{row[file_column]}' a second label.")
+            return None
+    if absent:
+        warnings.append(f"{table.path} names {counted(len(absent), 'file')} not in the folder, such as {absent[0]}.")
+    if not cells:
+        warnings.append(f"{table.path} is not used: it lists none of the files beside it.")
+        return None
+    kept = sorted(cells)
+    labels = encode_labels((cells[index] for index in kept), table.decimal([label_column]), warnings)
+    if labels is None:
+        return None
+    if unlisted := [name for index, name in enumerate(listing.names) if index not in cells]:
+        warnings.append(f"Left out {counted(len(unlisted), 'file')} not in {table.path}: {listed(unlisted)}.")
+    return kept, labels
+
+
+def _label_column(table: Table, listing: Listing, file_column: int, warnings: list[str]) -> int | None:
+    if listing.label_column is not None:
+        return table.column("data.label_column", listing.label_column)
+    if (named := named_label(table, warnings)) is not None:
+        return named
+    others = table.others(file_column) or [place for place in range(len(table.names)) if place != file_column]
+    if len(others) > 1:
+        head = table.head()
+        others = [place for place in others if all(is_number(cells[place]) for cells in head)]
+    return others[0] if len(others) == 1 else None
+
+
+class _Finder:
+    """Finds a file by its path or, where that is unambiguous, in another letter case, folder or without its suffix."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._places = {name: index for index, name in enumerate(names)}
+        uses = Counter(key for name in names for key in set(self._keys(name, stem=True)))
+        self._loose = {
+            key: at for at, name in enumerate(names) for key in self._keys(name, stem=True) if uses[key] == 1
+        }
+
+    def find(self, cell: str) -> int | None:
+        if cell in self._places:
+            return self._places[cell]
+        return next((self._loose[key] for key in self._keys(cell) if key in self._loose), None)
+
+    @staticmethod
+    def _keys(name: str, stem: bool = False) -> list[str]:
+        path = PurePosixPath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/"))
+        return ["/".join(path.parts[at:]) for at in range(len(path.parts))] + ([path.stem] if stem else [])

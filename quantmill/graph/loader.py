@@ -1,0 +1,121 @@
+"""Cleans a source model, and keeps only the steps that leave its results as they were."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from quantmill.errors import InputError, first_line
+from quantmill.graph.analysis.equivalence import Reference, run_source
+from quantmill.graph.analysis.pools import simplify_pools
+from quantmill.graph.io.reader import read_model
+from quantmill.graph.io.source import SourceModel
+from quantmill.graph.io.writer import clone_model
+from quantmill.graph.passes.constant_folding import fold_constants
+from quantmill.graph.passes.dead_code import prune, remove_dead_code
+from quantmill.graph.passes.hard_sigmoids import use_hard_sigmoids
+from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, simplify_gemms
+from quantmill.graph.passes.matmul import use_matmuls
+from quantmill.graph.passes.opset_upgrade import convert_opset
+from quantmill.graph.passes.shape_inference import annotate, forget_annotations
+from quantmill.graph.passes.shared_constants import separate_vectors, tie_tables
+from quantmill.graph.passes.structure import normalize
+from quantmill.graph.passes.transposes import cancel_transposes
+from quantmill.graph.passes.upcast import compute_in_float32, types_to_replace
+from quantmill.graph.prepared import PreparedModel
+from quantmill.settings.export import LOWEST_OPSET
+
+_WIDENING = "computing in float32"
+
+Step = Callable[[ir.Model], object]
+_STEPS: dict[str, Step] = {
+    _WIDENING: compute_in_float32,
+    "inferring types and shapes": annotate,
+    f"converting to opset {LOWEST_OPSET}": lambda model: convert_opset(model, LOWEST_OPSET),
+    "removing nodes that do nothing": prune,
+    "folding constants": fold_constants,
+    "tying embedding tables": tie_tables,
+    "cancelling Transposes": cancel_transposes,
+    "simplifying Gemm": simplify_gemms,
+    "writing products as MatMul": use_matmuls,
+    "simplifying AveragePool": simplify_pools,
+    "gathering hard sigmoids": use_hard_sigmoids,
+    "folding Pad into Conv": fold_pads,
+    "folding BatchNorm, scales and biases into layers": fold_into_layers,
+    "separating shared biases": separate_vectors,
+}
+
+
+def load_model(
+    source: SourceModel, probe: Mapping[str, np.ndarray] | None, results: list[Any] | None = None
+) -> PreparedModel:
+    """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on.
+
+    Without a probe nothing is checked, which is enough to describe the model. `results` are the source's for
+    the probe, if the caller has them.
+    """
+    if results is None:  # First, so that the session and the graph are never in memory together.
+        results = [] if probe is None else run_source(source.path, probe)
+    model = _read(source)
+    check: Step = (lambda _: None) if probe is None else Reference(model, probe, results).require_same
+    with np.errstate(all="ignore"):
+        cleaned, notes = _clean_at_once(model, check) or _clean_stepwise(model, check)
+    replaced = types_to_replace(model)
+    if replaced and cleaned is not model and not any(_WIDENING in note for note in notes):
+        names = " and ".join(dtype.numpy().name for dtype in replaced)
+        notes.insert(0, f"The model's {names} parts now compute in float32. Its inputs and outputs keep their types.")
+    return PreparedModel(cleaned, tuple(notes))
+
+
+def _read(source: SourceModel) -> ir.Model:
+    try:
+        model = read_model(source.path)
+        normalize(model)
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+        raise InputError(
+            f"Cannot read the graph of {source.path}: {first_line(cause)}. Export the model again."
+        ) from error
+    return model
+
+
+def _clean_at_once(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]] | None:
+    with contextlib.suppress(Exception):  # The step at fault is found by trying each in turn.
+        cleaned = clone_model(model)
+        for step in _STEPS.values():
+            step(cleaned)
+            remove_dead_code(cleaned)
+        annotate(cleaned)
+        check(cleaned)
+        return cleaned, []
+    return None
+
+
+def _clean_stepwise(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]]:
+    gc.collect()  # Graphs are cyclic, so one that was dropped holds its weights until now.
+    try:
+        check(model)
+    except Exception as error:
+        return model, [
+            f"The graph is used as it is, since the source's results could not be repeated: {first_line(error)}."
+        ]
+    notes, refresh = [], forget_annotations
+    for description, step in _STEPS.items():
+        gc.collect()
+        try:
+            trial = clone_model(model)
+            step(trial)
+            remove_dead_code(trial)
+            if step is not annotate:
+                refresh(trial)
+            check(trial)
+        except Exception as error:
+            notes.append(f"Loading went without {description}: {first_line(error)}.")
+        else:
+            model = trial
+            if step is annotate:  # It works on this model, so it may follow the later steps.
+                refresh = annotate
+    return model, notes

@@ -1,0 +1,1 @@
+"""Rewrites that clean a graph and leave its results as they were."""

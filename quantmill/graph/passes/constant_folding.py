@@ -1,0 +1,167 @@
+"""Computes once what does not depend on the model's inputs, unless that would make the model larger."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from quantmill import ort_session
+from quantmill.graph.analysis.equivalence import is_random
+from quantmill.graph.editor import Editor, attribute, constant_of, graph_of, is_op, operand, set_attributes
+from quantmill.graph.io.skeleton import is_feedable, lean_options
+from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.passes.dead_code import prune
+from quantmill.graph.passes.shape_inference import annotate
+from quantmill.graph.passes.shared_constants import is_matrix
+from quantmill.graph.passes.structure import replace_with_constants
+
+_FREE_ELEMENTS = 4096  # A result of up to this size is stored even if its inputs were smaller.
+_MOST_ROUNDS = 4  # Folding reveals shapes, which allow more folding; a bound keeps the time linear.
+
+
+def fold_constants(model: ir.Model) -> None:
+    for _ in range(_MOST_ROUNDS):
+        folder = _Folder(model)
+        folder.fold_graph(model.graph)
+        if not folder.changed:
+            return
+        annotate(model)
+        prune(model)
+
+
+class _Folder:
+    def __init__(self, model: ir.Model) -> None:
+        self.changed = False
+        self._editor = Editor(model)
+        self._sessions: dict[Hashable, ort.InferenceSession] = {}
+        self._results: dict[Hashable, list[ir.Value]] = {}
+
+    def fold_graph(self, graph: ir.Graph) -> None:
+        for node in graph:
+            if is_op(node, "CastLike") and (dtype := operand(node, 1).dtype) is not None:
+                node.op_type = "Cast"
+                node.resize_inputs(1)
+                set_attributes(node, to=int(dtype))
+            for body in bodies(node).values():
+                self.fold_graph(body)
+            if is_op(node, "If"):
+                self._take_branch(node)
+            elif is_op(node, "Shape", "Size"):
+                self._fold_shape(node)
+            elif _is_constant(node):
+                self._fold(node)
+
+    def _take_branch(self, node: ir.Node) -> None:
+        condition = constant_of(operand(node, 0))
+        if condition is None:
+            return
+        branch = bodies(node)["then_branch" if condition.item() else "else_branch"]
+        nodes, results = list(branch), list(branch.outputs)
+        branch.outputs.clear()
+        branch.remove(nodes)
+        graph_of(node).insert_before(node, nodes)
+        self._editor.bypass(node, results)
+        self.changed = True
+
+    def _fold_shape(self, node: ir.Node) -> None:
+        data = operand(node, 0)
+        if data.shape is None or (data.is_graph_output() and not data.is_graph_input()):
+            return  # An output's shape is only what the file claims.
+        sizes = list(data.shape)[attribute(node, "start", 0) : attribute(node, "end")]
+        known = [size for size in sizes if isinstance(size, int)]
+        if len(known) == len(sizes):
+            content = np.array(known if is_op(node, "Shape") else math.prod(known), np.int64)
+            replace_with_constants(self._editor, node, [ir.tensor(content)])
+            self.changed = True
+
+    def _fold(self, node: ir.Node) -> None:
+        key = _computation(node)
+        if key in self._results and all(value.is_initializer() for value in self._results[key]):
+            self._editor.bypass(node, self._results[key])  # So a weight that is transposed twice is stored once.
+            return
+        arrays = [] if _inflates(node, _least_size(node)) else self._evaluate(node)
+        if arrays and not _inflates(node, sum(array.size for array in arrays)):
+            self._results[key] = replace_with_constants(self._editor, node, [ir.tensor(array) for array in arrays])
+            self.changed = True
+
+    def _evaluate(self, node: ir.Node) -> list[np.ndarray]:
+        """Return the node's outputs, or nothing if ONNX Runtime cannot give them as arrays of numbers."""
+        feed: dict[str, Any] = {f"x{index}": constant_of(value) for index, value in enumerate(node.inputs) if value}
+        key = _operation(node), tuple(value and value.dtype for value in node.inputs)
+        try:
+            if key not in self._sessions:
+                proto = _model_of(node, self._editor.model)
+                self._sessions[key] = ort_session.open_session(proto.SerializeToString(), lean_options(threads=1))
+            session = self._sessions[key]
+            arrays = session.run(None, feed)
+        except Exception:  # Such as an index out of range, in a branch that is never taken.
+            return []
+        for array, output in zip(arrays, session.get_outputs(), strict=True):
+            if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub" or "float8" in output.type:
+                return []
+        # A view of a mapped weight would keep every page read from its file resident.
+        return [a.copy() if any(np.may_share_memory(a, fed) for fed in feed.values()) else a for a in arrays]
+
+
+def _is_constant(node: ir.Node) -> bool:
+    if is_random(node) or bodies(node) or (is_op(node, "Identity") and node.outputs[0].is_graph_output()):
+        return False
+    tensors = [value.const_value for value in node.inputs if value is not None]
+    return bool(tensors) and all(tensor is not None and is_feedable(tensor.dtype) for tensor in tensors)
+
+
+def _size(value: ir.Value | None) -> int:
+    return 0 if value is None or value.const_value is None else value.const_value.size
+
+
+def _least_size(node: ir.Node) -> float:
+    """Foresee the result's size where possible, so as not to compute gigabytes only to drop them."""
+    if not is_op(node, "ConstantOfShape", "Expand", "Tile"):
+        shapes = [value.shape for value in node.outputs if value.shape is not None and value.shape.is_static()]
+        return sum(math.prod(shape.numpy()) for shape in shapes)
+    counts = np.asarray(constant_of(node.inputs[-1]), np.float64)
+    return float(counts.prod()) * (_size(node.inputs[0]) if is_op(node, "Tile") else 1)
+
+
+def _inflates(node: ir.Node, result_size: float) -> bool:
+    """Tell whether the result outgrows the inputs, or is a second form of a weight that something else needs."""
+    if result_size > max(_FREE_ELEMENTS, sum(map(_size, dict.fromkeys(node.inputs)))):
+        return True
+    key = _computation(node)
+    weights = [value for value in node.inputs if value is not None and is_matrix(value) and _size(value) <= result_size]
+    readers = (use.node for value in weights for use in value.uses() if not is_op(use.node, "Shape", "Size"))
+    return any(reader.op_type != node.op_type or _computation(reader) != key for reader in readers)
+
+
+def _operation(node: ir.Node) -> Hashable:
+    attributes = [ir.serde.serialize_attribute(item).SerializeToString() for item in node.attributes.values()]
+    return node.domain, node.op_type, tuple(sorted(attributes)), len(node.outputs)
+
+
+def _computation(node: ir.Node) -> Hashable:
+    """Return a key that is equal for nodes that do the same to the same constants."""
+    return _operation(node), tuple(map(_identity, node.inputs))
+
+
+def _identity(value: ir.Value | None) -> Hashable:
+    if value is None or value.const_value is None or value.dtype != ir.DataType.INT64 or _size(value) > 16:
+        return value and name_of(value)
+    return value.const_value.shape.numpy(), value.const_value.tobytes()  # Exporters repeat axes and shapes.
+
+
+def _model_of(node: ir.Node, model: ir.Model) -> onnx.ModelProto:
+    alone = ir.serde.serialize_node(node)
+    alone.input[:] = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
+    alone.output[:] = [f"y{index}" for index in range(len(node.outputs))]
+    inputs = [
+        onnx.helper.make_tensor_value_info(name, int(value.dtype or 0), None)
+        for name, value in zip(alone.input, node.inputs, strict=True)
+        if value is not None
+    ]
+    graph = onnx.helper.make_graph([alone], "fold", inputs, [onnx.ValueInfoProto(name=name) for name in alone.output])
+    opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in model.opset_imports.items()]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)

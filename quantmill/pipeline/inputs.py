@@ -1,0 +1,168 @@
+"""Everything that can be checked before the work starts."""
+
+import contextlib
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import torch
+
+from quantmill.data import Samples, Split, first, first_inputs, open_data
+from quantmill.data.masks import find_mask
+from quantmill.errors import InputError, first_line
+from quantmill.graph import SourceModel, open_model
+from quantmill.metrics import make_scorer
+from quantmill.metrics.registry import scoring_warnings
+from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
+from quantmill.pipeline.input_files import stamp_inputs
+from quantmill.settings import Settings
+from quantmill.stages.export import encodings_digest
+from quantmill.stages.verification.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
+from quantmill.storage import Stamps, requiring_unchanged
+
+_SAMPLES_TO_SCORE = 32
+_SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
+
+_log = logging.getLogger("quantmill")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: SourceModel
+    data: Split
+    probe: dict[str, np.ndarray]  # One batch that ONNX Runtime is known to run.
+    probe_results: list[Any]
+    sample_flaws: list[Flaw]
+    float_details: dict[str, Any]  # What a few samples showed of the float model. Verification supersedes it.
+    logged: list[str]  # The warnings that were given before the work.
+    stamps: Stamps  # Of the files, from before they were hashed.
+    in_memory: list[str]  # Those of "model", "data" and "eval" that have no path.
+    encodings: Path | None  # `export.encodings`, on this host.
+    has_float_weights: bool  # False for a plan that is read from encodings: only the source has them.
+
+    @property
+    def encodings_digest(self) -> str | None:
+        return None if self.encodings is None else encodings_digest(self.encodings)
+
+    @property
+    def probe_digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in sorted(self.probe.items()):
+            digest.update(repr((name, array.dtype.name, array.shape)).encode())
+            digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+        return digest.hexdigest()
+
+
+def open_inputs(
+    settings: Settings,
+    workspace: Path,
+    model: Any = None,
+    data: Any = None,
+    eval: Any = None,
+    written_to: Sequence[Path] = (),
+) -> Inputs:
+    """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
+    stamps = stamp_inputs(settings, [workspace, *written_to])
+    with requiring_unchanged(stamps):
+        return _open(settings, workspace, stamps, model, data, eval)
+
+
+def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
+    example = first_inputs(settings.data, data) if isinstance(model, torch.nn.Module) else None
+    location: Any = settings.model.path if model is None else model
+    source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
+    split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
+    split = replace(split, warnings=(*split.warnings, *scoring_warnings(settings.eval, split.verify, source.interface)))
+    session = _open_source(source)
+    split, probe, results = _probed(session, source, split)
+    run = blaming_samples(runner_of(session))
+    split = split.with_mask(find_mask(run, split.calibration))
+    for batch in first(split.verify, _SAMPLES_TO_TRY).batches():
+        run(batch.inputs)
+    is_judged = settings.verify.method != "none" or settings.model.name
+    details = _try_float_model(run, source, split, settings) if is_judged else {}
+    flaws = list(sample_flaws(split, trains=settings.train.method != "none")) if is_judged else []
+    warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
+    for warning in warnings:
+        _log.warning("%s", warning)
+    in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
+    stamps, encodings = {**stamps, **source.stamps}, settings.export.encodings
+    restored = None if encodings is None else Path(encodings)
+    return Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type != "cuda":
+        return device
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # A GPU with too old a driver is counted.
+    if (device.index or 0) >= count:
+        raise InputError(f"device={name}, but torch finds {count} CUDA devices here. Use device=cpu or device=auto.")
+    return device
+
+
+def _open_source(source: SourceModel) -> ort.InferenceSession:
+    options = session_options(optimize=False)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        return open_session(source.path, options)
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime {ort.__version__} cannot load {source.path}: {first_line(error)}. "
+            "Export the model again, with ops and an opset that this runtime supports."
+        ) from error
+
+
+def _probed(
+    session: ort.InferenceSession, source: SourceModel, split: Split
+) -> tuple[Split, dict[str, np.ndarray], list[Any]]:
+    """Return the split in batches that the model takes, one such batch, and the model's results for it."""
+    batch = next(first(split.calibration, 2).batches())
+    if batch.count == 2:
+        with contextlib.suppress(Exception):  # The cause is sought below.
+            return split, batch.inputs, session.run(None, batch.inputs)
+    if not _runs_in_batches(session, split.calibration):
+        split = split.one_at_a_time()
+    probe = next(first(split.calibration, 2).batches()).inputs
+    try:
+        return split, probe, session.run(None, probe)
+    except Exception as error:  # The runtime's exceptions share no narrower base.
+        raise InputError(
+            f"ONNX Runtime cannot run {source.path} on these samples ({shapes_of(probe)}): {first_line(error)}. "
+            "Check that their shapes and values are what the model expects."
+        ) from error
+
+
+def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
+    """Many exports declare a free batch axis, and have a batch of one built into a Reshape."""
+    try:
+        # One sample twice, as two of different shapes would not share a batch.
+        session.run(None, next(samples.take([0, 0]).with_batch_size(2).batches()).inputs)
+    except InputError:
+        raise
+    except Exception:
+        return False
+    return True
+
+
+def _try_float_model(run: Runner, source: SourceModel, split: Split, settings: Settings) -> dict[str, Any]:
+    """Return an early look at the details that verification gives on all samples."""
+    is_verified = settings.verify.method != "none"
+    samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
+    scorer, outputs = make_scorer(settings.eval, samples, source.interface), FloatOutputs()
+    if is_verified and scorer is None:
+        samples = first(samples, _SAMPLES_TO_TRY)
+    for batch in samples.batches():
+        outputs.add(results := run(batch.inputs), batch)
+        if scorer is not None:
+            scorer.update(results, batch)
+    # A few outputs may well be equal, so that is left to verification where there is one.
+    details = outputs.details | ({"constant_outputs": False} if is_verified else {})
+    return details | {"chance_warning": None if scorer is None else scorer.chance_warning()}

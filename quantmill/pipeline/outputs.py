@@ -1,0 +1,112 @@
+"""Writing a run's results into `output_dir`, without harm to what is there."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from quantmill.errors import InputError
+from quantmill.output_ownership import ENCODINGS, QNN_DIGESTS, STAGING_PREFIX, own_files, require_own
+from quantmill.settings import Settings
+from quantmill.settings.saved_config import as_yaml
+from quantmill.storage import file_digest, write_versioned_json
+
+_DATA_FILE = "model.onnx.data"
+_MODEL = (_DATA_FILE, "model.onnx")
+_FOR_QNN = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
+_RECORDS = (ENCODINGS, "config.yaml", "metrics.json", "report.html")
+
+
+def check_output_dir(settings: Settings) -> None:
+    """Refuse a folder that cannot take the results, or in which they would replace anything but earlier results."""
+    output_dir = Path(settings.output_dir)
+    for folder in (output_dir, output_dir / "qnn") if settings.target.runtime == "qnn" else (output_dir,):
+        try:
+            existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+            with tempfile.TemporaryFile(dir=existing):
+                pass
+        except OSError as error:
+            raise _unwritable(folder, error) from error
+    if settings.model.path is not None:
+        _protect_model(output_dir, settings.model.path)
+    require_own(output_dir, _replaced(settings))
+
+
+def _replaced(settings: Settings) -> list[str]:
+    """model.onnx.data is always among them: only the export shows whether there is one."""
+    return [*_MODEL, *_RECORDS, *(_FOR_QNN if settings.target.runtime == "qnn" else ())]
+
+
+def _protect_model(output_dir: Path, model: str) -> None:
+    """The float model may itself be an earlier output: qnn/model.onnx is one."""
+    replaced = [(output_dir / name).resolve() for name in (*_MODEL, *_FOR_QNN)]
+    file = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
+    if file.resolve() in replaced:
+        raise InputError(f"The result would overwrite the float model {model}. Choose another output_dir.")
+    weights = file.parent / _DATA_FILE  # A model that was renamed keeps its weights under their old name.
+    if weights.resolve() in replaced and weights.is_file() and _mentions(file, _DATA_FILE):
+        raise InputError(f"The result would replace {weights}, the float model's weights. Choose another output_dir.")
+
+
+def _mentions(file: Path, text: str) -> bool:
+    try:
+        return text.encode() in file.read_bytes()
+    except OSError:  # Opening the model will say what is wrong with it.
+        return False
+
+
+def write_outputs(
+    output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None = None
+) -> list[Path]:
+    """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""
+    try:
+        output_dir.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=output_dir))
+        try:
+            staged = _stage(staging, export_folder, metrics, settings, report)
+            require_own(output_dir, _replaced(settings))  # Again, as the run may have taken hours.
+            stale = own_files(output_dir, [name for name in (*_MODEL, *_FOR_QNN) if name not in staged])
+            for name in staged:
+                (output_dir / name).parent.mkdir(exist_ok=True)
+        except BaseException:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise
+        # If this is interrupted, the old and the staged encodings.json between them list every model file.
+        for name in (name for name in staged if name not in _RECORDS):
+            (staging / name).replace(output_dir / name)
+        for name in stale:
+            (output_dir / name).unlink(missing_ok=True)
+        for name in (name for name in staged if name in _RECORDS):
+            (staging / name).replace(output_dir / name)
+        shutil.rmtree(staging)
+    except OSError as error:
+        raise _unwritable(output_dir, error) from error
+    return list(dict.fromkeys(output_dir / Path(name).parts[0] for name in staged))
+
+
+def _stage(
+    folder: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None
+) -> list[str]:
+    names = [name for name in (*_MODEL, ENCODINGS, *_FOR_QNN) if (export_folder / name).exists()]
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(export_folder / name, folder / name)
+    if digests := {name: file_digest(folder / name) for name in names if name in _FOR_QNN}:
+        encodings = json.loads((folder / ENCODINGS).read_bytes())
+        write_versioned_json(folder / ENCODINGS, encodings.pop("format_version"), encodings | {QNN_DIGESTS: digests})
+    texts = {
+        "config.yaml": as_yaml(settings),
+        "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
+        **({} if report is None else {"report.html": report}),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", errors="replace")  # A sample's file name may be any bytes.
+    return [*names, *texts]
+
+
+def _unwritable(output_dir: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write to output_dir {output_dir}: {error.strerror}. Choose a folder that you can write to."
+    )

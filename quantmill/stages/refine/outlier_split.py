@@ -1,0 +1,66 @@
+"""`refine=bypass`: a few outlying channels go round the integer kernel in float (Dettmers et al. 2022).
+
+It is for layers that smoothing cannot help because they share their weight, such as a tied output layer.
+"""
+
+import numpy as np
+import torch
+
+from quantmill.data import Batch, Samples, first
+from quantmill.executor import TorchExecutor
+from quantmill.graph import PreparedModel, clone_model
+from quantmill.graph.editor import Editor, only_consumer, operand
+from quantmill.graph.nodes import name_of
+from quantmill.quantization import Plan, State
+from quantmill.stages.hooks import run_with_hook
+from quantmill.stages.refine.layers import Layer, layers_of
+
+_SAMPLES = 32
+_MOST_BYPASSED = 1 / 64  # Their weights are stored again in float, which adds a sixteenth to the layer's size.
+_LEAST_NARROWING = 4.0
+_CLOSE_ENOUGH = 1.25
+
+
+def bypass_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> PreparedModel | None:
+    """Return a model that computes the same, or None if no layer would gain."""
+    layers = [layer for layer in layers_of(plan) if _fits(layer)]
+    sizes: dict[str, torch.Tensor] = {}
+
+    def see(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        size = batch.unmasked(tensor).reshape(-1, tensor.shape[-1]).abs().amax(0).nan_to_num(0, 0).cpu()
+        sizes[name] = torch.maximum(size, sizes.get(name, size))
+
+    names = {name_of(layer.input) for layer in layers}
+    run_with_hook(TorchExecutor(plan, device), names, first(samples, _SAMPLES), "Looking for outliers", see)
+    found = {layer: _outliers(sizes[name_of(layer.input)]) for layer in layers if layer.input.name in sizes}
+    found = {layer: channels for layer, channels in found.items() if len(channels)}
+    if not found:
+        return None
+    editor = Editor(clone_model(plan.model.ir))
+    nodes = {node.name: node for node in editor.model.graph.all_nodes()}
+    for layer, channels in found.items():
+        node, name = nodes[layer.node.name], name_of(layer.node)
+        source, others = operand(node, 0), np.ones(layer.inputs, np.float32)
+        others[channels] = 0
+        rows = layer.blocks(plan.variable(layer.weight).value)[0, :, channels, 0].T.contiguous().numpy()
+        picked = editor.before(node, "Gather", [source, editor.constant(f"{name}_outliers", channels)], axis=-1)
+        # An Einsum, since dispatch would take a MatMul for one more layer to quantize.
+        side = editor.before(node, "Einsum", [picked, editor.constant(f"{name}_rows", rows)], equation="...i,io->...o")
+        rest = editor.before(node, "Mul", [source, editor.constant(f"{name}_others", others)])
+        rest.type, rest.shape = source.type, source.shape
+        node.replace_input_with(0, rest)
+        editor.append(node.outputs[0], "Add", [side])
+    return PreparedModel(editor.model, plan.model.notes)
+
+
+def _fits(layer: Layer) -> bool:
+    rounds_only_input = layer.operation.inputs[0].rounds and layer.operation.outputs[0].state is State.FP32
+    return layer.node.op_type != "Conv" and rounds_only_input and only_consumer(layer.weight) is not layer.node
+
+
+def _outliers(sizes: torch.Tensor) -> np.ndarray:
+    """Return the fewest channels without which the range is about as narrow as it can be made."""
+    ranked = sizes.sort(descending=True)
+    narrowest = ranked.values[int(len(sizes) * _MOST_BYPASSED)]
+    is_worth_it = ranked.values[0] > _LEAST_NARROWING * narrowest
+    return ranked.indices[is_worth_it & (ranked.values > _CLOSE_ENOUGH * narrowest)].sort().values.numpy()

@@ -1,0 +1,120 @@
+"""How close one model's tensors are to another's."""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from quantmill import ops
+from quantmill.data import Batch, Samples, first
+from quantmill.executor import TorchExecutor
+from quantmill.graph.analysis.compared_tensors import fitted_names
+from quantmill.graph.analysis.selections import held_names, holding
+from quantmill.stages.hooks import repeatable
+
+# Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
+SQNR_LIMIT_DB = 150.0
+# An output that masks some choices holds values like -3.4e38, which would drown every error.
+_MASK_BELOW = -1e8
+_CHUNK = 1 << 17  # Stays in the cache; a language model's logits would not.
+
+
+@dataclass
+class ErrorSums:
+    """Running sums over all the elements of one tensor."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+    power: float = 0.0
+
+    def add(self, reference: torch.Tensor, result: torch.Tensor) -> None:
+        if reference.shape != result.shape:
+            self.noise = math.inf
+            return
+        for parts in zip(reference.flatten().split(_CHUNK), result.detach().flatten().split(_CHUNK), strict=True):
+            self._add_flat(*(part.double() for part in parts))
+
+    def _add_flat(self, reference: torch.Tensor, result: torch.Tensor) -> None:
+        if len(reference) and not _MASK_BELOW < reference.amin() <= reference.amax() < math.inf:
+            reference, result = reference[kept := counts(reference)], result[kept]
+        error = reference - result
+        self.signal += float(reference @ reference)
+        self.noise += float(error @ error)
+        self.power += float(result @ result)
+
+    @property
+    def sqnr_db(self) -> float:
+        if self.noise == 0:
+            return SQNR_LIMIT_DB
+        if self.signal == 0 or not math.isfinite(self.noise):
+            return -SQNR_LIMIT_DB
+        return max(-SQNR_LIMIT_DB, min(SQNR_LIMIT_DB, 10 * math.log10(self.signal / self.noise)))
+
+    @property
+    def cosine(self) -> float:
+        if self.signal * self.power == 0 or not math.isfinite(self.noise):
+            return float(self.noise == 0)
+        return (self.signal + self.power - self.noise) / (2 * math.sqrt(self.signal * self.power))
+
+
+def as_numbers(output: Any) -> torch.Tensor:
+    """An output with no float tensor before it is judged itself, though it may be a sequence, a map or text."""
+    if isinstance(output, dict):
+        return torch.tensor(list(output.values()))
+    if output is None or isinstance(output, list):
+        return torch.cat([as_numbers(item).flatten() for item in output or ()] or [torch.zeros(0)])
+    tensor = ops.to_torch(output)
+    if isinstance(tensor, torch.Tensor):
+        return tensor
+    return torch.tensor([float(zlib.crc32(str(item).encode())) for item in tensor.flat])
+
+
+def counts(reference: torch.Tensor) -> torch.Tensor:
+    """Return which elements are values, and not masks."""
+    return reference.isfinite() & (reference.float() > _MASK_BELOW)
+
+
+class SqnrMeter:
+    def __init__(self, names: list[str], lenient: Collection[str] = ()) -> None:
+        """A NaN in a `lenient` tensor counts as a lost element. In any other it gives the lowest SQNR."""
+        self.names, self._lenient = names, lenient
+        self.tensors: dict[str, ErrorSums] = defaultdict(ErrorSums)
+
+    def add(self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch) -> None:
+        for name in self.names:
+            expected, actual = (_real_part(as_numbers(side[name]), batch) for side in (reference, result))
+            self.tensors[name].add(expected, actual.nan_to_num(0, 0, 0) if name in self._lenient else actual)
+
+    @property
+    def worst(self) -> str:
+        return min(self.names, key=lambda name: self.tensors[name].sqnr_db)
+
+    @property
+    def sqnr_db(self) -> float:
+        return self.tensors[self.worst].sqnr_db
+
+
+def _real_part(tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
+    rows = batch.unmasked(tensor)
+    return (batch.trim(tensor) if rows is tensor else rows).cpu()
+
+
+class Evaluator:
+    """Scores simulations of one model on a few samples, whose float results it computes once."""
+
+    def __init__(self, executor: TorchExecutor, samples: Samples, most: int) -> None:
+        self._names, self._held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
+        with torch.no_grad(), repeatable(executor.device):
+            batches, wanted = first(samples, most).batches(), self._names + self._held
+            self._cases = [(batch, executor.run(batch.inputs, wanted, quantized=False)) for batch in batches]
+
+    @torch.no_grad()
+    def sqnr_db(self, executor: TorchExecutor) -> float:
+        meter = SqnrMeter(self._names)
+        for batch, reference in self._cases:
+            meter.add(reference, executor.run(holding(batch.inputs, reference, self._held), self._names), batch)
+        return meter.sqnr_db

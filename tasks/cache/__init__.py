@@ -1,0 +1,1 @@
+"""The stage cache: content keys, on this host and shared between hosts."""

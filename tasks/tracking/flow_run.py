@@ -1,0 +1,87 @@
+"""A flow run's ties to Prefect: its log, its links, and its being cancelled."""
+
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from prefect import get_client, get_run_logger
+from prefect.artifacts import create_link_artifact
+from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
+
+from quantmill.credentials import redact
+from quantmill.result import HEADLINES, Result, cell
+from quantmill.tasks.cache.leases import repeating
+from quantmill.tasks.environment import DEFAULT_PORT, EMBEDDED
+from quantmill.tasks.log_capture import listening
+
+if TYPE_CHECKING:  # A worker that only computes stages is spared the import of MLflow.
+    from quantmill.tasks.tracking.tracker import Tracker
+
+_SECONDS_BETWEEN_LOOKS = 3
+
+
+def own_pool() -> str | None:
+    return _run().work_pool_name
+
+
+@contextmanager
+def attending() -> Iterator[None]:
+    """Copy quantmill's log to the flow run's, and stop if the run is cancelled."""
+    run, run_logger, cancelled = _run(), get_run_logger(), list[object]()
+
+    def look() -> None:
+        """A worker stops the runs that it started. Nothing of Prefect's stops one that a command started."""
+        if run.deployment_id is None and not os.environ.get(EMBEDDED) and not cancelled:
+            with get_client(sync_client=True) as client:
+                state = client.read_flow_run(run.id).state
+            if state is not None and (state.is_cancelling() or state.is_cancelled()):
+                cancelled.append(state)
+                signal.raise_signal(signal.SIGTERM)
+
+    own = logging.getLogger("quantmill")
+    own.propagate = own.propagate and run.deployment_id is None  # A worker would print each line twice.
+    with (
+        listening(lambda record: run_logger.log(record.levelno, "%s", redact(record.getMessage())), logging.INFO),
+        repeating(look, _SECONDS_BETWEEN_LOOKS),
+    ):
+        yield
+
+
+def link_runs(tracker: "Tracker") -> None:
+    from quantmill.tasks.tracking.mlflow_store import TRAINING_PAGES
+
+    run, uri = _run(), tracker.client.tracking_uri
+    served = None if os.environ.get(EMBEDDED) else get_current_settings().ui_url
+    prefect = f"{_public(served or 'http://127.0.0.1:4200')}/runs/flow-run/{run.id}"
+    mlflow = os.environ.get("QUANTMILL_MLFLOW_URL") or (
+        uri if uri.startswith(("http:", "https:")) else f"http://127.0.0.1:{DEFAULT_PORT}"
+    )
+    note = f"[This run in Prefect]({prefect})"
+    tracker.tag({"prefect.flow_run_id": str(run.id), "prefect.flow_run_url": prefect, "mlflow.note.content": note})
+    link = f"{_public(mlflow)}/#/experiments/{tracker.experiment}/runs/{tracker.run_id}?{TRAINING_PAGES}"
+    create_link_artifact(link, "This run in MLflow", key="mlflow-run")
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(run.id, tracker.name)
+
+
+def log_result(result: Result) -> None:
+    """A scheduled run has no terminal on which to show it."""
+    shown = {name: headline for name, headline in HEADLINES.items() if name in result.metrics}
+    figures = ", ".join(f"{label} {cell(result.metrics, name, form)}" for name, (label, form) in shown.items())
+    get_run_logger().info("%s", redact("\n".join([f"Result: {figures}", *result.notes])))
+
+
+def _public(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def _run() -> Any:
+    context = FlowRunContext.get()
+    assert context is not None
+    return context.flow_run

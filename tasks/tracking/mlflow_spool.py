@@ -1,0 +1,66 @@
+"""What is yet to be told to MLflow about a run. It is plain data, so that it can wait on disk while MLflow is down."""
+
+import dataclasses
+import shutil
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from quantmill.credentials import redact
+from quantmill.storage import read_versioned_json, write_versioned_json
+
+LONGEST_VALUE = 6000
+_FORMAT = 1
+_FILE = "record.json"
+
+
+@dataclass
+class Spool:
+    run_id: str = ""
+    params: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    metrics: list[tuple[str, str, int, int]] = field(default_factory=list)  # Values are text, as JSON has no NaN.
+    files: dict[str, str] = field(default_factory=dict)  # Paths, by their names among the artifacts.
+    model: dict[str, Any] | None = None  # The `folder` of an export and its `interface`, to log as a model.
+    status: str | None = None
+
+    def tag(self, tags: Mapping[str, str | None]) -> None:
+        self.tags |= {name: redact(value)[:LONGEST_VALUE] for name, value in tags.items() if value}
+        self.changed()
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        names = sorted(metrics, key=lambda name: name != "sqnr_db")  # MLflow's comparison opens on the first.
+        self.metrics += [(name, str(float(metrics[name])), now, step) for name in names]
+        self.changed()
+
+    def log_files(self, files: Iterable[Path], root: Path | None = None) -> None:
+        self.files |= {file.relative_to(root or file.parent).as_posix(): str(file) for file in files}
+
+    def changed(self) -> None:
+        """A tracker takes this chance to send. On a worker nothing is sent: the run that it works for logs all."""
+
+    def save(self, folder: Path) -> None:
+        """Keep copies of the files, since the next run may replace them."""
+        content = {item.name: getattr(self, item.name) for item in dataclasses.fields(Spool)}
+        draft = folder.with_suffix(".draft")
+        draft.mkdir(parents=True)
+        try:
+            for name, file in self.files.items():
+                (draft / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, draft / "files" / name)
+            if self.model:
+                shutil.copytree(self.model["folder"], draft / "model")
+            write_versioned_json(draft / _FILE, _FORMAT, content)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    @staticmethod
+    def load(folder: Path) -> "Spool":
+        record = Spool(**read_versioned_json(folder / _FILE, _FORMAT))
+        record.files = {name: str(folder / "files" / name) for name in record.files}
+        record.model = record.model and record.model | {"folder": str(folder / "model")}
+        return record

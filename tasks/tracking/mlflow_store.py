@@ -1,0 +1,113 @@
+"""The MLflow store: the one at MLFLOW_TRACKING_URI, or else a SQLite file under QUANTMILL_HOME."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from quantmill.errors import InputError
+from quantmill.storage import json_digest
+from quantmill.tasks.environment import home
+
+_DEFAULT_EXPERIMENT = "quantmill"
+# MLflow's pages otherwise open in their mode for language-model traces, which hides a run's metrics and parameters.
+TRAINING_PAGES = "workflowType=machine_learning"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def tracking_uri() -> str:
+    """Return the store's address, creating the local store if it is the one in use and is not there yet."""
+    if given := os.environ.get("MLFLOW_TRACKING_URI"):
+        return given
+    database = home() / "mlflow.db"
+    with FileLock(home() / "mlflow.lock"):
+        if not database.exists():
+            _create(database)
+    return _sqlite_uri(database)
+
+
+def open_experiment() -> tuple[MlflowClient, str]:
+    """Return a client, and the id of the experiment that runs go to."""
+    try:
+        client = MlflowClient(tracking_uri())
+        return client, _experiment_id(client, os.environ.get("MLFLOW_EXPERIMENT_NAME") or _DEFAULT_EXPERIMENT)
+    except Exception as error:
+        from sqlalchemy.exc import SQLAlchemyError  # Slow to import, and of no other use beside a server.
+
+        if not isinstance(error, MlflowException | SQLAlchemyError):
+            raise
+        # MLflow's own message can quote the address, and with it a password.
+        if os.environ.get("MLFLOW_TRACKING_URI"):
+            cause = error.error_code if isinstance(error, MlflowException) else type(error).__name__
+            raise InputError(
+                f"The MLflow store at MLFLOW_TRACKING_URI cannot be opened ({cause}). Start its server, correct the "
+                "address or the credentials, or unset the variable to use the local store."
+            ) from error
+        raise InputError(
+            f"The MLflow store {home() / 'mlflow.db'} cannot be opened: {str(error).splitlines()[0].rstrip('.')}. "
+            "Move the file away to start a new store."
+        ) from error
+
+
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    if client.get_experiment_by_name(name) is None:
+        _follow_moved_home(client.tracking_uri)  # For the sake of the other experiments' models.
+        # A server chooses where its artifacts go. A bare database would put them in the current folder.
+        served = client.tracking_uri.startswith(("http:", "https:", "databricks"))
+        with suppress(MlflowException):  # Another run may have been quicker; any other cause shows below.
+            client.create_experiment(name, None if served else _artifacts(), _KIND)
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        raise InputError(f"MLflow refuses to create the experiment '{name}'. Set MLFLOW_EXPERIMENT_NAME to another.")
+    if experiment.lifecycle_stage == "deleted":
+        raise InputError(
+            f"The MLflow experiment '{name}' was deleted. Set MLFLOW_EXPERIMENT_NAME to another name, or bring it back "
+            f"with: mlflow experiments restore --experiment-id {experiment.experiment_id}"
+        )
+    if experiment.artifact_location.startswith("file:") and experiment.artifact_location != _artifacts():
+        _follow_moved_home(client.tracking_uri)
+    return str(experiment.experiment_id)
+
+
+def unlogged_folder_of(uri: str) -> Path:
+    """Each MLflow store has its own, whatever password it is reached with."""
+    return home() / "unlogged" / json_digest(uri.rpartition("@")[2].rpartition("://")[2])[:16]
+
+
+def _follow_moved_home(uri: str) -> None:
+    """MLflow stores absolute locations, so after a move it would read and write artifacts at the old place."""
+    if urlsplit(uri).scheme.partition("+")[0] not in _DATABASES:
+        return
+    from quantmill.tasks.tracking.relocation import relocate_artifacts
+
+    is_local = uri == _sqlite_uri(home() / "mlflow.db")
+    with FileLock(home() / "mlflow.lock"):
+        for old_home in relocate_artifacts(uri, home(), is_local):
+            waiting = unlogged_folder_of(_sqlite_uri(old_home / "mlflow.db"))
+            for record in list(waiting.glob("*/")) if is_local else ():
+                unlogged_folder_of(uri).mkdir(exist_ok=True)
+                record.rename(unlogged_folder_of(uri) / record.name)
+
+
+def _create(database: Path) -> None:
+    """MLflow cannot open a store whose creation was cut short, so it gets its name only when it is whole."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    draft = database.with_name(f"mlflow.draft-{os.getpid()}.db")
+    for leftover in database.parent.glob("mlflow.draft-*"):
+        leftover.unlink()
+    SqlAlchemyStore(_sqlite_uri(draft), _artifacts()).engine.dispose()
+    draft.rename(database)
+
+
+def _artifacts() -> str:
+    return (home() / "artifacts").as_uri()
+
+
+def _sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(database.as_posix(), safe='/: ')}"

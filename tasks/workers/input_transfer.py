@@ -1,0 +1,56 @@
+"""Taking a run's model and data to a worker, through the shared store."""
+
+import dataclasses
+from pathlib import Path
+
+from quantmill.data.readers.folders import list_files
+from quantmill.graph import open_model
+from quantmill.graph.io.validation import external_files, read_proto
+from quantmill.settings import Settings
+from quantmill.stages.export import MODEL_FILE
+from quantmill.storage import file_digest, json_digest
+from quantmill.tasks.cache.shared_store import SharedStore
+from quantmill.tasks.cache.store import Store, new_manifest
+from quantmill.tasks.faults import TransientError
+
+# By a setting's dotted name: the entry that holds it, and its path there.
+Carried = dict[str, list[str]]
+
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
+
+
+def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> Carried:
+    """Upload what the store does not hold yet. A path that is none here, such as a loader's, is left to the worker."""
+    model = open_model(str(local.model.path), trust=local.model.trust, workspace=workspace).path
+    inputs = {"model.path": (model, [model, *external_files(read_proto(model), model)])}
+    for key, given in (("data.path", local.data.path), ("eval.path", local.eval.path)):
+        if given and (path := Path(given)).exists():
+            inputs[key] = path, [path / name for name in list_files(path)] if path.is_dir() else [path]
+    if local.data.tokenizer and (path := Path(local.data.tokenizer)).exists():
+        beside = [(path if path.is_dir() else path.parent) / name for name in _TOKENIZER_FILES]
+        inputs["data.tokenizer"] = path, [path, *beside]
+    if local.export.encodings:
+        path = Path(local.export.encodings)
+        inputs["export.encodings"] = path, [path, *path.parent.glob(f"{MODEL_FILE}*")]
+    return {key: _send(path, files, shared) for key, (path, files) in inputs.items()}
+
+
+def receive_inputs(settings: Settings, carried: Carried, store: Store) -> Settings:
+    for key, (name, inside) in carried.items():
+        if (entry := store.find(name)) is None:
+            raise TransientError(f"{key} is not in the worker's store. Give every host the same QUANTMILL_STORE.")
+        section, _, field = key.partition(".")
+        changed = dataclasses.replace(getattr(settings, section), **{field: str(entry.folder / inside)})
+        settings = dataclasses.replace(settings, **{section: changed})
+    return settings
+
+
+def _send(path: Path, paths: list[Path], shared: SharedStore) -> list[str]:
+    # A folder of its own keeps the user's names apart from the manifest's.
+    root, inside = (path, "files") if path.is_dir() else (path.parent, f"files/{path.name}")
+    files = {f"files/{file.relative_to(root).as_posix()}": file for file in paths if file.is_file()}
+    digests = {name: file_digest(file) for name, file in files.items()}
+    name = f"input/{json_digest(digests)}"
+    if shared.manifest(name) is None:
+        shared.upload(name, files, new_manifest(digests, path.name, [], ""))
+    return [name, inside]

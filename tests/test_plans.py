@@ -1,0 +1,102 @@
+"""`prepare`, `export` and `load_plan`."""
+
+import copy
+import dataclasses
+import gc
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+import quantmill
+from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, weight
+
+QUICK = dict(calibration="minmax", refine="gptq")
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    onnx.save(residual_cnn(), folder / "float.onnx")
+    return quantmill.quantize(folder / "float.onnx", images(), output_dir=folder / "${out}", **QUICK)
+
+
+def test_every_way_to_a_plan_exports_the_same_file_with_the_same_figure(whole, tmp_path):
+    prepared = quantmill.prepare(residual_cnn(), images(), **QUICK)
+    gc.collect()  # The float model that was given in memory must outlive the call.
+    plans = [prepared, whole.plan, quantmill.load_plan(whole.output_dir), copy.copy(whole).plan]
+    for number, plan in enumerate(plans):
+        again = quantmill.export(plan, images(), output_dir=tmp_path / str(number))
+        assert again.model_path.read_bytes() == whole.model_path.read_bytes()
+        assert again.metrics["sqnr_db"] == whole.metrics["sqnr_db"]
+        assert again.plan.operations.keys() == plan.operations.keys()
+    assert plans[2].origin.settings == whole.plan.origin.settings
+
+
+def test_the_temporary_float_model_goes_with_its_plan():
+    plan = quantmill.prepare(residual_cnn(), images(), **QUICK)
+    file = Path(plan.origin.float_model)
+    assert file.is_file()
+    del plan
+    gc.collect()
+    assert not file.exists()
+
+
+def test_a_changed_plan_is_exported_as_it_stands_and_its_config_gives_it_again(whole, tmp_path):
+    plan = whole.plan.copy()
+    reads, weights, bias = plan.operations["Y"].inputs
+    reads.keep_float("the head is sensitive")
+    weights.policy = dataclasses.replace(weights.policy, bits=4, pairs=None)
+    weights.activate(plan.variable("w3").value.abs().amax(1) / 7)
+    result = quantmill.export(plan, images(), output_dir=tmp_path)
+    assert bias.state is quantmill.State.PASSIVE  # The caller's plan is left alone.
+    assert result.plan.operations["Y"].inputs[2].state is quantmill.State.FP32
+    simulated = quantmill.TorchExecutor(result.plan).run(images(8))["y"]
+    assert sqnr_db(simulated, run(result.model_path, images(8))[0]) > 45 > whole.metrics["sqnr_db"] - 5
+    assert result.metrics["sqnr_db"] < whole.metrics["sqnr_db"] - 6
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert config["export"]["encodings"] == str(tmp_path / "encodings.json")
+
+
+def test_export_trains_if_asked_and_judges_gates(whole, tmp_path):
+    with pytest.raises(quantmill.GateError) as miss:
+        quantmill.export(whole.plan, images(), output_dir=tmp_path, train="lsq", train__steps=2, gate__min_sqnr_db=90)
+    assert any("Training" in line for line in miss.value.result.notes + miss.value.result.warnings)
+
+
+def test_a_plan_without_its_float_model_claims_no_accuracy(tmp_path):
+    first = quantmill.quantize(residual_cnn(), images(), output_dir=tmp_path / "first", **QUICK)
+    blind = quantmill.export(quantmill.load_plan(first.output_dir), images(), output_dir=tmp_path / "blind")
+    assert "sqnr_db" not in blind.metrics and any("model__path" in warning for warning in blind.warnings)
+    assert blind.model_path.read_bytes() == first.model_path.read_bytes()
+    onnx.save(residual_cnn(), tmp_path / "float.onnx")
+    told = quantmill.export(blind.plan, images(), model__path=tmp_path / "float.onnx", output_dir=tmp_path / "told")
+    assert told.metrics["sqnr_db"] == first.metrics["sqnr_db"]
+
+
+def test_a_loaded_plan_is_compared_with_the_float_weights_at_an_inner_tensor_too(tmp_path):
+    text = "g (float[N,16] x) => (int64[N,1] y) { h = MatMul(x, w) y = ArgMax<axis=1>(h) }"
+    onnx.save(model_from(text, w=weight(16, 16)), tmp_path / "float.onnx")
+    first = quantmill.quantize(tmp_path / "float.onnx", normal(96, 16), precision="w4", output_dir=tmp_path / "first")
+    again = quantmill.export(quantmill.load_plan(first.output_dir), normal(96, 16), output_dir=tmp_path / "again")
+    assert again.metrics["sqnr_db"] == first.metrics["sqnr_db"] < 60
+
+
+def test_a_tensor_is_found_by_its_name(whole):
+    stored = next(item for item in residual_cnn().graph.initializer if item.name == "w3")
+    np.testing.assert_array_equal(whole.plan.variable("w3").stored_value, onnx.numpy_helper.to_array(stored))
+    with pytest.raises(quantmill.InputError, match=r"no tensor 'w33'.*w3"):
+        whole.plan.variable("w33")
+
+
+@pytest.mark.parametrize("settings", [dict(precision="w8"), dict(target="openvino"), dict(calibration="kl")])
+def test_export_refuses_what_the_plan_has_settled(whole, settings, tmp_path):
+    with pytest.raises(quantmill.InputError, match=r"prepare\(\)"):
+        quantmill.export(whole.plan, images(), output_dir=tmp_path, **settings)
+
+
+def test_a_result_survives_as_json(whole):
+    assert quantmill.Result.from_dict(json.loads(json.dumps(whole.to_dict()))) == whole
