@@ -18,7 +18,7 @@ import onnx
 
 from benchmarks.page import table
 from quantmill.ort_session import open_session, runner_of, session_options
-from quantmill.stages.verification.stopwatch import Call, time_pair
+from quantmill.stages.verify.stopwatch import Call, time_pair
 
 _WIDTH, _DEPTHS, _ROWS = 256, (8, 4), (32, 400, 2000)
 _TOLERANCE = 0.15

@@ -8,8 +8,8 @@ from quantmill.metrics import make_scorer
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export.versions import newest_loadable_opset
-from quantmill.stages.verification import Findings, runtime_version
-from quantmill.stages.verification.evidence import all_flaws, evidence_warnings
+from quantmill.stages.verify import Findings, runtime_version
+from quantmill.stages.verify.evidence import all_flaws, evidence_warnings
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.
 

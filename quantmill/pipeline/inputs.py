@@ -22,7 +22,7 @@ from quantmill.ort_session import Runner, blaming_samples, open_session, runner_
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
 from quantmill.stages.export import encodings_digest
-from quantmill.stages.verification.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
+from quantmill.stages.verify.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
 from quantmill.storage import Stamps, requiring_unchanged
 
 _SAMPLES_TO_SCORE = 32

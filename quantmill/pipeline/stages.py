@@ -11,15 +11,16 @@ from quantmill.graph import PreparedModel, load_model
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
-from quantmill.stages import calibration, training, verification
+from quantmill.stages import calibration, training
 from quantmill.stages import dispatch as dispatcher
 from quantmill.stages import export as exporter
 from quantmill.stages import refine as refinement
 from quantmill.stages import search as mixed_precision
+from quantmill.stages import verify as verification
 from quantmill.stages.calibration import Statistics
 from quantmill.stages.export import MODEL_FILE
 from quantmill.stages.report import TrainingCurves
-from quantmill.stages.verification.saturation import may_overflow
+from quantmill.stages.verify.saturation import may_overflow
 
 STAGES: dict[str, Stage] = {}
 

@@ -15,7 +15,7 @@ from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.search import with_found_overrides
-from quantmill.stages.verification.saturation import early_warning
+from quantmill.stages.verify.saturation import early_warning
 
 _log = logging.getLogger("quantmill")
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from quantmill.pipeline.stage import Decisions, Stage
 from quantmill.pipeline.stages import STAGES, latency, stages_between
 from quantmill.settings import Settings
-from quantmill.stages.verification import runtime_version
+from quantmill.stages.verify import runtime_version
 from quantmill.tasks.cache.fingerprint import processor
 from quantmill.tasks.workers import devices
 

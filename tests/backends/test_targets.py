@@ -14,10 +14,10 @@ import quantmill
 from quantmill.errors import InputError
 from quantmill.settings import choice, choice_names
 from quantmill.settings.target_file import read_target_file
-from quantmill.stages.verification import runtime_version
-from quantmill.stages.verification.latency import costliest_ops
-from quantmill.stages.verification.runtimes import is_served_here
-from quantmill.stages.verification.saturation import can_saturate
+from quantmill.stages.verify import runtime_version
+from quantmill.stages.verify.latency import costliest_ops
+from quantmill.stages.verify.runtimes import is_served_here
+from quantmill.stages.verify.saturation import can_saturate
 from tests.support.models import (
     Case,
     images,

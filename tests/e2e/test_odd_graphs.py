@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import quantmill
-from quantmill.stages.verification.kernels import optimized_op_types
+from quantmill.stages.verify.kernels import optimized_op_types
 from tests.support.models import model_from, normal, run, sqnr_db, warnings_on_accuracy, weight
 
 ROWS = {"x": normal(96, 16)}

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 import quantmill
 from quantmill.graph.io import writer
-from quantmill.stages.verification.kernels import optimized_op_types
+from quantmill.stages.verify.kernels import optimized_op_types
 from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, warnings_on_accuracy, weight
 
 ROWS = {"x": normal(160, 16)}

@@ -24,7 +24,7 @@ from quantmill.settings import (
 from quantmill.stages.calibration import calibrate, collect_statistics, observed_tensors
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.export import export
-from quantmill.stages.verification import verify
+from quantmill.stages.verify import verify
 
 _WORKSPACE = tempfile.TemporaryDirectory(prefix="quantmill-tests-")
 

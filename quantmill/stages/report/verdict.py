@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.report.run import Run
-from quantmill.stages.verification.stopwatch import MIN_REAL_SPEEDUP
+from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP
 
 _FEWEST_UNITS = 30  # A bootstrap of fewer gives intervals that are too narrow.
 _NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.

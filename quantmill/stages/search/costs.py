@@ -21,8 +21,8 @@ from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.space import START, Space, is_junction, weight_policy
-from quantmill.stages.verification.processor import processor_saturates
-from quantmill.stages.verification.saturation import can_saturate
+from quantmill.stages.verify.processor import processor_saturates
+from quantmill.stages.verify.saturation import can_saturate
 
 _FLOAT_BITS = 32
 _LEAST_ERROR = 1e-15

@@ -17,8 +17,8 @@ from quantmill.stages.search.held_out import Accuracy, HeldOut, unseen
 from quantmill.stages.search.space import START, Choice, Space
 from quantmill.stages.search.spliced_text import spliced
 from quantmill.stages.search.trials import Trial
-from quantmill.stages.verification import measure_latency, measure_size
-from quantmill.stages.verification.runners import exported_runners, float_runner
+from quantmill.stages.verify import measure_latency, measure_size
+from quantmill.stages.verify.runners import exported_runners, float_runner
 
 SPEED_MARGIN = 1.025
 _LEAST_SAMPLES, _SAMPLES, _SAMPLES_TO_SCORE = 64, 128, 512

@@ -19,7 +19,7 @@ from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
 from quantmill.stages.search.spliced_text import spliced
 from quantmill.stages.search.trials import Trial, explore
-from quantmill.stages.verification.kernels import wants_integer_kernel
+from quantmill.stages.verify.kernels import wants_integer_kernel
 
 _SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
 _MOST_FLOAT_WEIGHTS = 0.3

@@ -17,7 +17,7 @@ from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import START, Space
 from quantmill.stages.search.trials import Trial, explore
-from quantmill.stages.verification.runtimes import runtime_version
+from quantmill.stages.verify.runtimes import runtime_version
 
 _SAMPLES_TO_WEIGH = 32
 _OTHER_COST = {"speed": 0.1, "size": 0.04, "accuracy": 0.04}  # The most that size, or else time, adds to the aim.

@@ -18,8 +18,8 @@ from quantmill.settings import Settings, Target
 from quantmill.stages.export import MODEL_FILE, export
 from quantmill.stages.search.costs import Work
 from quantmill.stages.search.space import FLOAT, START, Space
-from quantmill.stages.verification import kernels, openvino
-from quantmill.stages.verification.runtimes import is_served_here
+from quantmill.stages.verify import kernels, openvino
+from quantmill.stages.verify.runtimes import is_served_here
 
 _ROUNDS = 7
 

@@ -11,7 +11,7 @@ from quantmill.numerics import SAFE_PAIR_SUM, extremes, quantize, scale_from_ran
 from quantmill.quantization import Plan
 from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import Layer, layers_of
-from quantmill.stages.verification.saturation import may_overflow
+from quantmill.stages.verify.saturation import may_overflow
 
 _SAMPLES, _ROWS_PER_BATCH = 8, 256
 _INT16 = torch.iinfo(torch.int16)

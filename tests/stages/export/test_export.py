@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto
 
 from quantmill import TorchExecutor
-from quantmill.stages.verification.kernels import optimized_op_types
+from quantmill.stages.verify.kernels import optimized_op_types
 from tests.ops.random_graphs import random_model
 from tests.support.models import Case, images, model_from, normal, residual_cnn, run, sqnr_db, weight
 

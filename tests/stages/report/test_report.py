@@ -17,7 +17,7 @@ from quantmill.stages.dispatch.overrides import overridden
 from quantmill.stages.report import TrainingCurves, page, render
 from quantmill.stages.report.commands import command, overrides_word, pattern_for
 from quantmill.stages.report.verdict import score_reading, verdict
-from quantmill.stages.verification import diagnosis
+from quantmill.stages.verify import diagnosis
 from tests.support.models import Case, images, normal, residual_cnn, run, sqnr_db
 from tests.support.reports import CULPRIT, TENSOR, reported, save_inputs, with_an_outlier
 

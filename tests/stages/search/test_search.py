@@ -21,7 +21,7 @@ from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.solver import Limit, solve
 from quantmill.stages.search.space import FLOAT, START, Space
 from quantmill.stages.search.spliced_text import spliced
-from quantmill.stages.verification import openvino
+from quantmill.stages.verify import openvino
 from tests.support.models import (
     Case,
     images,
@@ -42,7 +42,7 @@ PLAIN = dict(calibration="minmax", refine="none")
 
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
-    monkeypatch.setattr("quantmill.stages.verification.latency._MOST_ROUNDS", 5)
+    monkeypatch.setattr("quantmill.stages.verify.latency._MOST_ROUNDS", 5)
 
 
 def rows(count=256, seed=0, width=64):

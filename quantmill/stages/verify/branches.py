@@ -16,7 +16,7 @@ from quantmill.graph import PreparedModel
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import bodies, name_of
 from quantmill.stages.hooks import repeatable
-from quantmill.stages.verification.multiply_adds import weight_count
+from quantmill.stages.verify.multiply_adds import weight_count
 
 Branches = dict[ir.Graph, tuple[ir.Node, str]]  # Each subgraph's node, and its attribute there.
 

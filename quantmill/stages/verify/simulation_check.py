@@ -12,7 +12,7 @@ from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.quantization import Plan
 from quantmill.settings import Target
 from quantmill.stages.sqnr import SqnrMeter
-from quantmill.stages.verification.saturation import can_saturate, remedy_for
+from quantmill.stages.verify.saturation import can_saturate, remedy_for
 
 _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.

@@ -13,7 +13,7 @@ from quantmill.graph.editor import attribute, constant_of, input_at, is_op, node
 from quantmill.numerics import PairLimit
 from quantmill.settings import Target
 from quantmill.settings.target import Format
-from quantmill.stages.verification.tensorrt import tensorrt_faults
+from quantmill.stages.verify.tensorrt import tensorrt_faults
 
 
 def check_rules(model: ir.Model, target: Target) -> int:

@@ -17,16 +17,16 @@ from quantmill.settings import EvalSettings, Target
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.sqnr import SqnrMeter
-from quantmill.stages.verification import openvino
-from quantmill.stages.verification.answers import Answers
-from quantmill.stages.verification.diagnosis import causes, diagnose
-from quantmill.stages.verification.kernels import check_kernels
-from quantmill.stages.verification.op_by_op import compare_steps
-from quantmill.stages.verification.rules import check_rules
-from quantmill.stages.verification.runners import exported_runners, float_runner
-from quantmill.stages.verification.runtimes import has_own_runtime, what_ran
-from quantmill.stages.verification.selection_check import SelectionCheck
-from quantmill.stages.verification.simulation_check import SimulationCheck
+from quantmill.stages.verify import openvino
+from quantmill.stages.verify.answers import Answers
+from quantmill.stages.verify.diagnosis import causes, diagnose
+from quantmill.stages.verify.kernels import check_kernels
+from quantmill.stages.verify.op_by_op import compare_steps
+from quantmill.stages.verify.rules import check_rules
+from quantmill.stages.verify.runners import exported_runners, float_runner
+from quantmill.stages.verify.runtimes import has_own_runtime, what_ran
+from quantmill.stages.verify.selection_check import SelectionCheck
+from quantmill.stages.verify.simulation_check import SimulationCheck
 from quantmill.storage import file_digest
 
 

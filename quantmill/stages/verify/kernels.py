@@ -17,7 +17,7 @@ from quantmill.graph.io.protos import all_nodes
 from quantmill.ort_session import open_session, runner_of, session_options
 from quantmill.quantization import OperationQuantizationConfig, Plan
 from quantmill.settings import Target
-from quantmill.stages.verification.integer_share import integer_share
+from quantmill.stages.verify.integer_share import integer_share
 
 _INTEGER_PRODUCTS = {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}
 _INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "QLinearConv", "QLinearMatMul"}

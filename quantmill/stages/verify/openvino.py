@@ -12,7 +12,7 @@ from unittest import mock
 from quantmill.findings import Findings, VerificationError
 from quantmill.ort_session import Runner
 from quantmill.quantization import Plan
-from quantmill.stages.verification.kernels import Kernel, kernel_findings
+from quantmill.stages.verify.kernels import Kernel, kernel_findings
 
 _PRODUCTS = ("FullyConnected", "MatMul")
 _INTEGER_TYPES = ("i8", "u8")

@@ -11,8 +11,8 @@ from quantmill.graph.analysis.selections import Selections, held_names, holding
 from quantmill.graph.io.reader import read_model
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of
 from quantmill.settings import Target
-from quantmill.stages.verification.runtimes import has_own_runtime, is_served_here, open_runner, runner_of_variant
-from quantmill.stages.verification.sessions import exposing, session_exposing
+from quantmill.stages.verify.runtimes import has_own_runtime, is_served_here, open_runner, runner_of_variant
+from quantmill.stages.verify.sessions import exposing, session_exposing
 
 
 def float_runner(

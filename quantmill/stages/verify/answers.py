@@ -16,7 +16,7 @@ from quantmill.metrics import make_scorer, score_changes
 from quantmill.metrics.accuracy import Accuracy, class_numbers
 from quantmill.settings import EvalSettings
 from quantmill.stages.sqnr import ErrorSums, as_numbers
-from quantmill.stages.verification.evidence import FloatOutputs
+from quantmill.stages.verify.evidence import FloatOutputs
 
 _SHOWN = 8
 _INTERVAL = 2.5, 97.5

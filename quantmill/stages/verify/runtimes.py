@@ -11,7 +11,7 @@ import onnxruntime as ort
 from quantmill.graph import save_onnx
 from quantmill.ort_session import Runner, open_session, runner_of, session_options
 from quantmill.settings import Target
-from quantmill.stages.verification import openvino, tensorrt_engine
+from quantmill.stages.verify import openvino, tensorrt_engine
 
 _OWN_RUNTIMES = {"openvino": openvino, "tensorrt": tensorrt_engine}
 _NOT_RUN = {

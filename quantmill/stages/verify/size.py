@@ -14,7 +14,7 @@ from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
 from quantmill.stages.export.versions import oldest_onnxruntime
-from quantmill.stages.verification.kernels import wants_integer_kernel
+from quantmill.stages.verify.kernels import wants_integer_kernel
 
 _MEGABYTE = 1e6
 _LEAST_LISTED_WEIGHT = 1024

@@ -12,7 +12,7 @@ from quantmill.executor.runner import Compute
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
 from quantmill.stages.hooks import repeatable
-from quantmill.stages.verification.multiply_adds import multiply_adds, weight_count
+from quantmill.stages.verify.multiply_adds import multiply_adds, weight_count
 
 
 def integer_share(

@@ -9,9 +9,9 @@ import pytest
 import quantmill
 from quantmill.pipeline.gates import missed_gates
 from quantmill.settings import GateSettings
-from quantmill.stages.verification import stopwatch
-from quantmill.stages.verification.latency import timing_findings
-from quantmill.stages.verification.stopwatch import Timing, time_pair
+from quantmill.stages.verify import stopwatch
+from quantmill.stages.verify.latency import timing_findings
+from quantmill.stages.verify.stopwatch import Timing, time_pair
 from tests.support.models import model_from, normal, target_of, weight
 
 

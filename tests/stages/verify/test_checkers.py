@@ -10,11 +10,11 @@ from onnx import numpy_helper
 
 from quantmill.graph.io.reader import read_model
 from quantmill.ort_session import session_options
-from quantmill.stages.verification import VerificationError
-from quantmill.stages.verification.kernels import profile
-from quantmill.stages.verification.op_by_op import compare_steps
-from quantmill.stages.verification.rules import check_rules
-from quantmill.stages.verification.tensorrt import tensorrt_faults
+from quantmill.stages.verify import VerificationError
+from quantmill.stages.verify.kernels import profile
+from quantmill.stages.verify.op_by_op import compare_steps
+from quantmill.stages.verify.rules import check_rules
+from quantmill.stages.verify.tensorrt import tensorrt_faults
 from tests.ops.random_graphs import random_model
 from tests.support.models import (
     Case,

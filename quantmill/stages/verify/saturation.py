@@ -6,8 +6,8 @@ from quantmill.graph.editor import operand
 from quantmill.numerics import SAFE_PAIR_SUM
 from quantmill.quantization import OperationQuantizationConfig, Plan
 from quantmill.settings import Target
-from quantmill.stages.verification.processor import processor_saturates
-from quantmill.stages.verification.runtimes import is_served_here
+from quantmill.stages.verify.processor import processor_saturates
+from quantmill.stages.verify.runtimes import is_served_here
 
 
 def may_overflow(operation: OperationQuantizationConfig) -> bool:

@@ -10,8 +10,8 @@ import onnxruntime as ort
 from quantmill.graph import clone_model, save_onnx
 from quantmill.graph.nodes import name_of
 from quantmill.ort_session import open_session, session_options
-from quantmill.stages.verification.processor import processor_saturates
-from quantmill.stages.verification.unsigned_weights import make_weights_unsigned
+from quantmill.stages.verify.processor import processor_saturates
+from quantmill.stages.verify.unsigned_weights import make_weights_unsigned
 
 
 def session_exposing(model: ir.Model, inner: Sequence[str], *, exact: bool = False) -> ort.InferenceSession:

@@ -16,8 +16,8 @@ from quantmill.quantization import Plan, Port, TensorQuantizationConfig
 from quantmill.stages.attribution import LayerError, fusions, layer_errors
 from quantmill.stages.calibration.histogram import Histogram
 from quantmill.stages.sqnr import SQNR_LIMIT_DB
-from quantmill.stages.verification.tensors import configs_by_tensor, format_of, spread_of, tensor_table
-from quantmill.stages.verification.trace import trace
+from quantmill.stages.verify.tensors import configs_by_tensor, format_of, spread_of, tensor_table
+from quantmill.stages.verify.trace import trace
 
 _SAMPLES = 8
 _SHOWN = 6

@@ -14,10 +14,10 @@ from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.ort_session import session_options
 from quantmill.settings import Target
-from quantmill.stages.verification import kernels, openvino
-from quantmill.stages.verification.multiply_adds import has_multiply_adds
-from quantmill.stages.verification.runtimes import is_served_here, open_runner, runtime_version
-from quantmill.stages.verification.stopwatch import MIN_REAL_SPEEDUP, Timing, time_pair
+from quantmill.stages.verify import kernels, openvino
+from quantmill.stages.verify.multiply_adds import has_multiply_adds
+from quantmill.stages.verify.runtimes import is_served_here, open_runner, runtime_version
+from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP, Timing, time_pair
 
 _PROFILED_ROUNDS = 3
 _NAMED = 4
