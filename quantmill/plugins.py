@@ -1,17 +1,89 @@
-"""Functions and classes that the user names by dotted path."""
+"""The one way in for methods: built-in ones by name, and the user's own by dotted path or as Python objects."""
 
+import ast
 import functools
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from quantmill.errors import InputError
+from quantmill.errors import InputError, require_choice
 from quantmill.storage import file_digest, json_digest
+
+Method = TypeVar("Method")
+Registered = TypeVar("Registered")
+
+_STARTED = time.time()
+_OBJECT_PREFIX = "python_object."
+_objects: dict[str, Callable[..., Any]] = {}  # Those that cannot be imported, by the name that `name_of` gave them.
+_digests: dict[tuple[str, int], tuple[str, Any]] = {}  # Each with its object, so that no other takes that id.
+
+
+class Registry(Generic[Method]):
+    """The built-in methods of one kind: whatever a file in `package` decorates with `@....register("name")`.
+
+    The names are read from the source files, so checking a setting imports none of them. A package has one registry.
+    """
+
+    def __init__(self, key: str, package: str) -> None:
+        self._key, self._package = key, package
+        self._methods: dict[str, Any] = {}
+        self._traits: dict[str, dict[str, Any]] = {}
+
+    def register(self, name: str, *aliases: str, **traits: Any) -> Callable[[Registered], Registered]:
+        """Return a decorator for a top-level function or class. Write the name and its aliases as string literals."""
+
+        def decorate(method: Registered) -> Registered:
+            self._methods[name], self._traits[name] = method, traits
+            return method
+
+        return decorate
+
+    def names(self, aliases: bool = True) -> list[str]:
+        return [given for given, (name, _) in self._declared.items() if aliases or given == name]
+
+    def canonical(self, name: str) -> str:
+        """Return the name that an alias stands for, and any other text as it is."""
+        return self._declared[name][0] if name in self._declared else name
+
+    def __getitem__(self, name: str) -> Method:
+        return self._methods[self._imported(name)]
+
+    def traits(self, name: str) -> dict[str, Any]:
+        """Return the keywords that the method was registered with."""
+        return self._traits[self._imported(name)]
+
+    def _imported(self, given: str) -> str:
+        require_choice(self._key, given, self._declared)
+        name, module = self._declared[given]
+        importlib.import_module(module)
+        return name
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, tuple[str, str]]:
+        """The canonical name and the module, by name or alias."""
+        declared: dict[str, tuple[str, str]] = {}
+        for file in sorted(Path(__file__).parent.joinpath(*self._package.split(".")[1:]).glob("[!.]*.py")):
+            for names in _registrations(file):
+                if taken := declared.keys() & names:
+                    raise ValueError(f"{file} registers {min(taken)}, which is taken. Choose another name.")
+                declared |= dict.fromkeys(names, (names[0], f"{self._package}.{file.stem}"))
+        return declared
+
+
+def _registrations(file: Path) -> Iterator[list[str]]:
+    source = file.read_text(encoding="utf-8")
+    for definition in ast.parse(source).body if ".register(" in source else ():
+        for decorator in getattr(definition, "decorator_list", ()):
+            if isinstance(decorator, ast.Call) and getattr(decorator.func, "attr", None) == "register":
+                yield [ast.literal_eval(argument) for argument in decorator.args]
 
 
 @contextmanager
@@ -29,8 +101,28 @@ def blamed_on(what: str) -> Iterator[None]:
         ) from error
 
 
+def name_of(plugin: Callable[..., Any]) -> str:
+    """Return a dotted path for `resolve`. That of a lambda, closure or instance holds in this process only."""
+    module, name = getattr(plugin, "__module__", None) or "", getattr(plugin, "__qualname__", type(plugin).__name__)
+    with suppress(KeyError, AttributeError):
+        if module != "__main__" and functools.reduce(getattr, name.split("."), sys.modules[module]) is plugin:
+            return f"{module}.{name}"
+    short_name = re.sub(r"\W", "", name.rpartition(".")[2])
+    new_path = f"{_OBJECT_PREFIX}{uuid.uuid4().hex[:12]}.{short_name}"
+    path = next((path for path, known in list(_objects.items()) if known is plugin), new_path)
+    _objects[path] = plugin
+    return path
+
+
 def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
     """Import `module.name`. The working folder is searched last, since a console script leaves it off the path."""
+    if dotted_path in _objects:
+        return _objects[dotted_path]
+    if dotted_path.startswith(_OBJECT_PREFIX):
+        raise InputError(
+            f"{key} was given as a Python object ({dotted_path.rpartition('.')[2]}) that only its own process has. "
+            f"Pass the object again, or define it at the top level of a module and set {key}=module.name."
+        )
     folder = str(Path.cwd())
     if folder not in sys.path:
         sys.path.append(folder)
@@ -48,9 +140,24 @@ def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
     return found
 
 
+def bind(key: str, section: Mapping[str, Any]) -> Callable[..., Any]:
+    """Return the `_target_` of `section` with the other entries as its keyword arguments."""
+    arguments = {name: value for name, value in section.items() if name != "_target_"}
+    return functools.partial(resolve(f"{key}._target_", section["_target_"]), **arguments)
+
+
 def code_digest(key: str, dotted_path: str) -> str:
-    """Return a hash of the name, and of the file that defines it."""
-    return _digest_on_import(dotted_path, resolve(key, dotted_path))
+    """Return a hash of the name and its source files, or a random one where they may not tell what will run."""
+    plugin = resolve(key, dotted_path)
+    if dotted_path in _objects:
+        return uuid.uuid4().hex  # Its state can be anything, and can change between two calls.
+    # Hashed once: the process goes on running that code however the file is edited.
+    if (dotted_path, id(plugin)) not in _digests:
+        files = _source_files(dotted_path, plugin)
+        is_known = files and all(file.stat().st_mtime < _STARTED for file in files)  # Else edited since its import?
+        digest = json_digest([dotted_path, *map(file_digest, files)]) if is_known else uuid.uuid4().hex
+        _digests[dotted_path, id(plugin)] = digest, plugin
+    return _digests[dotted_path, id(plugin)][0]
 
 
 def code_digests(settings: Any, key: str = "") -> list[str]:
@@ -61,14 +168,13 @@ def code_digests(settings: Any, key: str = "") -> list[str]:
     return own + [item for name, value in settings.items() for item in code_digests(value, f"{key}{name}.")]
 
 
-@functools.cache
-def _digest_on_import(dotted_path: str, imported: Callable[..., Any]) -> str:
-    """Hashed once: the process goes on running that code however the file is edited."""
-    file = getattr(inspect.getmodule(inspect.unwrap(imported)), "__file__", None)
-    return json_digest([dotted_path, file_digest(Path(file)) if file and Path(file).is_file() else None])
+def _source_files(dotted_path: str, plugin: Callable[..., Any]) -> list[Path]:
+    """Return the files of the module that is named and of the one that defines `plugin`."""
+    modules = sys.modules.get(dotted_path.rpartition(".")[0]), inspect.getmodule(inspect.unwrap(plugin))
+    names = dict.fromkeys(getattr(module, "__file__", None) for module in modules)
+    return [Path(name) for name in names if name and Path(name).is_file()]
 
 
 def call_loader(loader: Mapping[str, Any], path: str | None) -> Any:
-    arguments = {name: value for name, value in loader.items() if name != "_target_"}
     with blamed_on(f"The loader {loader['_target_']}"):
-        return resolve("data.loader._target_", loader["_target_"])(*([] if path is None else [path]), **arguments)
+        return bind("data.loader", loader)(*([] if path is None else [path]))
