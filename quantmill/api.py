@@ -23,7 +23,7 @@ from quantmill.pipeline.state import RunState, run_stages
 from quantmill.quantization import Plan
 from quantmill.quantization.plan import ENCODINGS_FILE, Origin
 from quantmill.result import Result
-from quantmill.settings import Settings, TrainSettings
+from quantmill.settings import Settings, TrainSettings, changed
 from quantmill.settings.keywords import settings_from_keywords
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.saved_config import read_saved
@@ -94,8 +94,8 @@ def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Resul
             save_onnx(plan.model.ir, model := Path(folder, "model.onnx"))
             settings["verify"], findings = "none", Findings.merged(findings, Findings(warnings=[_NO_FLOAT_MODEL]))
         with _started(settings, dict(model=model, data=data, eval=eval), writes=True, base=base) as (state, _):
-            if changed := [name for name in _FIXED_BY_THE_PLAN if getattr(state.given, name) != getattr(base, name)]:
-                raise InputError(f"The plan was made with another {changed[0]}. Give that to prepare() instead.")
+            if other := [name for name in _FIXED_BY_THE_PLAN if getattr(state.given, name) != getattr(base, name)]:
+                raise InputError(f"The plan was made with another {other[0]}. Give that to prepare() instead.")
             given = state.given if path else replace(state.given, model=base.model)  # And not a temporary copy's path.
             in_memory = state.inputs.in_memory + ["model"] * (given.model.path is None)
             inputs = replace(state.inputs, has_float_weights=origin.has_float_weights, in_memory=in_memory)
@@ -169,12 +169,5 @@ def _origin(state: RunState, workspace: _Workspace, findings: Findings) -> Origi
 
 def _for_new_data(settings: Settings) -> Settings:
     """Drop what belonged to the run that made a plan, and not to the plan."""
-    return replace(
-        settings,
-        model=replace(settings.model, name=None),
-        data=replace(settings.data, path=None),
-        eval=replace(settings.eval, path=None),
-        export=replace(settings.export, encodings=None),
-        placement=PlacementSettings(),
-        train=TrainSettings(),
-    )
+    unset = dict.fromkeys(("model__name", "data__path", "eval__path", "export__encodings"))
+    return changed(settings, placement=PlacementSettings(), train=TrainSettings(), **unset)

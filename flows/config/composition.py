@@ -21,7 +21,7 @@ from quantmill.credentials import require_public_variable
 from quantmill.errors import InputError
 from quantmill.flows.config.arguments import GROUPS, literal, parse, to_overrides
 from quantmill.flows.config.config_file import as_sections, read_config, with_whole_target
-from quantmill.settings import Settings, build, choice
+from quantmill.settings import Settings, build, changed, choice
 from quantmill.settings.saved_config import is_saved_config
 from quantmill.settings.unused import dotted_keys, warn_of_unused
 
@@ -121,16 +121,13 @@ def _groups_chosen_by(override: str) -> set[str]:
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     """A saved config must mean the same in any folder."""
-    for section in (settings.model, settings.data, settings.eval):
-        if section.path and ":/" not in section.path:
-            section.path = _absolute(section.path)
+    paths = {f"{name}__path": getattr(settings, name).path for name in ("model", "data", "eval")}
+    paths = {key: path for key, path in paths.items() if ":/" not in (path or "")}
     tokenizer = settings.data.tokenizer
     if tokenizer and Path(_absolute(tokenizer)).exists():  # Otherwise it names a Hugging Face repository.
-        settings.data.tokenizer = _absolute(tokenizer)
-    if settings.export.encodings:
-        settings.export.encodings = _absolute(settings.export.encodings)
-    settings.output_dir = _absolute(settings.output_dir)
-    return settings
+        paths["data__tokenizer"] = tokenizer
+    paths |= {"export__encodings": settings.export.encodings, "output_dir": settings.output_dir}
+    return changed(settings, **{key: _absolute(path) for key, path in paths.items() if path})
 
 
 def _require_unicode(settings: Settings) -> None:

@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 from quantmill.errors import InputError
 from quantmill.flows.config.arguments import OPTUNA, PATH_KEYS, parse
 from quantmill.flows.config.composition import CONFIG_NAME, compose_settings
-from quantmill.settings import Settings
+from quantmill.settings import Settings, changed
 
 _LONGEST_NAME = 120
 _POINTS_TRIED = 20
@@ -106,8 +106,7 @@ def sweep(
 
 
 def trial_named(name: str, settings: Settings) -> Trial:
-    settings.output_dir = str(Path(settings.output_dir) / name)
-    return Trial(name, settings)
+    return Trial(name, changed(settings, output_dir=str(Path(settings.output_dir) / name)))
 
 
 def _some_values(override: Override) -> list[str]:

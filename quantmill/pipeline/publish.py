@@ -1,6 +1,5 @@
 """The end of a run: its gates, its report and its files in `output_dir`."""
 
-import dataclasses
 import logging
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from quantmill.pipeline.outputs import write_outputs
 from quantmill.pipeline.state import RunState
 from quantmill.quantization.plan import ENCODINGS_FILE
 from quantmill.result import Result
+from quantmill.settings import changed
 from quantmill.stages.export import MODEL_FILE
 from quantmill.stages.report import Run, render
 
@@ -19,9 +19,7 @@ def publish(state: RunState) -> Result:
     """Write the outputs, also where a gate is missed."""
     settings, inputs, folder = state.settings, state.inputs, Path(state.settings.output_dir)
     if state.is_edited:  # Only the encodings can give this file again.
-        export = dataclasses.replace(settings.export, encodings=str(folder.absolute() / ENCODINGS_FILE))
-        search = dataclasses.replace(settings.search, method="none")
-        settings = dataclasses.replace(settings, export=export, search=search)
+        settings = changed(settings, export__encodings=str(folder.absolute() / ENCODINGS_FILE), search__method="none")
     findings, sign = with_evidence(state.findings, inputs), score_sign(settings, inputs)
     missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, inputs.source, inputs.data, inputs.in_memory))

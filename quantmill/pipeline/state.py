@@ -12,7 +12,7 @@ from quantmill.pipeline.inputs import Inputs
 from quantmill.pipeline.out_of_memory import OutOfMemoryError, with_half_the_batch
 from quantmill.pipeline.stage import Decisions, Stage
 from quantmill.quantization import Plan
-from quantmill.settings import Settings
+from quantmill.settings import Settings, changed
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.search import with_found_overrides
 from quantmill.stages.verify.saturation import early_warning
@@ -55,13 +55,11 @@ class RunState:
         """The given settings with what the clock decided, so that a saved config gives the same file."""
         settings, decided = self.given, self.decisions
         if decided.is_full_range:
-            weights = dataclasses.replace(settings.target.weights, pair_limit=None)
-            settings = dataclasses.replace(settings, target=dataclasses.replace(settings.target, weights=weights))
+            settings = changed(settings, target__weights__pair_limit=None)
         if decided.overrides is not None:
             settings = with_found_overrides(settings, decided.overrides)
         if decided.train_steps is not None:
-            train = dataclasses.replace(settings.train, steps=decided.train_steps, max_minutes=None)
-            settings = dataclasses.replace(settings, train=train)
+            settings = changed(settings, train__steps=decided.train_steps, train__max_minutes=None)
         return settings
 
     @property

@@ -1,6 +1,6 @@
 """The typed schema of a run, shared by the command line and the Python API. It imports nothing heavy."""
 
-from quantmill.settings.builder import build, choice, choice_names
+from quantmill.settings.builder import build, changed, choice, choice_names
 from quantmill.settings.data import DataSettings, EvalSettings
 from quantmill.settings.export import ExportSettings
 from quantmill.settings.gate import GateSettings
@@ -32,6 +32,7 @@ __all__ = [
     "TrainSettings",
     "VerifySettings",
     "build",
+    "changed",
     "choice",
     "choice_names",
 ]

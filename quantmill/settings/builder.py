@@ -42,6 +42,15 @@ def build(schema: type[Schema], values: Any, key: str = "") -> Schema:
     return schema(**{name: _convert(hints[name], value, prefix + name) for name, value in values.items()})
 
 
+def changed(settings: Schema, **values: Any) -> Schema:
+    """Return a copy with other values. `train__steps=1` reaches into a section."""
+    own: dict[str, Any] = {}
+    for keyword, value in values.items():
+        name, _, inner = keyword.partition("__")
+        own[name] = changed(own.get(name, getattr(settings, name)), **{inner: value}) if inner else value
+    return dataclasses.replace(typing.cast(Any, settings), **own)
+
+
 def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:

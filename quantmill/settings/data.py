@@ -14,7 +14,7 @@ LONGEST_SIDE = 16384
 _DOTTED_PATH = re.compile(r"\w+(\.\w+)+")
 
 
-@dataclass
+@dataclass(frozen=True)
 class DataSettings:
     """A field typed `Any` takes several forms, which neither OmegaConf nor `build` can express as a union."""
 
@@ -55,20 +55,21 @@ class DataSettings:
         require_choice("data.channel_order", self.channel_order, ["rgb", "bgr"])
         require_choice("data.layout", self.layout, ["auto", "nchw", "nhwc"])
         require_choice("data.text_unit", self.text_unit, ["auto", "line", "window"])
-        self.resize = _resize("data.resize", self.resize)
-        self.crop = _size("data.crop", self.crop)
-        self.mean = _per_channel("data.mean", self.mean)
-        self.std = _per_channel("data.std", self.std)
+        # Through vars(), as the class is frozen.
+        vars(self)["resize"] = _resize("data.resize", self.resize)
+        vars(self)["crop"] = _size("data.crop", self.crop)
+        vars(self)["mean"] = _per_channel("data.mean", self.mean)
+        vars(self)["std"] = _per_channel("data.std", self.std)
         for value in [] if self.std is None else as_list(self.std):
             require_positive("data.std", value)
         if self.columns is not None:
-            self.columns = [_column("data.columns", column) for column in as_list(self.columns)]
+            vars(self)["columns"] = [_column("data.columns", column) for column in as_list(self.columns)]
         if self.label_column is not None:
-            self.label_column = _column("data.label_column", self.label_column)
+            vars(self)["label_column"] = _column("data.label_column", self.label_column)
         _check_loader(self.loader)
 
 
-@dataclass
+@dataclass(frozen=True)
 class EvalSettings:
     path: str | None = None
     resize: Any = None  # By default as in `data`.
@@ -79,8 +80,8 @@ class EvalSettings:
 
     def __post_init__(self) -> None:
         if self.resize is not None:
-            self.resize = _resize("eval.resize", self.resize)
-        self.crop = _size("eval.crop", self.crop)
+            vars(self)["resize"] = _resize("eval.resize", self.resize)
+        vars(self)["crop"] = _size("eval.crop", self.crop)
         if self.score not in SCORES and not _DOTTED_PATH.fullmatch(self.score):
             raise InputError(
                 f"eval.score cannot be '{self.score}'. {suggest(self.score, SCORES)} "

@@ -11,7 +11,7 @@ FLOAT8_OPSET = 19
 BLOCKS_OPSET = 21  # Also the first with 4- and 16-bit integers.
 
 
-@dataclass
+@dataclass(frozen=True)
 class ExportSettings:
     opset: int | None = None  # By default, the lowest that suffices.
     encodings: str | None = None  # The encodings.json of an earlier run, to export again without calibrating.

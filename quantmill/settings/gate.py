@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from quantmill.errors import InputError, require_positive
 
 
-@dataclass
+@dataclass(frozen=True)
 class GateSettings:
     min_sqnr_db: float | None = None
     max_drop: float | None = None  # Points of the score, in its worse direction.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from quantmill.errors import InputError, require_positive
 
 
-@dataclass
+@dataclass(frozen=True)
 class PlacementSettings:
     """The name of a Prefect work pool for each stage, or None for the flow's own process."""
 

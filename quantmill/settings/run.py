@@ -1,4 +1,4 @@
-"""The settings of a whole run. The dataclasses are not frozen because Hydra overrides their fields."""
+"""The settings of a whole run."""
 
 import math
 import re
@@ -28,7 +28,7 @@ REFINEMENTS = (
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelSettings:
     path: str | None = None
     trust: bool = False  # Allows formats whose loading can run code.
@@ -39,7 +39,7 @@ class ModelSettings:
             raise InputError(f"model.name cannot be '{self.name}'. Use letters, digits, spaces and . _ - only.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Override:
     """Sets the layers that match `name` (a shell-style pattern) and `op_type` to `precision`."""
 
@@ -53,7 +53,7 @@ class Override:
             raise InputError("An entry of overrides selects nothing. Give it a name pattern, an op_type or both.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class CalibrationSettings:
     method: str = "auto"
     percentile: float = 99.99
@@ -64,7 +64,7 @@ class CalibrationSettings:
             raise InputError(f"calibration.percentile is {self.percentile}. Give a number above 50, up to 100.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class RefineSettings:
     method: str = "auto"
     reconstruct: bool = True  # Whether auto tries reconstruction, its slowest step, on weights under 8 bits.
@@ -73,7 +73,7 @@ class RefineSettings:
         require_choice("refine.method", self.method, ["auto", "none", *REFINEMENTS])
 
 
-@dataclass
+@dataclass(frozen=True)
 class SearchSettings:
     method: str = "none"
     objective: str = "speed"
@@ -89,7 +89,7 @@ class SearchSettings:
             raise InputError(f"search.margin_db is {self.margin_db}. Give 0 or more, or null to have it estimated.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class VerifySettings:
     method: str = "auto"
     threads: int = 1
@@ -99,7 +99,7 @@ class VerifySettings:
         require_positive("verify.threads", self.threads)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Settings:
     format_version: int = CONFIG_FORMAT
     model: ModelSettings = field(default_factory=ModelSettings)

@@ -10,7 +10,7 @@ ANY_WIDTH = range(2, 9)
 RUNTIMES = ("onnxruntime", "openvino", "tensorrt", "qnn", "other")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Format:
     symmetric: bool = True
     signed: bool = True
@@ -29,7 +29,7 @@ class Format:
             raise InputError(f"The pair_limit in the target is {self.pair_limit}. Give 128, or null for none.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rule:
     """How some op types are quantized. The first rule that fits an op applies."""
 
@@ -71,7 +71,7 @@ class Rule:
             raise InputError(f"A fixed_range in target.rules is {bounds}. Give [low, high], both finite.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Target:
     name: str = ""
     runtime: str = "other"  # Decides the form of the file, and what can be proven of it.

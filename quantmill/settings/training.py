@@ -16,7 +16,7 @@ _METHODS = {
 _DELEGATES = {"weights": ["lsq", "adaround", "none"], "activations": ["lsq", "pact", "none"]}
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainSettings:
     method: str = "none"
     steps: int | None = None  # For each block, and for the whole model. By default, more for fewer bits.

@@ -18,14 +18,14 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from quantmill.errors import InputError
 from quantmill.flows.cli.terminal import showing_log
-from quantmill.tasks import stages as tasks
+from quantmill.pipeline import stages as pipeline
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
 from tests.support.models import model_from, normal, weight
 
 
 def before_export(monkeypatch, action):
-    export = tasks.export_plan
-    monkeypatch.setattr(tasks, "export_plan", lambda *arguments: (action(*arguments), export(*arguments))[1])
+    export = pipeline.exporter.export
+    monkeypatch.setattr(pipeline.exporter, "export", lambda *arguments: (action(*arguments), export(*arguments))[1])
 
 
 def test_a_lost_connection_is_tried_again_and_bad_input_is_not(command, tiny, monkeypatch, tmp_path):
@@ -121,14 +121,14 @@ def test_progress_that_nobody_reads_does_not_stop_the_work():
 
 
 def test_out_of_memory_halves_the_batch_and_the_config_repeats_the_run(command, tiny, monkeypatch, tmp_path):
-    collect = tasks.calibration.collect_statistics
+    collect = pipeline.calibration.collect_statistics
 
     def in_little_memory(model, names, samples, *rest):
         if samples.batch_size > 2:
             torch.empty(2**60, dtype=torch.uint8)
         return collect(model, names, samples, *rest)
 
-    monkeypatch.setattr(tasks.calibration, "collect_statistics", in_little_memory)
+    monkeypatch.setattr(pipeline.calibration, "collect_statistics", in_little_memory)
     assert "data.batch_size=2" in command.call(*tiny, "verify=none", "seed=23", cwd=tmp_path).stderr
     assert yaml.safe_load((tmp_path / "out" / "config.yaml").read_text())["data"]["batch_size"] == 2
     assert command.runs()[-1].data.params["data.batch_size"] == "2"

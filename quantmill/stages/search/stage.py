@@ -1,14 +1,12 @@
 """The search stage: late overrides first, and then the search for the gates or the default fallback."""
 
-import dataclasses
-
 import torch
 
 from quantmill.data import Split
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.quantization import Plan
-from quantmill.settings import Override, Settings
+from quantmill.settings import Override, Settings, changed
 from quantmill.stages.refine import RefinedSqnr
 from quantmill.stages.search.fallback import fall_back
 from quantmill.stages.search.gate_search import meet_gates
@@ -42,11 +40,9 @@ def needs_replanning(settings: Settings, refined: RefinedSqnr | None) -> bool:
 
 def with_found_overrides(settings: Settings, found: list[Override]) -> Settings:
     """Return settings that give the searched plan again with no search, whose timings would differ."""
-    done = dataclasses.replace(settings.search, method="none", floor_db=None)  # No fallback on top of its plan.
-    replay = dataclasses.replace(settings, search=done, overrides=[*settings.overrides, *found])
-    if replay.tries_reconstruction:  # The search changed nothing, but it had kept that step out.
-        return dataclasses.replace(replay, refine=dataclasses.replace(settings.refine, reconstruct=False))
-    return replay
+    replay = changed(settings, search__method="none", search__floor_db=None, overrides=[*settings.overrides, *found])
+    # Where the search changed nothing, it had still kept reconstruction out.
+    return changed(replay, refine__reconstruct=False) if replay.tries_reconstruction else replay
 
 
 def _may_fall_back(settings: Settings, refined: RefinedSqnr | None) -> bool:
