@@ -93,7 +93,8 @@ def _too_large() -> ServiceError:
     if (limit := _size_limit()) is None:
         cause, remedy = "The file system takes no file this large", "Use another for QUANTMILL_HOME and output_dir"
     else:
-        cause, remedy = f"The file-size limit of {limit / 1e6:.3g} MB is too low for this run", "Raise it (ulimit -f)"
+        cause = f"The file-size limit of {limit / 1e6:.3g} MB is too low for this run"
+        remedy = f"Raise it (ulimit -f) above {_WAL_BYTES / 1e6:.2g} MB, the float model and quantmill's databases"
     return ServiceError(
         f"{cause}. Nothing stored is harmed. {remedy}, and the same command goes on from the finished stages."
     )

@@ -19,6 +19,7 @@ _NO_WRAPPING = 1000
 # A row of the table: its label, the metrics of the float and the quantized model, and their format.
 _ROWS = [
     ("SQNR", None, "sqnr_db", "{:.1f} dB"),
+    ("SQNR, selections held", None, "held_sqnr_db", "{:.1f} dB"),
     ("size", "float_size_mb", "size_mb", "{:.3g} MB"),
     ("latency", "float_latency_ms", "latency_ms", "{:.3g} ms"),
 ]
@@ -102,6 +103,8 @@ def show_result(result: Result) -> None:
         if after in metrics
     ]
     show_table(["", "float", "quantized", "change"], rows)
+    if "evidence_flaws" in metrics:
+        print("These samples cannot show accuracy, so do not rely on the score or the SQNR. The warnings say why.")
     for note in result.notes:
         print(note)
     print(f"Wrote {', '.join(result.files)} to {result.output_dir}")

@@ -62,7 +62,8 @@ def with_evidence(findings: Findings, inputs: Inputs) -> Findings:
     details = inputs.float_details | findings.details
     flaws = all_flaws(inputs.sample_flaws, details, inputs.source.path)
     warnings = [*evidence_warnings(flaws, details), *inputs.data.warnings]
-    return Findings.merged(Findings(warnings=warnings, details={"flaws": [flaw.cause for flaw in flaws]}), findings)
+    metrics = {"evidence_flaws": float(len(flaws))} if flaws else {}  # So that no script trusts the figures.
+    return Findings.merged(Findings(metrics, warnings, details={"flaws": [flaw.cause for flaw in flaws]}), findings)
 
 
 def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]:

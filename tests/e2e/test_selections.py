@@ -66,7 +66,9 @@ def test_a_head_after_a_selection_is_protected_and_both_figures_are_true(pick, t
         == result.metrics["served_sqnr_db"]
         == pytest.approx(sqnr_db(expected, actual), abs=0.1)
     )
-    assert any("selects other rows" in warning for warning in result.warnings) == (result.metrics["sqnr_db"] < 20)
+    assert any("decide in float: H, SCORE." in warning for warning in result.warnings) == (
+        result.metrics["sqnr_db"] < 20
+    )
 
 
 @pytest.mark.parametrize("pick", PICKS)
@@ -98,6 +100,12 @@ def test_reconstruction_and_training_improve_the_layers_after_it(pick, method, t
         for more in ({}, method)
     )
     assert tuned["held_sqnr_db"] > plain["held_sqnr_db"] + 1
+
+
+def test_a_search_keeps_what_decides_a_selection_in_float_when_nothing_else_helps(tmp_path):
+    settings = dict(search="auto", search__objective="size", gate__min_sqnr_db=30, output_dir=tmp_path, **PLAIN)
+    result = quantmill.quantize(picker("topk", uneven=1), samples(640), eval=samples(512, seed=1), **settings)
+    assert result.plan.operations.keys() == {"UP", "Y"}
 
 
 def test_a_head_after_nms_is_measured_though_the_lists_differ_in_length(tmp_path):

@@ -41,6 +41,11 @@ class Selections:
         """The noise that can be held while the model makes its own selections: no selection decides its shape."""
         return self._in_order(self.held - self.chosen - _dependents(self.chosen))
 
+    def deciding_nodes(self) -> list[ir.Node]:
+        """Return the nodes on which a selection depends."""
+        before = self.flow.upstream(self.chosen)
+        return [node for node in self.flow.nodes if not before.isdisjoint(node.outputs)]
+
     def unstable(self) -> set[ir.Value]:
         """Return what differs between two models even so: it follows a selection or noise inside a subgraph."""
 

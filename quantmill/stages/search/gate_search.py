@@ -9,13 +9,15 @@ from quantmill.data import Split, first
 from quantmill.errors import InputError
 from quantmill.findings import some_of
 from quantmill.graph import SourceModel
+from quantmill.graph.analysis.selections import Selections
+from quantmill.graph.nodes import name_of
 from quantmill.settings import GateSettings, Precision, Settings
 from quantmill.stages.search import costs, latency_costs
 from quantmill.stages.search.evaluator import SPEED_MARGIN, FileEvaluator
 from quantmill.stages.search.outcome import Outcome, changes
 from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
-from quantmill.stages.search.space import START, Space
+from quantmill.stages.search.space import FLOAT, START, Space
 from quantmill.stages.search.trials import Trial, explore
 from quantmill.stages.verify.runtimes import runtime_version
 
@@ -42,6 +44,8 @@ def meet_gates(
     evaluator = FileEvaluator(space, settings, source, data, as_served)
     problem = Problem(space, settings, evaluator, device)
     trials = explore(space, evaluator.measure({}), problem.objective, problem.errors, problem.limits, evaluator.measure)
+    if as_served and not any(trial.meets for trial in trials):
+        trials += _with_exact_selections(space, problem, evaluator)
     if meeting := [trial for trial in trials if trial.meets]:
         chosen = min(meeting, key=problem.cost)
     else:
@@ -52,7 +56,8 @@ def meet_gates(
         + (f", and set {changes(space, chosen.choice)}." if chosen.choice else ", and kept the one that it began with.")
     )
     margin_db = chosen.accuracy.sqnr_db - chosen.accuracy.safe_sqnr_db
-    if settings.gate.min_sqnr_db is not None and settings.search.margin_db is None and margin_db > _WIDE_MARGIN_DB:
+    has_own_margin = settings.gate.min_sqnr_db is not None and settings.search.margin_db is None
+    if chosen.meets and has_own_margin and margin_db > _WIDE_MARGIN_DB:
         outcome.findings.notes.append(
             f"The search left a margin of {margin_db:.1f} dB, as harder samples would lose that much. If data.path "
             "is like the data to come, and the model was not trained on it, search.margin_db=2 gives a cheaper plan."
@@ -62,6 +67,17 @@ def meet_gates(
     if not chosen.meets:
         outcome.findings.warnings.append(f"No plan met the gates with a margin. {problem.obstacle(chosen)}")
     return outcome
+
+
+def _with_exact_selections(space: Space, problem: "Problem", evaluator: FileEvaluator) -> list[Trial]:
+    """No estimate shows a changed selection, so search again with all that decides one in float."""
+    deciding = (name_of(node) for node in Selections(space.plans[START].model.ir).deciding_nodes())
+    exact = {name: FLOAT for name in deciding if FLOAT in space.columns.get(name, {})}
+    if not exact or space.layers.keys() <= exact.keys():
+        return []
+    pinned = Limit(space.costs(name in exact and option != FLOAT for name, option in space.picks), 0.5)
+    start, costs = evaluator.measure(exact), (problem.objective, problem.errors)
+    return explore(space, start, *costs, lambda trial: [pinned, *problem.limits(trial)], evaluator.measure)
 
 
 def _gated(settings: Settings) -> Settings:
@@ -138,9 +154,9 @@ class Problem:
             )
         if nearest.excess:
             return f"The fastest runs at {nearest.speedup:.3g} times the float model's speed. Lower gate.min_speedup."
-        figures = f"{accuracy.sqnr_db:.1f} dB ({accuracy.safe_sqnr_db:.1f} with it)"
+        figures = f"{accuracy.sqnr_db:.1f} dB ({accuracy.safe_sqnr_db:.1f} after the margin)"
         if accuracy.drop is not None:
-            figures += f" and a drop of {accuracy.drop:.2g} ({accuracy.sure_drop:.2g} with it)"
+            figures += f" and a drop of {accuracy.drop:.2g} ({accuracy.sure_drop:.2g} after the margin)"
         binding = " and ".join(f"gate.{name}" for name in gate.stated() if name in ("min_speedup", "max_size_mb"))
         cause = f"More precision would break {binding}" if binding else "More precision did not get there"
         return (
