@@ -5,8 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from quantmill.ops.registry import OPS, Op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import OPS, Op, Role
 
 PAGE = Path(__file__).with_name("ops.md")
 MARKER = "<!-- What follows is written by generate_op_table.py. -->\n"

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import name_of, subgraphs
 
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
 # Stands between the runner and each node: it gets the inputs, and returns the outputs.
@@ -29,7 +29,7 @@ class _Operation:
 
     kernel: ops.Kernel
     movable: tuple[bool, ...]
-    bodies: dict[str, ir.Graph]
+    subgraphs: dict[str, ir.Graph]
     outer_values: tuple[ir.Value, ...]
 
 
@@ -85,7 +85,7 @@ class GraphRunner:
     def _compute(self, step: _Step, values: ChainMap, interceptor: Interceptor, inputs: Sequence[Any]) -> Sequence[Any]:
         operation = step.operation
         callables = {
-            name: partial(self._run_body, body, values, interceptor) for name, body in operation.bodies.items()
+            name: partial(self._run_body, body, values, interceptor) for name, body in operation.subgraphs.items()
         }
         outer = [self._read(value, values) for value in operation.outer_values]
         try:
@@ -146,7 +146,7 @@ class GraphRunner:
             opsets = self._model.opset_imports
             movable = tuple(role not in _NEVER_MOVED for role in ops.roles_of(node))
             outer_values = () if ops.is_native(node, opsets) else tuple(ops.outer_values(node))
-            self._operations[node] = _Operation(ops.kernel_for(node, opsets), movable, bodies(node), outer_values)
+            self._operations[node] = _Operation(ops.kernel_for(node, opsets), movable, subgraphs(node), outer_values)
         return self._operations[node]
 
 

@@ -1,4 +1,4 @@
-"""The simulation: a graph run in torch, rounded where its plan says."""
+"""The simulation: a graph run in torch, fake-quantized where its plan says."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,6 @@ from quantmill import ops
 from quantmill.errors import is_out_of_memory
 from quantmill.executor.delegate import TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
-from quantmill.executor.parameters import Parameters
 from quantmill.executor.runner import Compute, GraphRunner, Interceptor, compute_plainly
 from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.equivalence import require_runnable
@@ -105,3 +104,28 @@ class TorchExecutor:
 def _require_type(given: object, expected: type) -> None:
     if not isinstance(given, expected):
         raise TypeError(f"Expected a {expected.__name__}, not {type(given).__name__}.")
+
+
+class Parameters:
+    def __init__(self, model: PreparedModel, device: torch.device) -> None:
+        self._device = device
+        # On the CPU, a large model's weights are mapped from their file for one op at a time.
+        self._keeps = device.type != "cpu" or not model.is_large
+        self._kept: dict[ir.Value, Any] = {}
+
+    def __call__(self, value: ir.Value) -> Any:
+        if value in self._kept:
+            return self._kept[value]
+        tensor = self._placed(value, ops.to_torch(value.const_value))
+        if self._keeps:
+            self._kept[value] = tensor
+        return tensor
+
+    def _placed(self, value: ir.Value, tensor: Any) -> Any:
+        # Integers are mostly sizes and axes, which ops read on the host.
+        if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
+            return tensor
+        if any(ops.roles_of(node)[index] is ops.Role.SHAPE for node, index in value.uses()):
+            return tensor
+        layout = torch.channels_last if tensor.ndim == 4 else torch.preserve_format
+        return tensor.to(self._device, memory_format=layout)

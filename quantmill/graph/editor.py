@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.names import NameSource
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import NameSource, name_of, subgraphs
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -70,7 +69,7 @@ def graph_of(node: ir.Node) -> ir.Graph:
 
 def remove_node(node: ir.Node) -> None:
     """Remove a node, and the constants that only it read."""
-    readers = [node, *(inner for body in bodies(node).values() for inner in body.all_nodes())]
+    readers = [node, *(inner for body in subgraphs(node).values() for inner in body.all_nodes())]
     for reader in readers:
         for index in range(len(reader.inputs)):
             replace_input(reader, index, None)

@@ -10,19 +10,17 @@ import onnx_ir as ir
 
 from quantmill.errors import InputError, first_line
 from quantmill.graph.analysis.equivalence import Reference, run_source
-from quantmill.graph.analysis.pools import simplify_pools
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.source import SourceModel
 from quantmill.graph.io.writer import clone_model
+from quantmill.graph.passes.canonical_ops import simplify_pools, use_hard_sigmoids, use_matmuls
 from quantmill.graph.passes.constant_folding import fold_constants
 from quantmill.graph.passes.dead_code import prune, remove_dead_code
-from quantmill.graph.passes.hard_sigmoids import use_hard_sigmoids
 from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, simplify_gemms
-from quantmill.graph.passes.matmul import use_matmuls
+from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
 from quantmill.graph.passes.shape_inference import annotate, forget_annotations
 from quantmill.graph.passes.shared_constants import separate_vectors, tie_tables
-from quantmill.graph.passes.structure import normalize
 from quantmill.graph.passes.transposes import cancel_transposes
 from quantmill.graph.passes.upcast import compute_in_float32, types_to_replace
 from quantmill.graph.prepared import PreparedModel

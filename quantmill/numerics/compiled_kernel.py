@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from quantmill.numerics.policy import NumberFormat, Policy
-from quantmill.numerics.rounding import Rounding
+from quantmill.numerics.policy import NumberFormat, Policy, Rounding
 
 # Takes tensors of one shape, then scale-like ones that broadcast against them, then qmin, qmax and the rounding.
 # Returns a tensor of the first shape, then any sums of the second.

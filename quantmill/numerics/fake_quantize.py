@@ -1,12 +1,14 @@
-"""Rounding as QuantizeLinear and DequantizeLinear do it, with the gradients of LSQ and LSQ+."""
+"""Fake quantization as QuantizeLinear and DequantizeLinear compute it, with the gradients of LSQ, LSQ+ and PACT."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from quantmill.numerics.compiled_kernel import run_kernel
-from quantmill.numerics.policy import NumberFormat, Policy
-from quantmill.numerics.rounding import Rounding
+from quantmill.numerics.policy import NumberFormat, Policy, Rounding
+from quantmill.numerics.scales import scale_from_range
 
 
 def along(values: torch.Tensor, tensor: torch.Tensor, policy: Policy) -> torch.Tensor:
@@ -98,3 +100,60 @@ class _FakeQuantize(torch.autograd.Function):
         tensor, *encoding = context.saved_tensors
         to_tensor, to_scale, to_offset = run_kernel(backward_kernel, [tensor, *gradients], encoding, context.policy)
         return to_tensor, to_scale * context.factor, to_offset, None, None
+
+
+def pact_fake_quantize(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
+    """Each bound gets the gradient of what it clips, and the tensor gets the rest."""
+    if torch.is_grad_enabled():
+        return _ClipAndRound.apply(tensor, low, high, policy)
+    return _pact_unfused(tensor, low, high, policy)
+
+
+def _pact_unfused(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
+    return fake_quantize(widened(tensor).clamp(low, high), *scale_from_range(low, high, policy), policy).to(
+        tensor.dtype
+    )
+
+
+def _pact_forward_kernel(tensor: Tensor, low: Tensor, high: Tensor, *encoding_and_grid: Any) -> tuple[Tensor]:
+    return (forward_kernel(widened(tensor).clamp(low, high), *encoding_and_grid)[0].to(tensor.dtype),)
+
+
+def _pact_backward_kernel(
+    tensor: Tensor, gradient: Tensor, low: Tensor, high: Tensor, *grid: Any
+) -> tuple[Tensor, ...]:
+    above, below, gradient = widened(tensor) >= high, widened(tensor) < low, widened(gradient)
+    to_tensor = torch.where(above | below, 0, gradient).to(tensor.dtype)
+    return to_tensor, torch.where(below, gradient, 0).sum(), torch.where(above, gradient, 0).sum()
+
+
+def _pact_forward(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
+    if policy.format is not NumberFormat.INTEGER:
+        return _pact_unfused(tensor, low, high, policy)
+    return run_kernel(_pact_forward_kernel, [tensor], [low, high, *scale_from_range(low, high, policy)], policy)[0]
+
+
+class _ClipAndRound(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
+        context.save_for_backward(tensor, low, high)
+        context.policy, context.redo = policy, _pact_forward
+        return _pact_forward(tensor, low, high, policy)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        tensor, *bounds = context.saved_tensors
+        return *run_kernel(_pact_backward_kernel, [tensor, *gradients], bounds, context.policy), None
+
+
+def recomputing_in_backward() -> AbstractContextManager:
+    """Within this, an op that would save a rounded tensor saves the rounding's node, which holds its inputs anyway."""
+    return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
+
+
+def _pack(tensor: torch.Tensor) -> Any:
+    return tensor.grad_fn if hasattr(tensor.grad_fn, "redo") else tensor.detach()
+
+
+def _unpack(kept: Any) -> torch.Tensor:
+    return kept if isinstance(kept, torch.Tensor) else kept.redo(*kept.saved_tensors, kept.policy)

@@ -1,12 +1,44 @@
-"""A number format and its granularity, as plain data."""
+"""A number format, its granularity and its rounding mode, as plain data."""
 
 import dataclasses
 import enum
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from quantmill.numerics.pairs import PairLimit
-from quantmill.numerics.rounding import Rounding
+
+
+class Rounding(enum.Enum):
+    HALF_EVEN = "half_even"
+    HALF_UP = "half_up"
+    HALF_DOWN = "half_down"
+    HALF_TOWARD_ZERO = "half_toward_zero"
+    HALF_AWAY_FROM_ZERO = "half_away_from_zero"
+    UP = "up"
+
+    def apply(self, values: torch.Tensor) -> torch.Tensor:
+        if self is Rounding.UP:
+            return values.ceil()
+        nearest = values.round()
+        if self is Rounding.HALF_EVEN:
+            return nearest
+        # floor(x + 0.5) would be shorter, but the addition itself rounds: 0.49999997 would go to 1.
+        is_tie = (values - nearest).abs() == 0.5
+        return torch.where(is_tie, values + self._tie_shift(values), nearest)
+
+    def _tie_shift(self, values: torch.Tensor) -> torch.Tensor | float:
+        match self:
+            case Rounding.HALF_UP:
+                return 0.5
+            case Rounding.HALF_DOWN:
+                return -0.5
+            case Rounding.HALF_TOWARD_ZERO:
+                return -0.5 * values.sign()
+            case _:
+                return 0.5 * values.sign()
+
 
 _E4M3_MAX = 448
 

@@ -2,15 +2,14 @@
 
 from quantmill.ops import (  # noqa: F401
     activations,
-    arithmetic,
     attention,
     casts,
     control_flow,
     creation,
+    elementwise,
     indexing,
     layers,
     layout,
-    logic,
     normalization,
     pooling,
     recurrent,
@@ -24,7 +23,7 @@ from quantmill.ops.conversion import to_numpy, to_torch
 from quantmill.ops.kernels import Kernel, is_native, kernel_for
 from quantmill.ops.operands import is_passive, roles_of, weight_axis
 from quantmill.ops.ort_fallback import outer_values
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role
 
 __all__ = [
     "Kernel",

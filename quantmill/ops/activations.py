@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.arithmetic import register_unary
 from quantmill.ops.conversion import widened
+from quantmill.ops.elementwise import register_unary
 from quantmill.ops.registry import op
 
 register_unary(

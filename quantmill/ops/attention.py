@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.casts import torch_type
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role, op
 
 
 @op("Attention", *[Role.DATA] * 3, Role.MASK, Role.DATA, Role.DATA, Role.INDEX, since=23)

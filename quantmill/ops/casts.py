@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.conversion import HELD_TYPES
-from quantmill.ops.registry import NotNative, op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import NotNative, Role, op
 
 
 def torch_type(onnx_type: int) -> torch.dtype:

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.conversion import to_torch
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role, op
 
 Body = Callable[..., list]
 

@@ -1,14 +1,15 @@
-"""Values at the executor's edge.
+"""Conversions between the executor's values, numpy arrays and Python numbers.
 
 Inside, a tensor is a torch tensor, a sequence is a list and an empty optional is None. Strings and types narrower
 than torch computes with (int4, float8 and the like) stay numpy arrays.
 """
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx_ir as ir
 import torch
+from torch import Tensor
 
 # Types that torch has kernels for.
 COMPUTED_TYPES = {
@@ -84,3 +85,17 @@ class _Writable:
     def __init__(self, array: np.ndarray) -> None:
         self._owner = array
         self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
+def integers(tensor: Tensor) -> list[int]:
+    return tensor.reshape(-1).tolist()
+
+
+def is_given(tensor: Tensor | None) -> TypeGuard[Tensor]:
+    """Exporters leave an operand out by passing an empty tensor, too."""
+    return tensor is not None and tensor.numel() > 0
+
+
+def is_free_to_read(tensor: Tensor) -> bool:
+    """Whether taking a Python number from it would neither wait for a device nor lose a gradient."""
+    return tensor.is_cpu and tensor.numel() == 1 and not tensor.requires_grad

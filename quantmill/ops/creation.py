@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.casts import torch_type
-from quantmill.ops.host import integers
-from quantmill.ops.registry import NotNative, op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers
+from quantmill.ops.registry import NotNative, Role, op
 
 
 @op("Constant")

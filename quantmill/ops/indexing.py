@@ -7,9 +7,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from quantmill.ops.host import integers, is_free_to_read, is_given
-from quantmill.ops.registry import input_rank, op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers, is_free_to_read, is_given
+from quantmill.ops.registry import Role, input_rank, op
 from quantmill.ops.windows import along
 
 Reduction = Literal["none", "add", "mul", "max", "min"]

@@ -26,13 +26,13 @@ def kernel_for(node: ir.Node, opset_imports: Mapping[str, int]) -> Kernel:
     keywords = _keywords(declared, node, _onnx_opset(opset_imports))
     output_count = len(node.outputs)
 
-    def kernel(inputs: Sequence[Any], bodies: Bodies) -> Sequence[Any]:
+    def kernel(inputs: Sequence[Any], subgraphs: Bodies) -> Sequence[Any]:
         if not declared.any_type and not all(map(_is_computable, inputs)):
-            return island(inputs, bodies)
+            return island(inputs, subgraphs)
         try:
-            result = declared.function(*inputs, **keywords, **bodies)
+            result = declared.function(*inputs, **keywords, **subgraphs)
         except NotNative:
-            return island(inputs, bodies)
+            return island(inputs, subgraphs)
         return result[:output_count] if isinstance(result, tuple) else (result,)
 
     return kernel

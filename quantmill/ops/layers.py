@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.conv2d import conv2d
 from quantmill.ops.conversion import widened
-from quantmill.ops.products import product
-from quantmill.ops.registry import NotNative, input_rank, op
-from quantmill.ops.roles import Role
+from quantmill.ops.onednn import conv2d, product
+from quantmill.ops.registry import NotNative, Role, input_rank, op
 from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes, per_channel, split_padding
 
 _LAYER = Role.DATA, Role.WEIGHT, Role.BIAS

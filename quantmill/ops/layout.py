@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.host import integers, is_free_to_read, is_given
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers, is_free_to_read, is_given
+from quantmill.ops.registry import Role, op
 from quantmill.ops.windows import Ints, pad_last_axes
 
 _SHAPED = Role.DATA, Role.SHAPE

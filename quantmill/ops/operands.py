@@ -3,8 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from quantmill.ops.registry import declaration_of, in_onnx_domain
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role, declaration_of, in_onnx_domain
 from quantmill.ort_session import operator_schemas
 
 _INDEX_TYPES = frozenset({"tensor(int32)", "tensor(int64)"})

@@ -31,7 +31,7 @@ class OrtFallback:
         self._opset_imports = opset_imports
         self._sessions: dict[tuple[bytes, ...], ort.InferenceSession] = {}
 
-    def __call__(self, inputs: Sequence[Any], bodies: Mapping[str, Any]) -> list[Any]:
+    def __call__(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any]) -> list[Any]:
         operands = self._operands()
         feed = {name: to_numpy(given) for (name, _), given in zip(operands, inputs, strict=True) if given is not None}
         types = {name: _type_of(feed[name], value) for name, value in operands if name in feed}

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.host import integers
-from quantmill.ops.registry import NotNative, op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers
+from quantmill.ops.registry import NotNative, Role, op
 from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes
 
 _MAX_POOLS: dict[int, Callable[..., Any]] = {3: F.max_pool1d, 4: F.max_pool2d, 5: F.max_pool3d}

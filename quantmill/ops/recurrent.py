@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role, op
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Callable[[Tensor], Tensor]

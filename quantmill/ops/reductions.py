@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from quantmill.ops.conversion import widened
-from quantmill.ops.host import integers
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers, widened
+from quantmill.ops.registry import Role, op
 
 # Reduces the given axes, and keeps them with size 1.
 Reducer = Callable[[Tensor, list[int]], Tensor]

@@ -1,11 +1,6 @@
-"""How an op is declared.
+"""How an op is declared: its function, and the roles of its operands."""
 
-An op is a function whose positional parameters are the node's inputs and whose keyword-only parameters are its
-attributes; a subgraph arrives as a callable. It may also ask for `node`, `opset` and `output_count`. It returns one
-value, or a tuple of several. A node with an attribute that the function lacks, or with a value outside a `Literal`
-annotation, goes to ONNX Runtime.
-"""
-
+import enum
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +9,16 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import onnx_ir as ir
 
-from quantmill.ops.roles import Role
+
+class Role(enum.Enum):
+    DATA = "data"  # Values that tolerate rounding.
+    WEIGHT = "weight"  # A layer's weight when it is constant; otherwise data.
+    BIAS = "bias"
+    SHAPE = "shape"  # Read on the host: sizes, axes, bounds of a slice, Resize scales, trip counts.
+    INDEX = "index"  # Picks elements.
+    MASK = "mask"  # A condition or an attention mask.
+    MEASURED = "measured"  # Only its shape or type is read, as by Shape and CastLike.
+
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AxisRule = Callable[[ir.Node, int], int | None]

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.host import integers, is_given
-from quantmill.ops.registry import NotNative, op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers, is_given
+from quantmill.ops.registry import NotNative, Role, op
 from quantmill.ops.windows import Ints, along
 
 _CROP = "tf_crop_and_resize"

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.conversion import widened
-from quantmill.ops.host import integers
-from quantmill.ops.registry import NotNative, op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers, widened
+from quantmill.ops.registry import NotNative, Role, op
 from quantmill.ops.windows import Ints, Window, along, pad_last_axes, per_channel
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}

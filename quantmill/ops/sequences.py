@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.control_flow import join
-from quantmill.ops.host import integers
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.conversion import integers
+from quantmill.ops.registry import Role, op
 
 
 @op("SequenceEmpty")

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from quantmill.ops.casts import torch_type
 from quantmill.ops.conversion import widened
-from quantmill.ops.registry import op
-from quantmill.ops.roles import Role
+from quantmill.ops.registry import Role, op
 
 
 @op("DFT", Role.DATA, Role.SHAPE, Role.SHAPE)

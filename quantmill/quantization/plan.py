@@ -13,8 +13,7 @@ from safetensors.torch import load_file, save_file
 from quantmill.errors import InputError, suggest
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
-from quantmill.graph.names import all_values
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import all_values, name_of
 from quantmill.quantization.operation_config import OperationQuantizationConfig, Port
 from quantmill.quantization.states import Platform, State
 from quantmill.quantization.tensor_config import TensorQuantizationConfig

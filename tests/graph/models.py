@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from quantmill import ort_session
 from quantmill.graph import load_model, open_model, save_onnx
-from quantmill.graph.names import all_values
+from quantmill.graph.nodes import all_values
 
 
 def normal(*shape, seed=0, dtype=np.float32):

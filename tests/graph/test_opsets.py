@@ -6,8 +6,8 @@ import pytest
 from quantmill.errors import InputError
 from quantmill.graph import convert_opset
 from quantmill.graph.passes import opset_upgrade
+from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.shape_inference import annotate
-from quantmill.graph.passes.structure import normalize
 from tests.graph.models import assert_well_formed, build, ints, normal, op_types, prepare, run, run_graph
 
 FEED = {"x": normal(2, 4, 6, 6)}

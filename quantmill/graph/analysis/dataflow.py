@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from quantmill import ops
-from quantmill.graph.nodes import bodies
+from quantmill.graph.nodes import subgraphs
 
 
 class Edge(NamedTuple):
@@ -43,7 +43,7 @@ class Flow:
 
 
 def _edges(node: ir.Node) -> Iterator[Edge]:
-    inner = bodies(node).values()
+    inner = subgraphs(node).values()
     targets = [*node.outputs, *(value for body in inner for value in body.inputs)]
     sources = list(zip(node.inputs, ops.roles_of(node), strict=True))
     sources += [(value, ops.Role.DATA) for body in inner for value in body.outputs]

@@ -14,7 +14,7 @@ from quantmill.graph.analysis.dataflow import Edge, Flow
 from quantmill.graph.analysis.equivalence import is_random
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.graph.editor import is_op
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import name_of, subgraphs
 
 _VARIABLE_LENGTH = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _STEP_FUNCTIONS = ("Ceil", "Floor", "Round", "Sign")
@@ -79,7 +79,7 @@ class Selections:
         node = value.producer()
         if node is None or value not in self.learned or (is_float(value) and not is_op(node, *_STEP_FUNCTIONS)):
             return False
-        return bool(bodies(node)) or any(item in self.learned and is_float(item) for item in node.inputs if item)
+        return bool(subgraphs(node)) or any(item in self.learned and is_float(item) for item in node.inputs if item)
 
     def _can_feed(self, value: ir.Value) -> bool:
         return value.graph is self._graph and bool(value.name) and isinstance(value.type, ir.TensorType)
@@ -106,7 +106,7 @@ def _rearranges(edge: Edge) -> bool:
     if is_op(edge.node, "Compress"):
         return edge.source is edge.node.inputs[1]
     is_index = edge.role in (ops.Role.SHAPE, ops.Role.INDEX)
-    return not bodies(edge.node) and (is_index or is_op(edge.node, *_VARIABLE_LENGTH))
+    return not subgraphs(edge.node) and (is_index or is_op(edge.node, *_VARIABLE_LENGTH))
 
 
 def _outputs(nodes: Iterable[ir.Node]) -> list[ir.Value]:

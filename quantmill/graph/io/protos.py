@@ -11,14 +11,14 @@ from quantmill.graph.interface import Dimension, Interface, TensorSpec
 _HIDDEN_TYPE = "quantmill.type"
 
 
-def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [body for item in node.attribute for body in ([item.g] if item.HasField("g") else item.graphs)]
 
 
 def _nodes_under(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
-        for body in bodies_of(node):
+        for body in subgraphs_of(node):
             yield from _nodes_under(body.node)
 
 
@@ -30,7 +30,7 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
-    return [model.graph, *(body for node in all_nodes(model) for body in bodies_of(node))]
+    return [model.graph, *(body for node in all_nodes(model) for body in subgraphs_of(node))]
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -16,7 +16,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from quantmill.errors import InputError
-from quantmill.graph.names import NameSource, all_values
+from quantmill.graph.nodes import NameSource, all_values
 
 Example = Mapping[str, np.ndarray] | Sequence[np.ndarray]
 

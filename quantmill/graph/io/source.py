@@ -1,4 +1,4 @@
-"""Turns whatever the user calls a model into a checked, local ONNX file."""
+"""Turns a path, a Hugging Face URI, a ModelProto or an nn.Module into a validated, local ONNX file."""
 
 import os
 import tempfile
@@ -11,9 +11,9 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from quantmill.errors import InputError
+from quantmill.errors import InputError, first_line, suggest
 from quantmill.graph.interface import Interface
-from quantmill.graph.io import hub, protos, pytorch, validation
+from quantmill.graph.io import protos, pytorch, validation
 from quantmill.graph.io.writer import SINGLE_FILE_LIMIT, save_onnx
 from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
@@ -59,8 +59,8 @@ def _locate(name: str) -> Path:
             f"{name} is an MLflow URI, which only the command line resolves. Download it with "
             "mlflow.artifacts.download_artifacts first, and give the path of its .onnx file."
         )
-    if name.startswith(hub.SCHEME):
-        return hub.download(name)
+    if name.startswith(_HUB_SCHEME):
+        return _download(name)
     if name.startswith(("http://", "https://", "s3://", "gs://")):
         raise InputError(f"{name} is a URL. Download the file and give its path, or use hf://owner/repo/file.onnx.")
     # Not resolved: external data lies beside the link, not beside its target.
@@ -91,3 +91,48 @@ def _write_proto(model: onnx.ModelProto, workspace: Path) -> Path:
     path = _new_path(workspace)
     path.write_bytes(model.SerializeToString())
     return path
+
+
+_HUB_SCHEME = "hf:/"  # One slash, so that a name which went through pathlib still counts.
+
+
+def _download(uri: str) -> Path:
+    """Fetch the file and its external data into the hub's cache, and return its path there."""
+    parts = uri.removeprefix(_HUB_SCHEME).strip("/").split("/")
+    if len(parts) < 3 or ".." in parts:
+        raise InputError(f"{uri} names no file. Write it as hf://owner/repo/path/file.onnx.")
+    repository, _, revision = "/".join(parts[:2]).partition("@")
+    if not parts[-1].lower().endswith((".onnx", ".pt2")):
+        raise InputError(f"{uri} is not an .onnx file. Name one in that repository, or export the model to ONNX.")
+    path = _fetch(repository, "/".join(parts[2:]), revision or None)
+    if path.suffix.lower() == ".onnx":
+        commit = path.parents[len(parts) - 3].name  # The weights must be of the same commit as the graph.
+        for location in validation.external_locations(validation.read_proto(path), uri):
+            _fetch(repository, "/".join([*parts[2:-1], Path(location).as_posix()]), commit)
+    return path
+
+
+def _fetch(repository: str, file: str, revision: str | None) -> Path:
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise InputError("hf:// models need one more package. Run `pip install huggingface_hub`.") from error
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # The hub's errors have no common base, and vary with its HTTP client.
+        if advice := _other_files(repository, file, revision):
+            raise InputError(f"{repository} on Hugging Face has no file {file}. {advice}") from error
+        advice = "Check the name, the network and, for a private model, HF_TOKEN."
+        raise InputError(
+            f"Cannot download {file} from {repository} on Hugging Face: {first_line(error)}. {advice}"
+        ) from error
+
+
+def _other_files(repository: str, file: str, revision: str | None) -> str:
+    import huggingface_hub
+
+    try:
+        names = [name for name in huggingface_hub.list_repo_files(repository, revision=revision) if ".onnx" in name]
+    except Exception:
+        return ""
+    return suggest(file, names) if names and file not in names else ""

@@ -12,8 +12,7 @@ import onnx_ir as ir
 
 from quantmill.graph.io import protos
 from quantmill.graph.io.reader import SMALL_BYTES
-from quantmill.graph.names import all_values
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import all_values, name_of
 
 SINGLE_FILE_LIMIT = 2**30  # Half of protobuf's limit, since writing one file takes three times its size in memory.
 _ALIGNMENT = 64

@@ -13,11 +13,11 @@ from quantmill import ort_session
 from quantmill.graph.analysis.equivalence import is_random
 from quantmill.graph.editor import Editor, attribute, constant_of, graph_of, is_op, operand, set_attributes
 from quantmill.graph.io.skeleton import is_feedable, lean_options
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.graph.passes.dead_code import prune
+from quantmill.graph.passes.normal_form import replace_with_constants
 from quantmill.graph.passes.shape_inference import annotate
 from quantmill.graph.passes.shared_constants import is_matrix
-from quantmill.graph.passes.structure import replace_with_constants
 
 _FREE_ELEMENTS = 4096  # A result of up to this size is stored even if its inputs were smaller.
 _MOST_ROUNDS = 4  # Folding reveals shapes, which allow more folding; a bound keeps the time linear.
@@ -46,7 +46,7 @@ class _Folder:
                 node.op_type = "Cast"
                 node.resize_inputs(1)
                 set_attributes(node, to=int(dtype))
-            for body in bodies(node).values():
+            for body in subgraphs(node).values():
                 self.fold_graph(body)
             if is_op(node, "If"):
                 self._take_branch(node)
@@ -59,7 +59,7 @@ class _Folder:
         condition = constant_of(operand(node, 0))
         if condition is None:
             return
-        branch = bodies(node)["then_branch" if condition.item() else "else_branch"]
+        branch = subgraphs(node)["then_branch" if condition.item() else "else_branch"]
         nodes, results = list(branch), list(branch.outputs)
         branch.outputs.clear()
         branch.remove(nodes)
@@ -108,7 +108,7 @@ class _Folder:
 
 
 def _is_constant(node: ir.Node) -> bool:
-    if is_random(node) or bodies(node) or (is_op(node, "Identity") and node.outputs[0].is_graph_output()):
+    if is_random(node) or subgraphs(node) or (is_op(node, "Identity") and node.outputs[0].is_graph_output()):
         return False
     tensors = [value.const_value for value in node.inputs if value is not None]
     return bool(tensors) and all(tensor is not None and is_feedable(tensor.dtype) for tensor in tensors)

@@ -15,7 +15,7 @@ from quantmill.graph.editor import (
     operand,
     remove_node,
 )
-from quantmill.graph.nodes import bodies
+from quantmill.graph.nodes import subgraphs
 
 
 def prune(model: ir.Model) -> None:
@@ -63,7 +63,7 @@ def _sweep(graph: ir.Graph, opset: int) -> None:
             continue
         while len(node.outputs) > 1 and not _is_read(node.outputs[-1]) and _may_omit_last_output(node, opset):
             node.resize_outputs(len(node.outputs) - 1)
-        for body in bodies(node).values():
+        for body in subgraphs(node).values():
             _sweep(body, opset)
 
 

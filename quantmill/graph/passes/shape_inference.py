@@ -9,8 +9,7 @@ import onnx_ir as ir
 from quantmill import ort_session
 from quantmill.graph.io import protos
 from quantmill.graph.io.skeleton import lean_options, skeleton_of
-from quantmill.graph.names import all_values
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import all_values, name_of, subgraphs
 
 
 def forget_annotations(model: ir.Model) -> None:
@@ -112,7 +111,7 @@ def _bind_type_variables(model: ir.Model) -> None:
         if all(value.type is not None for value in node.outputs):
             continue
         schema = ort_session.operator_schemas().get((node.domain, node.op_type))
-        if schema is None or not schema.outputs or bodies(node):
+        if schema is None or not schema.outputs or subgraphs(node):
             continue
         bound: dict[str, Any] = {
             constraint.type_param_str: _tensor_type(constraint.allowed_type_strs[0])

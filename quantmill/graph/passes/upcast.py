@@ -7,8 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantmill.graph.editor import Editor, attribute, set_attributes
-from quantmill.graph.names import all_values
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import all_values, name_of
 
 _HALF_TYPES = ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 _TYPE_ATTRIBUTES = "to", "dtype", "output_datatype", "softmax_precision", "stash_type"

@@ -10,7 +10,7 @@ from quantmill.graph.analysis.compared_tensors import fitted_names
 from quantmill.graph.analysis.dataflow import Flow
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.graph.analysis.selections import held_names
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.quantization import Plan
 
 # Where a long skip leaves no clean cut, as in a U-Net, a block ends after at most this many layers.
@@ -54,7 +54,7 @@ def find_blocks(plan: Plan) -> list[Block]:
 
 
 def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for body in bodies(node).values() for inner in body.all_nodes())]
+    return [node, *(inner for body in subgraphs(node).values() for inner in body.all_nodes())]
 
 
 def _is_layer(plan: Plan, node: ir.Node) -> bool:

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.graph.analysis.dataflow import Flow
+from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import activation_indices, stored_weight, weight_indices
-from quantmill.graph.analysis.pools import breaks_integer_pool
 from quantmill.graph.editor import is_op, only_consumer, operand
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from quantmill.graph.analysis.integer_kernels import reduction_axes
 from quantmill.graph.analysis.operands import permutation, weight_indices
-from quantmill.graph.analysis.reduction import reduction_axes
 from quantmill.graph.editor import operand
 from quantmill.numerics import NumberFormat, PairLimit, Policy
 from quantmill.settings.target import Format

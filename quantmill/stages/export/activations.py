@@ -4,8 +4,8 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
+from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import activation_bounds
-from quantmill.graph.analysis.pools import breaks_integer_pool
 from quantmill.graph.editor import is_op, operand
 from quantmill.numerics import NumberFormat
 from quantmill.quantization import State, TensorQuantizationConfig

@@ -13,7 +13,7 @@ from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import along, quantize
-from quantmill.ops.products import product
+from quantmill.ops.onednn import product
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.hooks import enough_for, run_with_hook

@@ -10,8 +10,7 @@ import torch
 
 from quantmill.graph import PreparedModel, clone_model
 from quantmill.graph.editor import Editor, only_consumer, operand
-from quantmill.graph.names import all_values
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import all_values, name_of
 from quantmill.stages.refine.channelwise import axes_after_channels
 from quantmill.stages.refine.foldable_constants import Operand
 from quantmill.stages.refine.layers import Layer

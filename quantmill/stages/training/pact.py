@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from quantmill.executor import TorchQuantizeDelegate
-from quantmill.numerics import clip_and_round, scale_from_range
+from quantmill.numerics import pact_fake_quantize, scale_from_range
 from quantmill.quantization import State, TensorQuantizationConfig
 
 _LEAST_SHARE_OF_START = 1e-4  # Keeps the range open.
@@ -46,7 +46,7 @@ class PACTFakeQuantize(TorchQuantizeDelegate):
             self._observe(tensor)
         if not self.fake_quantizing:
             return tensor
-        return clip_and_round(tensor, *self.bounds(), config.policy)
+        return pact_fake_quantize(tensor, *self.bounds(), config.policy)
 
     def step_sizes(self, weight_rate: float, scale_rate: float) -> list[torch.Tensor | float]:
         low, high = self.bounds()

@@ -14,7 +14,7 @@ from quantmill.executor.runner import Compute
 from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel
 from quantmill.graph.editor import is_op, operand
-from quantmill.graph.nodes import bodies, name_of
+from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.stages.hooks import repeatable
 from quantmill.stages.verify.multiply_adds import weight_count
 
@@ -43,7 +43,7 @@ def unverified_branches(model: PreparedModel, data: Split, device: torch.device 
 def _branches(model: PreparedModel) -> Branches:
     def inside(graph: ir.Graph) -> Iterator[tuple[ir.Graph, tuple[ir.Node, str]]]:
         for node in graph:
-            for name, body in bodies(node).items():
+            for name, body in subgraphs(node).items():
                 # The nodes of a subgraph that falls back to ONNX Runtime are not seen to run.
                 if _layer_count(body) and ops.is_native(node, model.ir.opset_imports):
                     yield body, (node, name)
@@ -68,7 +68,8 @@ def _unreached(model: PreparedModel, branches: Branches, samples: Samples, devic
             if len(conditions) == len(nodes) and all(node.graph is model.ir.graph for node in nodes):
                 values = executor.run_through(note, batch.inputs, list(conditions.values()))
                 taken = [
-                    bodies(node)["then_branch" if values[name] else "else_branch"] for node, name in conditions.items()
+                    subgraphs(node)["then_branch" if values[name] else "else_branch"]
+                    for node, name in conditions.items()
                 ]
                 if not any(graph in left for graph in taken):
                     continue

@@ -7,8 +7,8 @@ import onnx_ir as ir
 import torch
 
 from quantmill.findings import VerificationError, some_of
+from quantmill.graph.analysis.integer_kernels import reduction_axes
 from quantmill.graph.analysis.operands import permutation
-from quantmill.graph.analysis.reduction import reduction_axes
 from quantmill.graph.editor import attribute, constant_of, input_at, is_op, nodes_of, operand
 from quantmill.numerics import PairLimit
 from quantmill.settings import Target

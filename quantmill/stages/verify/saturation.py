@@ -1,7 +1,7 @@
 """x86 without VNNI adds two products of uint8 and int8 in 16 bits, which full-range weights overflow."""
 
+from quantmill.graph.analysis.integer_kernels import reduction_axes
 from quantmill.graph.analysis.operands import weight_indices
-from quantmill.graph.analysis.reduction import reduction_axes
 from quantmill.graph.editor import operand
 from quantmill.numerics import SAFE_PAIR_SUM
 from quantmill.quantization import OperationQuantizationConfig, Plan

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from quantmill import TorchExecutor
-from quantmill.numerics import Policy, clip_and_round, compiled_kernel, fake_quantize
+from quantmill.numerics import Policy, compiled_kernel, fake_quantize, pact_fake_quantize
 from quantmill.settings import TrainSettings
 from quantmill.stages.training.whole_model import WholeModel
 from tests.support.training import cnn, encoder, start_of
@@ -24,7 +24,7 @@ KERNELS = {
     "whole": (fake_quantize, drawn(5, 6, 7, 9).to(memory_format=torch.channels_last), 0.21, 6.2, Policy(**UNSIGNED)),
     "rows": (fake_quantize, drawn(6, 5, 3, 3), drawn(6).abs() / 4, torch.zeros(6), Policy(bits=3, axis=0)),
     "columns": (fake_quantize, drawn(40, 19), drawn(19).abs() / 99, torch.full((19,), 9.0), Policy(axis=1)),
-    "clip": (clip_and_round, drawn(50, 37).bfloat16(), -0.7, 1.3, Policy(**UNSIGNED)),
+    "clip": (pact_fake_quantize, drawn(50, 37).bfloat16(), -0.7, 1.3, Policy(**UNSIGNED)),
 }
 
 

@@ -1,11 +1,22 @@
-"""Writes products with a constant as MatMul, the form that targets know as a layer."""
+"""Rewrites ops into the one form that targets recognize: MatMul, HardSigmoid and a plain AveragePool."""
 
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from quantmill.graph.editor import Editor, attribute, constant_of, input_at, nodes_of, operand, rank_of
+from quantmill.graph.editor import (
+    Editor,
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    nodes_of,
+    only_consumer,
+    operand,
+    rank_of,
+    take_attribute,
+)
 from quantmill.graph.passes.shared_constants import is_matrix
 
 
@@ -59,3 +70,45 @@ def _from_einsum(editor: Editor, node: ir.Node) -> None:
 
 def _shape(editor: Editor, node: ir.Node, sizes: list[int]) -> ir.Value:
     return editor.constant(f"{node.name}_shape", np.array(sizes, np.int64))
+
+
+def use_hard_sigmoids(model: ir.Model) -> None:
+    """One pass over the tensor then does the work of three."""
+    editor = Editor(model)
+    for clip in nodes_of(model, "Clip"):
+        source = _other_operand(operand(clip, 0).producer(), "Add", 3)
+        bounds = [_number(input_at(clip, index)) for index in (1, 2)]
+        if source is None or source.dtype != ir.DataType.FLOAT or bounds != [0, 6]:
+            continue
+        gate = only_consumer(clip.outputs[0])
+        is_swish = gate is not None and is_op(gate, "Mul") and source in gate.inputs
+        last = only_consumer(gate.outputs[0]) if gate is not None and is_swish else gate
+        if last is not None and (_other_operand(last, "Div", 6) or _other_operand(last, "Mul", 1 / 6)):
+            value = editor.before(last, "HardSigmoid", [source], alpha=1 / 6, beta=0.5)
+            editor.absorb(last, editor.before(last, "Mul", [source, value]) if is_swish else value)
+
+
+def _other_operand(node: ir.Node | None, op_type: str, number: float) -> ir.Value | None:
+    """Return x, if the node is `x op number` and has the shape of x."""
+    if node is None or not is_op(node, op_type):
+        return None
+    left, right = operand(node, 0), operand(node, 1)
+    for value, constant in [(left, right)] if op_type == "Div" else [(left, right), (right, left)]:
+        if math.isclose(_number(constant), number, rel_tol=1e-6) and (rank_of(constant) or 0) <= (rank_of(value) or 0):
+            return value
+    return None
+
+
+def _number(value: ir.Value | None) -> float:
+    content = constant_of(value)
+    return float(content.item()) if content is not None and content.size == 1 else math.nan
+
+
+def simplify_pools(model: ir.Model) -> None:
+    """Drop the attributes that change nothing, so that more pools fit the kernel."""
+    for node in nodes_of(model, "AveragePool"):
+        if set(attribute(node, "dilations", ())) <= {1}:
+            take_attribute(node, "dilations")
+        is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad", "").startswith("SAME")
+        if attribute(node, "ceil_mode") and not is_padded:
+            take_attribute(node, "count_include_pad")

@@ -4,9 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from quantmill.ops.conv2d import conv2d
-from quantmill.ops.packed_weights import HAS_ONEDNN, packed
-from quantmill.ops.products import product
+from quantmill.ops.onednn import HAS_ONEDNN, conv2d, packed, product
 
 assert_close = partial(torch.testing.assert_close, rtol=0, atol=1e-3)
 
@@ -44,3 +42,13 @@ def test_a_product_follows_changes_of_the_input_and_of_the_weight(view):
             a = torch.randn(*shape, len(view(weight)))
             assert_close(product(a, view(weight)), a @ view(weight))
         weight.neg_()
+
+
+@pytest.mark.parametrize("layout", [lambda b: b, lambda b: b.T.contiguous().T, lambda b: b.repeat(1, 2)[:, ::2]])
+@pytest.mark.parametrize("shape", [(300, 256), (3, 100, 256)])
+def test_a_large_product_and_its_gradients_equal_torchs_own(shape, layout):
+    torch.manual_seed(0)
+    a, b = torch.randn(shape, requires_grad=True), layout(torch.randn(256, 300)).requires_grad_()
+    weights = torch.randn(*shape[:-1], 300)
+    ours, theirs = ([y, *torch.autograd.grad((y * weights).sum(), [a, b])] for y in (product(a, b), a @ b))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)

@@ -1,13 +1,14 @@
-"""Elementwise arithmetic."""
+"""Elementwise ops: arithmetic, comparisons, Boolean and bitwise."""
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from quantmill.ops.host import is_free_to_read
-from quantmill.ops.registry import op
+from quantmill.ops.conversion import is_free_to_read
+from quantmill.ops.registry import Role, op
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,
@@ -98,3 +99,36 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     if all(bound is None or is_free_to_read(bound) for bound in (low, high)):
         return x.clamp(None if low is None else low.item(), None if high is None else high.item())
     return x.clamp(None if low is None else low.reshape(()), None if high is None else high.reshape(()))
+
+
+register_unary({"BitwiseNot": torch.bitwise_not, "IsNaN": torch.isnan, "Not": torch.logical_not})
+register_folded(
+    {
+        "And": torch.logical_and,
+        "BitwiseAnd": torch.bitwise_and,
+        "BitwiseOr": torch.bitwise_or,
+        "BitwiseXor": torch.bitwise_xor,
+        "Equal": torch.eq,
+        "Greater": torch.gt,
+        "GreaterOrEqual": torch.ge,
+        "Less": torch.lt,
+        "LessOrEqual": torch.le,
+        "Or": torch.logical_or,
+        "Xor": torch.logical_xor,
+    }
+)
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return x << count if direction == "LEFT" else x >> count
+
+
+@op("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return (x.isneginf() & bool(detect_negative)) | (x.isposinf() & bool(detect_positive))
+
+
+@op("Where", Role.MASK)
+def where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    return torch.where(condition, if_true, if_false)

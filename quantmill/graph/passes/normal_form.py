@@ -1,12 +1,11 @@
-"""Brings a graph into the one form that the other steps expect, without touching what it computes."""
+"""Brings a graph into the form that the other passes expect, without changing what it computes."""
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from quantmill.graph.editor import Editor, nodes_of
-from quantmill.graph.names import name_uniquely
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import name_of, name_uniquely
 from quantmill.graph.passes.shape_inference import forget_annotations
 
 _INITIALIZERS_NEED_NO_INPUT = 4  # The IR version from which an initializer need not be listed as an input.

@@ -1,4 +1,4 @@
-"""The order in which ONNX Runtime's integer kernels sum over a weight."""
+"""Limits of ONNX Runtime's integer kernels: their order of summation, and the pools that they cannot run."""
 
 import onnx_ir as ir
 
@@ -17,3 +17,9 @@ def reduction_axes(layer: ir.Node, shape: tuple[int, ...]) -> tuple[int, ...] | 
     if is_op(layer, "Gemm"):
         return (1,) if attribute(layer, "transB", 0) else (0,)
     return (len(shape) - 2,) if is_op(layer, "MatMul", "MatMulInteger") else None
+
+
+def breaks_integer_pool(node: ir.Node) -> bool:
+    """The kernel refuses dilations, and takes the overhang of `ceil_mode` for padding."""
+    counts_overhang = attribute(node, "ceil_mode") and attribute(node, "count_include_pad")
+    return is_op(node, "AveragePool") and bool("dilations" in node.attributes or counts_overhang)
