@@ -29,7 +29,7 @@ def measure(workspace: Workspace, name: str) -> list[str]:
     samples = workspace.samples(name, folder)
     files = {"float": samples["settings"]["model.path"]} | {tool: folder / tool / "model.onnx" for tool in _TARGETS}
     for tool, choices in _TARGETS.items():
-        required(workspace.quantize(name, tool, samples, folder / tool, verify="none", **choices), "Quantizing")
+        required(workspace.quantize(name, "quantmill", samples, folder / tool, verify="none", **choices), "Quantizing")
     source, default, exact = (required(workspace.score(name, folder, *item), "Scoring") for item in files.items())
     saturated = required(workspace.score(name, folder, "saturated", files["full-range"]), "Scoring")
     (path := folder / "saturation-latency.json").unlink(missing_ok=True)

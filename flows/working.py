@@ -17,7 +17,7 @@ from quantmill.tasks.cache.fingerprint import engine_digest
 from quantmill.tasks.faults import TransientError, describe, explaining_faults, is_transient
 from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.stage_tasks import TASKS
-from quantmill.tasks.tracking.flow_run import attending, own_pool
+from quantmill.tasks.tracking.flow_run import own_pool, watched_flow_run
 from quantmill.tasks.tracking.mlflow_spool import Spool
 from quantmill.tasks.workers.input_transfer import receive_inputs
 from quantmill.tasks.workers.placement import Placement
@@ -28,7 +28,7 @@ from quantmill.tasks.workers.pools import FAILURES, STAGES_FLOW
 def run_stages(request: dict[str, Any]) -> State[Any]:
     """Run the stages that `request` names, on the cache entries that it names. `CachedRunner.submit` writes it."""
     try:
-        with attending(), explaining_faults():
+        with watched_flow_run(), explaining_faults():
             _compute(request)
     except Exception as error:
         name = (

@@ -14,7 +14,7 @@ from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.graph import save_onnx
 from quantmill.pipeline import stages
-from quantmill.pipeline.gates import require_judgeable
+from quantmill.pipeline.gates import require_measurable
 from quantmill.pipeline.inputs import choose_device, open_inputs
 from quantmill.pipeline.memory_runner import MemoryRunner
 from quantmill.pipeline.outputs import check_output_dir
@@ -150,7 +150,7 @@ def _started(
     device, workspace, kept = choose_device(settings.device), _Workspace(), None
     try:
         inputs = open_inputs(settings, workspace.path, **{name: given[name] for name in given.keys() - paths.keys()})
-        require_judgeable(settings, inputs)
+        require_measurable(settings, inputs)
         kept = inputs.source.path
         yield RunState(MemoryRunner(workspace.path, device), settings, inputs), workspace
     finally:

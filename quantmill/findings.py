@@ -1,4 +1,4 @@
-"""What a measurement found."""
+"""What a stage reports: its metrics, warnings and notes, and details for report.html."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""Failures that are not the input's fault: which are worth another try, and how they are worded."""
+"""Failures that are not the input's fault: which are retried, and their messages."""
 
 import errno
 import shutil
@@ -13,7 +13,7 @@ from quantmill.errors import InputError
 from quantmill.findings import VerificationError
 from quantmill.tasks.environment import home
 
-_LEAST_FREE_BYTES = 4 << 20
+_MIN_FREE_BYTES = 4 << 20
 _DATABASE_GROWTH = 1 << 20
 _WAL_BYTES = 5 << 20  # SQLite lets its write-ahead log grow a little beyond 4 MB.
 _FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
@@ -62,10 +62,22 @@ def explaining_faults() -> Iterator[None]:
         raise (TransientError if is_transient(error) else ServiceError)(describe(error)) from None
 
 
+@contextmanager
+def private_api(package: str, purpose: str) -> Iterator[None]:
+    """Guard the use of what `package` does not promise to keep."""
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        raise ServiceError(
+            f"The installed {package} has changed what quantmill uses to {purpose} ({error}). Install the version "
+            "that constraints.txt names."
+        ) from error
+
+
 def require_room() -> None:
     """Prefect's and MLflow's databases are in the home, and fail obscurely when they cannot grow."""
     usage = shutil.disk_usage(home())
-    if usage.total and usage.free < _LEAST_FREE_BYTES:  # Some network file systems report no size at all.
+    if usage.total and usage.free < _MIN_FREE_BYTES:  # Some network file systems report no size at all.
         raise _full_disk(home()) from None
     if (limit := _size_limit()) is not None:
         databases = [*home().glob("mlflow.db"), *home().glob("prefect/prefect.db")]

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector off the million objects of torch, Prefect and MLflow, which never go."""
+"""Keeps the garbage collector from scanning the million objects of torch, Prefect and MLflow."""
 
 import functools
 import gc

@@ -1,4 +1,4 @@
-"""Hearing what quantmill logs."""
+"""Captures quantmill's log records."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def listening(hear: Callable[[logging.LogRecord], None], level: int) -> Iterator[None]:
+def capturing_log(hear: Callable[[logging.LogRecord], None], level: int) -> Iterator[None]:
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             hear(record)

@@ -40,9 +40,9 @@ logger = logging.getLogger("quantmill")
 class CachedRunner:
     """Its artifacts are cache entries. `by` names the run, and `sweep` the sweep whose trials share this host."""
 
-    def __init__(self, placement: Placement, workspace: Path, record: Spool, by: str, sweep: str | None = None) -> None:
+    def __init__(self, placement: Placement, workspace: Path, spool: Spool, by: str, sweep: str | None = None) -> None:
         exempt_imports()  # On a worker it is Prefect that has done the importing.
-        self.placement, self.workspace, self.record, self._sweep = placement, workspace, record, sweep
+        self.placement, self.workspace, self.spool, self._sweep = placement, workspace, spool, sweep
         self.cache = Store(home() / "store", SharedStore(url) if (url := shared_url()) else None, workspace, by)
         self.queued: list[str] = []  # Flow runs that a sweep has already started on this run's stages.
 
@@ -66,7 +66,7 @@ class CachedRunner:
             entry = self._from_pool(stage, state, self.cache.name(stage.name, key))
         output, history = read_result(entry)
         for step, metrics in history if entry.reused else ():
-            self.record.log_metrics(metrics, step)
+            self.spool.log_metrics(metrics, step)
         return output
 
     def load(self, name: str, artifacts: Mapping[str, Entry]) -> Any:
@@ -131,7 +131,7 @@ class CachedRunner:
 
     def _logged(self, name: str, entry: Entry, how: str) -> Entry:
         logger.info("%-10s %-20s %s", name, how, entry.summary)
-        self.record.tag({f"stage.{name}": how.split()[0]})
+        self.spool.tag({f"stage.{name}": how.split()[0]})
         return entry
 
     def _compute(self, stage: Stage, state: RunState, folder: Path) -> str:
@@ -152,7 +152,7 @@ class CachedRunner:
                 folder,
                 True,
                 checkpoints,
-                self.record.log_metrics,
+                self.spool.log_metrics,
             )
             return save_result(stage.function(context, *map(state.load, stage.artifacts)), folder)
 

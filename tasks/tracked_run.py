@@ -11,7 +11,7 @@ from typing import Any
 from prefect.runtime import flow_run
 
 from quantmill.errors import InputError
-from quantmill.pipeline.gates import require_judgeable, with_evidence
+from quantmill.pipeline.gates import require_measurable, with_evidence
 from quantmill.pipeline.outputs import check_output_dir
 from quantmill.pipeline.publish import publish as write_result
 from quantmill.pipeline.publish import require_gates
@@ -26,7 +26,7 @@ from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.sources import require_model_with_data
 from quantmill.tasks.stage_tasks import retried_task
 from quantmill.tasks.tracking import recovery
-from quantmill.tasks.tracking.flow_run import attending, link_runs, log_result, own_pool
+from quantmill.tasks.tracking.flow_run import link_runs, log_result, own_pool, watched_flow_run
 from quantmill.tasks.tracking.registry import register
 from quantmill.tasks.tracking.tracker import Tracker, run_name, tracked_run
 from quantmill.tasks.workers import pools
@@ -57,7 +57,7 @@ def started(settings: Settings, trial: Mapping[str, Any]) -> Iterator[RunState]:
     """`trial` places the run in a sweep."""
     tags = {"mlflow.parentRunId": trial["sweep"]} if trial else {}
     with (
-        attending(),
+        watched_flow_run(),
         explaining_faults(),
         workspaces.workspace() as workspace,
         tracked_run(trial.get("name") or run_name(settings), workspace, tags) as tracker,
@@ -84,8 +84,8 @@ def finish(state: RunState) -> Result:
         GateError: A gate is missed. All is written and logged, and nothing is registered.
     """
     runner = state.runner
-    assert isinstance(runner, CachedRunner) and isinstance(runner.record, Tracker)
-    tracker = runner.record
+    assert isinstance(runner, CachedRunner) and isinstance(runner.spool, Tracker)
+    tracker = runner.spool
     result, name = publish(state, tracker), state.settings.model.name
     if name and not result.missed:
         if flaws := with_evidence(state.findings, state.inputs).details["flaws"]:
@@ -109,12 +109,12 @@ def check_inputs(runner: CachedRunner) -> RunState:
     elif set(settings.placement.pools().values()) - {runner.placement.own_pool}:
         raise InputError("Work pools need a store that they share. Set QUANTMILL_STORE to a folder or an s3:// URL.")
     pools.require_pools(settings.placement.pools().values())
-    runner.record.tag({"device": runner.placement.flow_device})
+    runner.spool.tag({"device": runner.placement.flow_device})
     code_digests(dataclasses.asdict(settings))
     inputs = runner.open_inputs(runner.local)
-    require_judgeable(settings, inputs)
+    require_measurable(settings, inputs)
     data = inputs.data
-    runner.record.tag({"hash.model": inputs.source.digest, "hash.data": data.digest, "hash.eval": data.eval_digest})
+    runner.spool.tag({"hash.model": inputs.source.digest, "hash.data": data.digest, "hash.eval": data.eval_digest})
     logger.info("%-10s %-20s %s", "inputs", "checked", data.description)
     return RunState(runner, settings, inputs)
 

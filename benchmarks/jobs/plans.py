@@ -43,7 +43,7 @@ def against_random(settings: dict[str, Any], count: int) -> Record:
             return file.stat().st_size / 1e6
 
         def figures(plan: Plan) -> tuple[float, float]:
-            return megabytes(plan), evaluation.judge(runner_of(session(str(file), exact=True))).sqnr_db
+            return megabytes(plan), evaluation.evaluate(runner_of(session(str(file), exact=True))).sqnr_db
 
         wide_mb = megabytes(refined)
         gate_mb = (wide_mb + megabytes(replanner.uniform(_NARROW))) / 2

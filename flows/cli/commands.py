@@ -31,7 +31,7 @@ def run_command(words: list[str]) -> int:
     with terminal.showing_log():
         try:
             with explaining_faults():
-                return _obey(words)
+                return _dispatch(words)
         except InputError as error:
             terminal.show_error(str(error))
             return 2
@@ -46,7 +46,7 @@ def run_command(words: list[str]) -> int:
     return 1
 
 
-def _obey(words: list[str]) -> int:
+def _dispatch(words: list[str]) -> int:
     if "--help" in words or "-h" in words or words == ["help"]:
         print(help_text(), end="", flush=True)
         return 0

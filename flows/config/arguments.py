@@ -1,4 +1,4 @@
-"""From the words of a command line to Hydra overrides, refusing typos and keeping paths as text."""
+"""From argv to Hydra overrides, refusing typos and keeping paths as text."""
 
 import dataclasses
 import re

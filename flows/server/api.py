@@ -98,13 +98,15 @@ def drain() -> None:
     if latest is None:
         return
     from prefect import get_client
-    from prefect.events.worker import EventsWorker
     from prefect.exceptions import ObjectNotFound
-    from prefect.logging.handlers import APILogWorker
 
     deadline = time.monotonic() + _DRAIN_SECONDS
-    EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
-    APILogWorker.drain_all(timeout=_DRAIN_SECONDS)
+    with suppress(AttributeError, ImportError):  # Private API. Without it, the wait below still covers the tasks.
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
+        APILogWorker.drain_all(timeout=_DRAIN_SECONDS)
     if not latest:  # Stopped before its first task, the flow may still have had log lines to send.
         return
     task_run = latest.pop()

@@ -1,4 +1,4 @@
-"""Putting a sweep's trials in order, and finding those that no other beats."""
+"""Ranks a sweep's trials, and finds the Pareto front."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ class Objective:
             raise InputError(f"--objective cannot be '{text}'. Give names from metrics.json, as in score,min:size_mb.")
         return [Objective(metric, _SIGNS.get(direction)) for direction, _, metric in parts]
 
-    def merit(self, result: Result) -> float | None:
+    def signed_value(self, result: Result) -> float | None:
         """Return the metric so signed that more is better."""
         if self.metric not in result.metrics:
             return None
@@ -38,8 +38,8 @@ def default_objectives(results: Sequence[Result]) -> list[Objective]:
     return [Objective(name) for name in (*accuracy[:1], "size_mb")]
 
 
-def merits(result: Result, objectives: Sequence[Objective]) -> list[float] | None:
-    found = [merit for objective in objectives if (merit := objective.merit(result)) is not None]
+def objective_values(result: Result, objectives: Sequence[Objective]) -> list[float] | None:
+    found = [signed_value for objective in objectives if (signed_value := objective.signed_value(result)) is not None]
     return found if len(found) == len(objectives) else None
 
 
@@ -47,14 +47,14 @@ def ranked(results: Mapping[str, Result], objectives: Sequence[Objective]) -> li
     """Those that met their gates come first. Later objectives break ties, and then the SQNR does."""
 
     def key(name: str) -> tuple[bool, bool, list[float], float]:
-        found = merits(results[name], objectives)
+        found = objective_values(results[name], objectives)
         return not results[name].missed, found is not None, found or [], results[name].metrics.get("sqnr_db", 0)
 
     return sorted(results, key=key, reverse=True)
 
 
 def pareto_front(results: Mapping[str, Result], objectives: Sequence[Objective]) -> list[str]:
-    points = {name: found for name, result in results.items() if (found := merits(result, objectives))}
+    points = {name: found for name, result in results.items() if (found := objective_values(result, objectives))}
     points = {name: point for name, point in points.items() if not results[name].missed}
 
     def is_beaten(point: list[float]) -> bool:
@@ -74,7 +74,7 @@ def draw_front(results: Mapping[str, Result], objectives: Sequence[Objective], f
     from matplotlib.figure import Figure
 
     y, x = (objective.metric for objective in objectives[:2])
-    points = {name: (r.metrics[x], r.metrics[y]) for name, r in results.items() if merits(r, objectives)}
+    points = {name: (r.metrics[x], r.metrics[y]) for name, r in results.items() if objective_values(r, objectives)}
     front = sorted(pareto_front(results, objectives), key=points.__getitem__)
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()

@@ -14,7 +14,7 @@ from quantmill.flows.config.arguments import OPTUNA
 from quantmill.flows.sweep import ranking
 from quantmill.flows.sweep.ranking import Objective
 from quantmill.flows.sweep.sweeper import Trial, a_possible_trial, plan_trials, some_trials, sweep, swept_keys
-from quantmill.flows.sweep.trials import Attempts, Outcome
+from quantmill.flows.sweep.trials import Outcome, TrialRunner
 from quantmill.output_ownership import PARETO_PLOT, require_own
 from quantmill.settings.placement import require_prefect_name
 from quantmill.settings.unused import warn_of_unused
@@ -43,16 +43,16 @@ def run_sweep(overrides: Sequence[str], given: Sequence[str], objective: str | N
 
         with tracked_run(name, workspace, {SWEEP_TAG: "optuna" if searching else "grid"}) as tracker:
             tracker.tag({"arguments": shlex.join(override.lstrip("+") for override in overrides)})
-            attempts = Attempts(tracker.run_id, workspace, objectives, pool, None if searching else len(trials))
-            with _fanned_out(attempts, trials if pool and not searching else []):
-                sweep(overrides, [trial.name for trial in trials], attempts, len(objectives), workspace / "hydra")
-            outcomes = attempts.outcomes()
+            trial_runner = TrialRunner(tracker.run_id, workspace, objectives, pool, None if searching else len(trials))
+            with _fanned_out(trial_runner, trials if pool and not searching else []):
+                sweep(overrides, [trial.name for trial in trials], trial_runner, len(objectives), workspace / "hydra")
+            outcomes = trial_runner.outcomes()
             _conclude(outcomes, objectives, folder, tracker)
     return next((code for code in (1, 2, 3) if any(outcome.code == code for outcome in outcomes)), 0)
 
 
 @contextmanager
-def _fanned_out(attempts: Attempts, trials: Sequence[Trial]) -> Iterator[None]:
+def _fanned_out(trial_runner: TrialRunner, trials: Sequence[Trial]) -> Iterator[None]:
     """Queue all trials on the pool at once. Each is then collected in turn, and finds its stages in the store."""
     from quantmill.pipeline.stages import read
     from quantmill.tasks.runner import CachedRunner
@@ -63,17 +63,17 @@ def _fanned_out(attempts: Attempts, trials: Sequence[Trial]) -> Iterator[None]:
     try:
         for trial in trials:
             with workspaces.workspace() as workspace, suppress(InputError):  # The trial will meet it, and record it.
-                placement = Placement(attempts.placed(trial.settings))
-                runner = CachedRunner(placement, workspace, Spool(), attempts.by(trial.name), attempts.sweep)
-                attempts.submitted[trial.name] = runner.submit(read)
+                placement = Placement(trial_runner.placed(trial.settings))
+                runner = CachedRunner(placement, workspace, Spool(), trial_runner.by(trial.name), trial_runner.sweep)
+                trial_runner.submitted[trial.name] = runner.submit(read)
         yield
         finished = True
     finally:
-        for run in attempts.submitted.values():
+        for run in trial_runner.submitted.values():
             pools.cancel(run, if_begun=not finished)
 
 
-def _conclude(outcomes: list[Outcome], objectives: list[Objective], folder: Path, record: Spool) -> None:
+def _conclude(outcomes: list[Outcome], objectives: list[Objective], folder: Path, spool: Spool) -> None:
     results = {outcome.name: outcome.result for outcome in outcomes if outcome.result}
     if results:
         objectives = objectives or ranking.default_objectives(list(results.values()))
@@ -83,31 +83,31 @@ def _conclude(outcomes: list[Outcome], objectives: list[Objective], folder: Path
         terminal.show_trials(results, failed, ranking.pareto_front(results, axes), [o.metric for o in objectives])
         require_own(folder, [PARETO_PLOT])
         ranking.draw_front(results, axes, folder / PARETO_PLOT)
-        record.log_files([folder / PARETO_PLOT])
-        _name_the_best(results, objectives, record)
+        spool.log_files([folder / PARETO_PLOT])
+        _name_the_best(results, objectives, spool)
         print(f"Wrote {PARETO_PLOT}, and each trial to the subfolder of its name, in {folder}")
-        print(f"MLflow run {record.run_id}; see its trials with: quantmill compare {record.run_id[:8]}", flush=True)
+        print(f"MLflow run {spool.run_id}; see its trials with: quantmill compare {spool.run_id[:8]}", flush=True)
     failures: dict[str, list[str]] = {}
     for outcome in outcomes:
         if outcome.error:
             failures.setdefault(outcome.error, []).append(outcome.name)
     for message, names in failures.items():
         terminal.show_error(message if len(names) == len(outcomes) else f"{', '.join(names)}: {message}")
-    record.tag({"trials": str(len(outcomes)), "trials.failed": str(len(outcomes) - len(results))})
+    spool.tag({"trials": str(len(outcomes)), "trials.failed": str(len(outcomes) - len(results))})
     known = sorted({name for result in results.values() for name in result.metrics})
     for objective in objectives if results else ():
         if objective.metric not in known:
             raise InputError(f"No trial has the metric {objective.metric}. {suggest(objective.metric, known)}")
 
 
-def _name_the_best(results: dict[str, "Result"], objectives: list[Objective], record: Spool) -> None:
+def _name_the_best(results: dict[str, "Result"], objectives: list[Objective], spool: Spool) -> None:
     name, best = next(iter(results.items()))
-    if ranking.merits(best, objectives) is None:
+    if ranking.objective_values(best, objectives) is None:
         return
     command = f"quantmill --config {shlex.quote(str(Path(best.output_dir, 'config.yaml')))}"
     order = ", then ".join(objective.metric for objective in objectives)
     samples = "eval.path" if best.has_eval else "the held-out samples"
     print(f"Ranked by {order}, on {samples}: the best trial's figures are flattered by being chosen there.")
     print(f"{'No trial meets its gates. The best' if best.missed else 'The best'} is {name}. Repeat it with: {command}")
-    record.tag({"objective": order, "best.trial": name, "best.run_id": best.run_id, "best.command": command})
-    record.log_metrics({f"best.{metric}": value for metric, value in best.metrics.items()})
+    spool.tag({"objective": order, "best.trial": name, "best.run_id": best.run_id, "best.command": command})
+    spool.log_metrics({f"best.{metric}": value for metric, value in best.metrics.items()})

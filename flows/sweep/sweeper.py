@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -19,6 +18,7 @@ from quantmill.errors import InputError
 from quantmill.flows.config.arguments import OPTUNA, PATH_KEYS, parse
 from quantmill.flows.config.composition import CONFIG_NAME, compose_settings
 from quantmill.settings import Settings, changed
+from quantmill.tasks.faults import private_api
 
 _LONGEST_NAME = 120
 _POINTS_TRIED = 20
@@ -32,8 +32,7 @@ class Trial:
 
 def plan_trials(overrides: Sequence[str]) -> list[Trial]:
     """Compose every trial, so that a mistake in the last is found before the first has run."""
-    parsed = [parse(override) for override in overrides]
-    [combinations] = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+    combinations = list(itertools.product(*(_some_values(parse(override), None) for override in overrides)))
     names = _distinct([_name(words, swept_keys(overrides)) for words in combinations])
     return [trial_named(name, compose_settings(words)) for name, words in zip(names, combinations, strict=True)]
 
@@ -96,10 +95,10 @@ def sweep(
         directions = ",".join(["maximize"] * objectives)
         own += [f"hydra.sweeper.direction=[{directions}]", "hydra.sweeper.max_failure_rate=1.0"]
         own += [] if any("sampler.seed=" in word for word in overrides) else ["hydra.sweeper.sampler.seed=0"]
-    hydra = GlobalHydra.instance().hydra
-    assert hydra is not None
+    with private_api("hydra-core", "start a sweep"):  # The compose API has no multirun.
+        multirun = cast(Any, GlobalHydra.instance().hydra).multirun
     try:
-        hydra.multirun(CONFIG_NAME, launch, [*overrides, *own], with_log_configuration=False)
+        multirun(CONFIG_NAME, launch, [*overrides, *own], with_log_configuration=False)
     except ValueError as error:
         if "No trials are completed" not in str(error):  # Each failed trial has said why.
             raise
@@ -109,13 +108,13 @@ def trial_named(name: str, settings: Settings) -> Trial:
     return Trial(name, changed(settings, output_dir=str(Path(settings.output_dir) / name)))
 
 
-def _some_values(override: Override) -> list[str]:
+def _some_values(override: Override, limit: int | None = _POINTS_TRIED) -> list[str]:
     key = override.get_key_element()
     if override.is_interval_sweep():
         interval: Any = override.value()
         return [f"{key}={interval.start}", f"{key}={interval.end}"]
     if override.is_sweep_override():
-        return [f"{key}={value}" for value in itertools.islice(override.sweep_string_iterator(), _POINTS_TRIED)]
+        return [f"{key}={value}" for value in itertools.islice(override.sweep_string_iterator(), limit)]
     return [str(override.input_line)]
 
 

@@ -18,7 +18,7 @@ from quantmill.errors import InputError, suggest
 from quantmill.flows.cli import terminal
 from quantmill.flows.config.composition import to_settings
 from quantmill.flows.server.api import drain
-from quantmill.flows.sweep.ranking import Objective, merits
+from quantmill.flows.sweep.ranking import Objective, objective_values
 from quantmill.flows.sweep.sweeper import trial_named
 from quantmill.result import Result
 from quantmill.settings import Settings
@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass
-class Attempts:
+class TrialRunner:
     """Outcomes go through files, because Hydra's Optuna sweeper hands none back."""
 
     sweep: str  # The MLflow run.
@@ -62,7 +62,7 @@ class Attempts:
                     logger.warning("A trial has no metric %s, and cannot be ranked. %s", metric, suggest(metric, known))
         plain = vars(outcome) | {"result": outcome.result and outcome.result.to_dict()}
         (self.folder / f"{number:09}.json").write_text(json.dumps(plain), encoding="utf-8")
-        return merits(outcome.result, self.objectives) if outcome.result else None
+        return objective_values(outcome.result, self.objectives) if outcome.result else None
 
     def outcomes(self) -> list[Outcome]:
         found = [json.loads(file.read_text(encoding="utf-8")) for file in sorted(self.folder.glob("*.json"))]

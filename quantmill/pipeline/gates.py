@@ -1,4 +1,4 @@
-"""Judging the exported file's figures against `gate.*`."""
+"""Quality gates: the exported file's metrics against `gate.*`."""
 
 import math
 from typing import Any
@@ -30,7 +30,7 @@ def score_sign(settings: Settings, inputs: Inputs) -> int:
     return 1 if scorer.higher_is_better else -1
 
 
-def require_judgeable(settings: Settings, inputs: Inputs) -> None:
+def require_measurable(settings: Settings, inputs: Inputs) -> None:
     """Refuse, before the work, a run whose file could not be measured as its settings ask."""
     opset, is_run = settings.export.opset, "auto" in (settings.verify.method, settings.search.method)
     if opset is not None and is_run and opset > (newest := newest_loadable_opset()):

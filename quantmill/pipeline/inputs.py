@@ -84,9 +84,9 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     split = split.with_mask(find_mask(run, split.calibration))
     for batch in first(split.verify, _SAMPLES_TO_TRY).batches():
         run(batch.inputs)
-    is_judged = settings.verify.method != "none" or settings.model.name
-    details = _try_float_model(run, source, split, settings) if is_judged else {}
-    flaws = list(sample_flaws(split, trains=settings.train.method != "none")) if is_judged else []
+    is_verified = settings.verify.method != "none" or settings.model.name
+    details = _try_float_model(run, source, split, settings) if is_verified else {}
+    flaws = list(sample_flaws(split, trains=settings.train.method != "none")) if is_verified else []
     warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
     for warning in warnings:
         _log.warning("%s", warning)

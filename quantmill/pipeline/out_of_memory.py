@@ -1,4 +1,4 @@
-"""Going on with half the batch when memory runs out."""
+"""Out-of-memory errors, and the retry with half the batch size."""
 
 import gc
 import logging

@@ -1,4 +1,4 @@
-"""Listing the stores, and removing what was used longest ago."""
+"""Listing the caches, and evicting the least recently used entries."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""Signs of life between hosts, where no system frees a dead holder's lock."""
+"""Leases with a heartbeat: locks between hosts, where no operating system frees those of a dead process."""
 
 import contextvars
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger("quantmill")
 
 
 def lease_seconds() -> float:
-    """Return how long a process may stay silent before it is taken for dead."""
+    """Return the heartbeat timeout."""
     given = os.environ.get("QUANTMILL_LEASE_SECONDS") or "60"
     if not given.isdecimal() or not int(given):
         raise InputError(f"QUANTMILL_LEASE_SECONDS is '{given}'. Give a whole number above 0.")
@@ -45,7 +45,7 @@ def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
 
 
 class Lease:
-    """A file that its holder keeps rewriting. Others judge it by their own clocks, so hosts need not agree."""
+    """A file that its holder rewrites as a heartbeat. Others time it by their own clocks, which need not agree."""
 
     def __init__(self, filesystem: Any, path: str) -> None:
         self._filesystem, self._path = filesystem, path
@@ -59,7 +59,7 @@ class Lease:
             if not waiting:
                 logger.info("Waiting for %s", what)
             waiting = True
-            if self.is_silent(lease_seconds()):
+            if self.has_timed_out(lease_seconds()):
                 self._remove()
             time.sleep(0.5)
         try:
@@ -69,8 +69,8 @@ class Lease:
             with suppress(Exception):  # It will lapse.
                 self._remove()
 
-    def is_silent(self, seconds_to_appear: float) -> bool:
-        """Return whether the holder has given no sign for too long, over the calls so far."""
+    def has_timed_out(self, seconds_to_appear: float) -> bool:
+        """Return whether the heartbeat has timed out, over the calls so far."""
         with suppress(FileNotFoundError):
             if (found := self._filesystem.cat_file(self._path)) != self._seen:
                 self._seen, self._changed_at = found, time.monotonic()

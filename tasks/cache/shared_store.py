@@ -1,4 +1,4 @@
-"""The store that hosts share, at QUANTMILL_STORE: a folder or an S3 URL. An entry counts once its manifest is there."""
+"""The cache that hosts share, at QUANTMILL_STORE: a folder or an S3 URL. The manifest commits an entry."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The stage store: one folder a result, named by a hash of everything that the result depends on."""
+"""The stage cache: one folder a result, named by its cache key, a hash of all that the result depends on."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from quantmill.storage import file_digest, json_digest
 from quantmill.tasks.cache.fingerprint import engine_digest
 from quantmill.tasks.cache.shared_store import MANIFEST, STORE_FORMAT, Manifest, SharedStore, parse_manifest
-from quantmill.tasks.log_capture import listening
+from quantmill.tasks.log_capture import capturing_log
 
 PINS = "pins"  # In a run's workspace: the entries that it uses, which pruning leaves alone.
 
@@ -26,7 +26,7 @@ Builder = Callable[[Path], str]
 
 @dataclass(frozen=True)
 class Entry:
-    """A reference to a stage's result. This is what tasks pass to each other."""
+    """A cached artifact: a stage's result, by reference."""
 
     key: str
     folder: Path
@@ -99,7 +99,7 @@ class Store:
         ours, theirs = _read_whole(folder), self.shared and self.shared.manifest(name)
         # Two hosts may have built it, alike but for the last bits. All must go on from the same one.
         if self.shared and theirs and not (ours and ours["files"] == theirs["files"]):
-            with _drafting(folder) as draft:
+            with _temporary_folder(folder) as draft:
                 if self.shared.download(name, theirs, draft):
                     return _publish(draft, theirs)
             theirs = None
@@ -110,7 +110,7 @@ class Store:
         return ours
 
     def _build(self, name: str, build: Builder) -> Manifest:
-        with _drafting(self.root / name) as draft:
+        with _temporary_folder(self.root / name) as draft:
             with _collecting_warnings() as warnings:
                 summary = build(draft)
             manifest = _publish(draft, new_manifest(_digests(draft), summary, warnings, self.by))
@@ -143,7 +143,7 @@ def waiting_for(path: Path, what: str) -> Iterator[None]:
 
 
 @contextmanager
-def _drafting(folder: Path) -> Iterator[Path]:
+def _temporary_folder(folder: Path) -> Iterator[Path]:
     # One name will do under the lock, and lets this build clear away one that was killed.
     draft = folder.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
@@ -178,5 +178,5 @@ def _digests(folder: Path) -> dict[str, str]:
 @contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     messages: list[str] = []
-    with listening(lambda record: messages.append(record.getMessage()), logging.WARNING):
+    with capturing_log(lambda record: messages.append(record.getMessage()), logging.WARNING):
         yield messages

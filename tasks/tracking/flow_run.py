@@ -1,4 +1,4 @@
-"""A flow run's ties to Prefect: its log, its links, and its being cancelled."""
+"""A Prefect flow run's log, its links to MLflow, and its cancellation."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from quantmill.credentials import redact
 from quantmill.result import HEADLINES, Result, cell
 from quantmill.tasks.cache.leases import repeating
 from quantmill.tasks.environment import DEFAULT_PORT, EMBEDDED
-from quantmill.tasks.log_capture import listening
+from quantmill.tasks.log_capture import capturing_log
 
 if TYPE_CHECKING:  # A worker that only computes stages is spared the import of MLflow.
     from quantmill.tasks.tracking.tracker import Tracker
@@ -30,7 +30,7 @@ def own_pool() -> str | None:
 
 
 @contextmanager
-def attending() -> Iterator[None]:
+def watched_flow_run() -> Iterator[None]:
     """Copy quantmill's log to the flow run's, and stop if the run is cancelled."""
     run, run_logger, cancelled = _run(), get_run_logger(), list[object]()
 
@@ -46,7 +46,7 @@ def attending() -> Iterator[None]:
     own = logging.getLogger("quantmill")
     own.propagate = own.propagate and run.deployment_id is None  # A worker would print each line twice.
     with (
-        listening(lambda record: run_logger.log(record.levelno, "%s", redact(record.getMessage())), logging.INFO),
+        capturing_log(lambda record: run_logger.log(record.levelno, "%s", redact(record.getMessage())), logging.INFO),
         repeating(look, _SECONDS_BETWEEN_LOOKS),
     ):
         yield

@@ -1,4 +1,4 @@
-"""Telling MLflow a record. Each part is struck off once it is sent, so a second try sends only the rest."""
+"""Sends a spool to MLflow. Each part is removed once it is sent, so a retry sends only the rest."""
 
 import shutil
 import tempfile
@@ -15,25 +15,25 @@ from quantmill.tasks.tracking.mlflow_spool import Spool
 MODEL_NAME = "model"
 
 
-def send(client: MlflowClient, record: Spool) -> str | None:
+def send(client: MlflowClient, spool: Spool) -> str | None:
     """Return the id of the model, if one was logged."""
-    run, model_id = record.run_id, None
-    if record.params or record.tags or record.metrics:
+    run, model_id = spool.run_id, None
+    if spool.params or spool.tags or spool.metrics:
         client.log_batch(
             run,
-            [Metric(name, float(value), when, step) for name, value, when, step in record.metrics],
-            [Param(*item) for item in record.params.items()],
-            [RunTag(*item) for item in record.tags.items()],
+            [Metric(name, float(value), when, step) for name, value, when, step in spool.metrics],
+            [Param(*item) for item in spool.params.items()],
+            [RunTag(*item) for item in spool.tags.items()],
         )
-        record.metrics, record.params, record.tags = [], {}, {}
-    for name, file in list(record.files.items()):
+        spool.metrics, spool.params, spool.tags = [], {}, {}
+    for name, file in list(spool.files.items()):
         client.log_artifact(run, file, "/".join(PurePosixPath(name).parent.parts) or None)
-        del record.files[name]
-    if record.model:
-        model_id = _log_model(client, run, Path(record.model["folder"]), record.model["interface"])
-        record.model = None
-    if record.status:
-        client.set_terminated(run, record.status)
+        del spool.files[name]
+    if spool.model:
+        model_id = _log_model(client, run, Path(spool.model["folder"]), spool.model["interface"])
+        spool.model = None
+    if spool.status:
+        client.set_terminated(run, spool.status)
     return model_id
 
 

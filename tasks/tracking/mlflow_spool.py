@@ -1,4 +1,4 @@
-"""What is yet to be told to MLflow about a run. It is plain data, so that it can wait on disk while MLflow is down."""
+"""Buffered MLflow params, metrics and artifacts. They are plain data, and wait on disk while MLflow is down."""
 
 import dataclasses
 import shutil
@@ -60,7 +60,7 @@ class Spool:
 
     @staticmethod
     def load(folder: Path) -> "Spool":
-        record = Spool(**read_versioned_json(folder / _FILE, _FORMAT))
-        record.files = {name: str(folder / "files" / name) for name in record.files}
-        record.model = record.model and record.model | {"folder": str(folder / "model")}
-        return record
+        spool = Spool(**read_versioned_json(folder / _FILE, _FORMAT))
+        spool.files = {name: str(folder / "files" / name) for name in spool.files}
+        spool.model = spool.model and spool.model | {"folder": str(folder / "model")}
+        return spool

@@ -83,7 +83,7 @@ def _follow_moved_home(uri: str) -> None:
     """MLflow stores absolute locations, so after a move it would read and write artifacts at the old place."""
     if urlsplit(uri).scheme.partition("+")[0] not in _DATABASES:
         return
-    from quantmill.tasks.tracking.relocation import relocate_artifacts
+    from quantmill.tasks.tracking.mlflow_database import relocate_artifacts
 
     is_local = uri == _sqlite_uri(home() / "mlflow.db")
     with FileLock(home() / "mlflow.lock"):
@@ -96,12 +96,12 @@ def _follow_moved_home(uri: str) -> None:
 
 def _create(database: Path) -> None:
     """MLflow cannot open a store whose creation was cut short, so it gets its name only when it is whole."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from quantmill.tasks.tracking.mlflow_database import create_database
 
     draft = database.with_name(f"mlflow.draft-{os.getpid()}.db")
     for leftover in database.parent.glob("mlflow.draft-*"):
         leftover.unlink()
-    SqlAlchemyStore(_sqlite_uri(draft), _artifacts()).engine.dispose()
+    create_database(_sqlite_uri(draft), _artifacts())
     draft.rename(database)
 
 

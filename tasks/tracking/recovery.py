@@ -1,4 +1,4 @@
-"""Setting MLflow right after a run that could not: one that was killed, or that found MLflow down."""
+"""Recovers the MLflow runs that were killed, or that ended while MLflow was down."""
 
 import logging
 import shutil

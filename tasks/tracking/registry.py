@@ -1,4 +1,4 @@
-"""Registering a result in MLflow, and the contest for the `champion` alias."""
+"""Registers a result in MLflow, and promotes it to the `champion` alias if it is better."""
 
 import logging
 from collections.abc import Iterator
@@ -34,8 +34,8 @@ def register(state: RunState, runner: CachedRunner, tracker: Tracker) -> str:
     export: Path = state.load("exported")
     content = json_digest([file_digest(file) for file in sorted(export.glob(f"{MODEL_FILE}*"))])
     scoring = state.settings.eval.score, state.settings.eval.output, state.settings.eval.higher_is_better
-    grounds = json_digest([inputs.source.digest, inputs.data.verify.digest, scoring])
-    with _alone_with(name, runner):
+    evidence = json_digest([inputs.source.digest, inputs.data.verify.digest, scoring])
+    with _registry_lock(name, runner):
         try:
             client.create_registered_model(name)
         except MlflowException as error:
@@ -49,15 +49,15 @@ def register(state: RunState, runner: CachedRunner, tracker: Tracker) -> str:
             version = client.create_model_version(name, source, tracker.run_id, tags, model_id=tracker.model_id)
             line = f"Registered {name} version {version.version}."
         tracker.tag({"registry.version": f"{name}/{version.version}"})
-        # An unchanged run holds no second contest, and so never undoes an alias that a person has moved.
-        if client.get_model_version(name, version.version).tags.get("hash.contest") != grounds:
-            line += f" {_contest(state, runner.workspace, tracker, version, export / MODEL_FILE)}"
-            client.set_model_version_tag(name, version.version, "hash.contest", grounds)
+        # An unchanged run tries no second promotion, and so never undoes an alias that a person has moved.
+        if client.get_model_version(name, version.version).tags.get("hash.contest") != evidence:
+            line += f" {_promote(state, runner.workspace, tracker, version, export / MODEL_FILE)}"
+            client.set_model_version_tag(name, version.version, "hash.contest", evidence)
     return line
 
 
 @contextmanager
-def _alone_with(name: str, runner: CachedRunner) -> Iterator[None]:
+def _registry_lock(name: str, runner: CachedRunner) -> Iterator[None]:
     key, what, shared = json_digest(name), f"another run to finish registering {name}", runner.cache.shared
     with (
         waiting_for(home() / "registry.lock", what),
@@ -66,7 +66,7 @@ def _alone_with(name: str, runner: CachedRunner) -> Iterator[None]:
         yield
 
 
-def _contest(state: RunState, workspace: Path, tracker: Tracker, version: ModelVersion, file: Path) -> str:
+def _promote(state: RunState, workspace: Path, tracker: Tracker, version: ModelVersion, file: Path) -> str:
     """Both files are measured now, on this run's samples: the holder's own figures may come from others."""
     client, name = tracker.client, version.name
     holder = client.get_registered_model(name).aliases.get(ALIAS)
@@ -77,7 +77,7 @@ def _contest(state: RunState, workspace: Path, tracker: Tracker, version: ModelV
     written = Path(state.settings.output_dir).absolute()
     with requiring_unchanged({path: stamp for path, stamp in state.inputs.stamps.items() if path.parent != written}):
         try:
-            (ours, our_words), (theirs, their_words) = _merit(state, file), _merit(state, held)
+            (ours, our_words), (theirs, their_words) = _metrics_of(state, file), _metrics_of(state, held)
         except (InputError, LookupError, ValueError, RuntimeError) as error:
             logger.warning("%s version %s cannot be measured on these samples: %s", name, holder, error)
             return f"Version {holder} stays {ALIAS}, as the two cannot be compared."
@@ -88,7 +88,7 @@ def _contest(state: RunState, workspace: Path, tracker: Tracker, version: ModelV
     return f"Version {holder} stays {ALIAS}: on {samples} it has {their_words}, and this one has {our_words}."
 
 
-def _merit(state: RunState, file: Path) -> tuple[list[float], str]:
+def _metrics_of(state: RunState, file: Path) -> tuple[list[float], str]:
     """Return figures to compare in turn, the higher the better: the score, and then the SQNR."""
     source, samples = state.inputs.source, state.inputs.data.verify
     scorer = make_scorer(state.settings.eval, samples, source.interface)

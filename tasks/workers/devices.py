@@ -1,4 +1,4 @@
-"""Sharing one host: a GPU for each stage, and quiet for each timing."""
+"""Host locks: a GPU for each stage, and an idle machine for each latency measurement."""
 
 import itertools
 import logging

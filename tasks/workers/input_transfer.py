@@ -1,4 +1,4 @@
-"""Taking a run's model and data to a worker, through the shared store."""
+"""Transfers a run's model and data to a worker, through the shared store."""
 
 import dataclasses
 from pathlib import Path
@@ -14,12 +14,12 @@ from quantmill.tasks.cache.store import Store, new_manifest
 from quantmill.tasks.faults import TransientError
 
 # By a setting's dotted name: the entry that holds it, and its path there.
-Carried = dict[str, list[str]]
+SentInputs = dict[str, list[str]]
 
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
 
 
-def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> Carried:
+def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> SentInputs:
     """Upload what the store does not hold yet. A path that is none here, such as a loader's, is left to the worker."""
     model = open_model(str(local.model.path), trust=local.model.trust, workspace=workspace).path
     inputs = {"model.path": (model, [model, *external_files(read_proto(model), model)])}
@@ -35,8 +35,8 @@ def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> Carrie
     return {key: _send(path, files, shared) for key, (path, files) in inputs.items()}
 
 
-def receive_inputs(settings: Settings, carried: Carried, store: Store) -> Settings:
-    for key, (name, inside) in carried.items():
+def receive_inputs(settings: Settings, sent: SentInputs, store: Store) -> Settings:
+    for key, (name, inside) in sent.items():
         if (entry := store.find(name)) is None:
             raise TransientError(f"{key} is not in the worker's store. Give every host the same QUANTMILL_STORE.")
         section, _, field = key.partition(".")

@@ -1,4 +1,4 @@
-"""Having a work pool compute stages: one run of the `quantmill-stages` flow, which leaves its results in the store."""
+"""Runs stages on a work pool: one run of the `quantmill-stages` flow, which leaves its results in the store."""
 
 import logging
 import shlex
@@ -85,7 +85,7 @@ def mark_crashed(run: str, message: str) -> None:
 
 
 def _final_state(run: UUID, shared: SharedStore, wait_seconds: float) -> State[Any]:
-    lease, manned_at, warned = None, time.monotonic(), False
+    lease, worker_seen_at, warned = None, time.monotonic(), False
     with get_client(sync_client=True) as client:
         while True:
             found = client.read_flow_run(run)
@@ -95,11 +95,11 @@ def _final_state(run: UUID, shared: SharedStore, wait_seconds: float) -> State[A
             if found.state_type != StateType.SCHEDULED:
                 # Prefect learns of a dead process from its worker, and so not when both are killed.
                 lease = lease or shared.lease(f"workers/{run.hex}")
-                if lease.is_silent(wait_seconds):
-                    mark_crashed(str(run), f"It gave no sign of life on the pool '{pool}'.")
+                if lease.has_timed_out(wait_seconds):
+                    mark_crashed(str(run), f"Worker heartbeat timed out on work pool '{pool}'.")
             elif any(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(pool)):
-                manned_at = time.monotonic()
-            elif time.monotonic() - manned_at > wait_seconds:
+                worker_seen_at = time.monotonic()
+            elif time.monotonic() - worker_seen_at > wait_seconds:
                 raise ServiceError(
                     f"The work pool '{pool}' had no worker for {wait_seconds:g} s (placement.wait_seconds). "
                     f"{_how_to_start(pool)}"

@@ -13,9 +13,9 @@ from quantmill.stages.report.commands import overrides_word, pattern_for
 from quantmill.stages.report.run import Run
 from quantmill.stages.report.verdict import latency_reading, score_reading
 
-_MOST_WIDENED = 3
-_LEAST_SHARE = 0.1  # Of the error, for a layer to be worth an override of its own.
-_MOST_OVERRIDES = 40  # A list replaces the config's, so it must repeat them all.
+_MAX_RAISED = 3
+_MIN_SHARE = 0.1  # Of the error, for a layer to be worth an override of its own.
+_MAX_OVERRIDES = 40  # A list replaces the config's, so it must repeat them all.
 _AMPLE_SQNR_DB = 35.0
 _WORTHWHILE_DB = 3.0
 
@@ -76,26 +76,26 @@ def _saturation(run: Run) -> Iterator[Advice]:
 
 def _layers(run: Run) -> Iterator[Advice]:
     found = run.findings.details.get("sensitivity", {"layers": []})
-    widened: dict[str, str] = {}
+    raised: dict[str, str] = {}
     layers: list[dict[str, Any]] = []
-    for layer in found["layers"][:_MOST_WIDENED]:
-        more = _widening(run, layer) | widened
+    for layer in found["layers"][:_MAX_RAISED]:
+        more = _higher_precisions(run, layer) | raised
         leaves_a_layer = sum(precision == "float" for precision in more.values()) < found["weighted"]
-        if layer["share"] >= _LEAST_SHARE and leaves_a_layer:
-            widened, layers = more, [*layers, layer]
-    if not layers or len(run.settings.overrides) + len(widened) > _MOST_OVERRIDES:
+        if layer["share"] >= _MIN_SHARE and leaves_a_layer:
+            raised, layers = more, [*layers, layer]
+    if not layers or len(run.settings.overrides) + len(raised) > _MAX_OVERRIDES:
         return
     share, names = sum(layer["share"] for layer in layers), [layer["name"] for layer in layers]
-    others = " An activation is widened for the ops on both sides of it." * bool(widened.keys() - names)
-    added = [Override(pattern_for(name), precision=precision, late=True) for name, precision in widened.items()]
+    others = " An activation gets more bits in the ops on both sides of it." * bool(raised.keys() - names)
+    added = [Override(pattern_for(name), precision=precision, late=True) for name, precision in raised.items()]
     yield Advice(
-        f"For more accuracy, widen the most sensitive layer{'s' * (len(layers) > 1)}",
+        f"For more accuracy, give the most sensitive layer{'s' * (len(layers) > 1)} more bits",
         f"Simulated, {share:.0%} of the error comes from {some_of(names)}.{others} It may cost speed or size.",
         (overrides_word([*run.settings.overrides, *added]),),
     )
 
 
-def _widening(run: Run, layer: dict[str, Any]) -> dict[str, str]:
+def _higher_precisions(run: Run, layer: dict[str, Any]) -> dict[str, str]:
     """Return the precisions, by op, that relieve the layer's larger error."""
     now = Precision.parse(run.settings.precision)
     if layer["weights"] > 0.5:
@@ -126,10 +126,10 @@ def _methods(run: Run) -> Iterator[Advice]:
             bits = [f"a{bits}" for bits in (8, 16) if bits > (now.activation_bits or 16)]
             wider = [f"w{now.weight_bits}{suffix}" for suffix in (*bits, "")]
         if precision := next((item for item in wider if _can_run(run, item)), None):
-            why = f"Simulated, {share:.0%} of the error comes from rounding them."
+            why = f"Simulated, {share:.0%} of the error comes from quantizing them."
             yield Advice(f"Give the {side} more bits", why, (f"precision={precision}",))
     if settings.train.method == "none":
-        why = "The model learns to imitate the float one, at the same size and speed. It needs no labels, but time."
+        why = "QAT distils the float model, at the same size and speed. It needs no labels, but takes time."
         yield Advice("Train", why, ("train=lsq",))
 
 
@@ -141,7 +141,7 @@ def _smaller(run: Run) -> Iterator[Advice]:
         why = f"They take half the room, and cost accuracy. The output SQNR is now {sqnr_db:.0f} dB."
         yield Advice("For a smaller file, try 4-bit weights", why, (f"precision={narrower}",))
     if latency_reading(run).tone == "warn" and now.activation_bits and _can_run(run, f"w{now.weight_bits}"):
-        why = "Rounded activations gain no speed here, so they only add error. For speed alone, keep the float model."
+        why = "Quantized activations gain no speed here, so they only add error. For speed alone, keep the float model."
         yield Advice("Quantize only the weights", why, (f"precision=w{now.weight_bits}",))
 
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-_MOST_POINTS = 240
-_MOST_DOTS = 80
+_MAX_POINTS = 240
+_MAX_DOTS = 80
 _FONT = 13  # As in the style sheet.
 
 
@@ -22,9 +22,9 @@ class Series:
 
 
 def depth(ops: Sequence[tuple[int, str, float]]) -> Markup:
-    size = math.ceil(len(ops) / _MOST_POINTS)
+    size = math.ceil(len(ops) / _MAX_POINTS)
     worst = [min(ops[start : start + size], key=lambda op: op[2]) for start in range(0, len(ops), size)]
-    tips = [f"{name}: {sqnr_db:.1f} dB" for _, name, sqnr_db in worst] if len(worst) <= _MOST_DOTS else []
+    tips = [f"{name}: {sqnr_db:.1f} dB" for _, name, sqnr_db in worst] if len(worst) <= _MAX_DOTS else []
     series = [Series("main", [(place, sqnr_db) for place, _, sqnr_db in worst], tips)]
     return _draw(series, x_title="ops, in the order in which they run", y_title="SQNR, dB")
 

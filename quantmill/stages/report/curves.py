@@ -1,4 +1,4 @@
-"""The figures of training's steps, thinned to what a chart can show."""
+"""The training curves, thinned to what a chart can show."""
 
 import math
 import statistics
@@ -7,7 +7,7 @@ from collections import defaultdict
 from quantmill.findings import Findings
 
 _DRAWN = ("block_loss", "train_loss", "held_out_sqnr_db")
-_MOST_POINTS = 200
+_MAX_POINTS = 200
 
 
 class TrainingCurves:
@@ -31,6 +31,6 @@ class TrainingCurves:
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    size = math.ceil(len(points) / _MOST_POINTS)
+    size = math.ceil(len(points) / _MAX_POINTS)
     runs = (points[start : start + size] for start in range(0, len(points), size))
     return [(run[-1][0], statistics.fmean(value for _, value in run)) for run in runs]

@@ -1,4 +1,4 @@
-"""What the figures amount to, in words."""
+"""What the metrics amount to, in words."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Choosing a precision for each layer of a refined model."""
+"""Mixed precision: a bit width for each layer of a refined model."""
 
 from quantmill.stages.search.stage import needs_replanning, replan, search, with_found_overrides
 

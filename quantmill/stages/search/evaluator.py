@@ -21,9 +21,9 @@ from quantmill.stages.verify import measure_latency, measure_size
 from quantmill.stages.verify.runners import exported_runners, float_runner
 
 SPEED_MARGIN = 1.025
-_LEAST_SAMPLES, _SAMPLES, _SAMPLES_TO_SCORE = 64, 128, 512
+_MIN_SAMPLES, _SAMPLES, _SAMPLES_TO_SCORE = 64, 128, 512
 _STEP_DB, _LONGEST_STEP_DB = 3.0, 12.0
-_LEAST_DROP = 0.25
+_MIN_DROP = 0.25
 _WORTH_COLLECTING = 5e6  # Bytes.
 
 
@@ -38,7 +38,7 @@ class FileEvaluator:
         # A score needs many samples, and calibration never read the labels of its own.
         scores = gate.max_drop is not None
         self.samples = (
-            unseen(data, _SAMPLES_TO_SCORE, _SAMPLES_TO_SCORE) if scores else unseen(data, _SAMPLES, _LEAST_SAMPLES)
+            unseen(data, _SAMPLES_TO_SCORE, _SAMPLES_TO_SCORE) if scores else unseen(data, _SAMPLES, _MIN_SAMPLES)
         )
         scorer = functools.partial(make_scorer, settings.eval, self.samples, source.interface)
         run_float = float_runner(model, source)
@@ -60,7 +60,7 @@ class FileEvaluator:
             export(plan, settings.target, file.parent, settings.export)
             if file.stat().st_size > _WORTH_COLLECTING:
                 gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
-            accuracy = self._judge(*exported_runners(plan.model, settings.target, file))
+            accuracy = self._evaluate(*exported_runners(plan.model, settings.target, file))
             figures = measure_size(plan, self._source, file).metrics
             if self.minds_speed:
                 threads = settings.verify.threads
@@ -70,13 +70,13 @@ class FileEvaluator:
         excess = max(max(shares) - 1, 0)
         return Trial(choice, accuracy, _spare_db(gate, accuracy), size_mb, figures.get("latency_ms"), speedup, excess)
 
-    def _judge(self, run: Runner, run_served: Runner | None) -> Accuracy:
-        accuracy, margin_db = self.held_out.judge(run, run_served), self._settings.search.margin_db
+    def _evaluate(self, run: Runner, run_served: Runner | None) -> Accuracy:
+        accuracy, margin_db = self.held_out.evaluate(run, run_served), self._settings.search.margin_db
         if margin_db is not None:
             return accuracy._replace(safe_sqnr_db=accuracy.sqnr_db - margin_db)
         if self._novel is not None:
             return accuracy._replace(
-                safe_sqnr_db=min(accuracy.safe_sqnr_db, self._novel.judge(run, run_served).sure_sqnr_db)
+                safe_sqnr_db=min(accuracy.safe_sqnr_db, self._novel.evaluate(run, run_served).sure_sqnr_db)
             )
         return accuracy
 
@@ -85,7 +85,7 @@ def _spare_db(gate: GateSettings, accuracy: Accuracy) -> float | None:
     spare = [] if gate.min_sqnr_db is None else [accuracy.safe_sqnr_db - gate.min_sqnr_db]
     if gate.max_drop is not None and accuracy.sure_drop is not None:
         # A score says little more than which way to go.
-        too_much_db = 10 * math.log10(max(accuracy.sure_drop / max(gate.max_drop, _LEAST_DROP), 1))
+        too_much_db = 10 * math.log10(max(accuracy.sure_drop / max(gate.max_drop, _MIN_DROP), 1))
         is_met = accuracy.sure_drop <= gate.max_drop
         spare.append(_STEP_DB if is_met else -min(max(too_much_db, _STEP_DB), _LONGEST_STEP_DB))
     return min(spare, default=None)

@@ -22,15 +22,15 @@ from quantmill.stages.search.trials import Trial, explore
 from quantmill.stages.verify.kernels import wants_integer_kernel
 
 _SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
-_MOST_FLOAT_WEIGHTS = 0.3
+_MAX_FLOAT_WEIGHTS = 0.3
 _COSTS = {"w8": 1.0, "w8a16": 1.05, FLOAT: 2.5}  # Of one layer: activations go before weights.
 _COST_OF_FOLLOWER = 0.02
-_LEAST_GAIN_DB = 1.0  # For which a model that stays under the floor is still made slower.
+_MIN_GAIN_DB = 1.0  # For which a model that stays under the floor is still made slower.
 
 
 @torch.no_grad()
 def fall_back(replanner: Replanner, settings: Settings, data: Split, device: torch.device | str) -> Outcome:
-    """Judged in simulation, so that the result is the same on every processor."""
+    """Evaluated in simulation, so that the result is the same on every processor."""
     floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
     assert floor_db is not None
     samples = spliced(samples) or samples
@@ -39,28 +39,28 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     with repeatable(in_float.device):
         held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), model=plan.model.ir)
 
-    def judge(choice: Choice, candidate: Plan) -> Trial:
+    def evaluate(choice: Choice, candidate: Plan) -> Trial:
         executor = TorchExecutor(candidate, device)
-        accuracy = held_out.judge(lambda feed: executor.run(feed, names))
+        accuracy = held_out.evaluate(lambda feed: executor.run(feed, names))
         return Trial(choice, accuracy, accuracy.sure_sqnr_db - floor_db)
 
-    start = judge({}, plan)
+    start = evaluate({}, plan)
     if start.meets:
         return Outcome(plan, Findings())
-    space = Space(replanner, settings, _wider_activations(settings))
+    space = Space(replanner, settings, _activation_fallbacks(settings))
     objective, limits = _objective(space, costs.Work(space, samples, device)), _limits(space)
     errors = costs.errors(space, settings.target, first(samples, _SAMPLES_TO_WEIGH), device)
 
     def measure(choice: Choice) -> Trial:
-        return judge(choice, replanner.with_overrides(space.overrides(choice)))
+        return evaluate(choice, replanner.with_overrides(space.overrides(choice)))
 
     trials = explore(space, start, objective, errors, lambda trial: limits, measure)
 
     best_db = max(trial.accuracy.sqnr_db for trial in trials)
-    enough_db = floor_db if best_db >= floor_db else best_db - _LEAST_GAIN_DB
+    enough_db = floor_db if best_db >= floor_db else best_db - _MIN_GAIN_DB
     good = [trial for trial in trials if trial.meets] or [each for each in trials if each.accuracy.sqnr_db >= enough_db]
     chosen = min(good, key=lambda trial: objective @ space.vector(trial.choice))
-    outcome = Outcome.of(space, trials, chosen, "widening", "accuracy")
+    outcome = Outcome.of(space, trials, chosen, "fallback", "accuracy")
     before, after = start.accuracy.sqnr_db, chosen.accuracy.sqnr_db
     if chosen.choice:
         why = "under" if before < floor_db else f"too near, on {len(held_out)} samples, to"
@@ -72,13 +72,13 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     if after < floor_db:
         outcome.findings.warnings.append(
             f"The fallback cannot reach {floor_db:g} dB while most layers stay on integer kernels and "
-            f"{1 - _MOST_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {after:.1f} dB in simulation. "
+            f"{1 - _MAX_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {after:.1f} dB in simulation. "
             f"To go further, use search=auto gate.min_sqnr_db={floor_db:g}."
         )
     return outcome
 
 
-def _wider_activations(settings: Settings) -> list[str]:
+def _activation_fallbacks(settings: Settings) -> list[str]:
     if Precision.parse(settings.precision).activation_bits is None:
         return []
     known = settings.target.known_precisions()
@@ -105,12 +105,12 @@ def _limits(space: Space) -> list[Limit]:
     in_float = space.costs(
         counts.get(name, 0) if space.operation(name, option) is None else 0 for name, option in space.picks
     )
-    # The kernel for weights in blocks rounds its input after all, which the simulation does not show.
+    # The kernel for weights in blocks quantizes its input after all, which the simulation does not show.
     in_blocks = space.costs(option != START and _has_blocks(space, name, option) for name, option in space.picks)
     return [
         Limit(in_blocks, 0.5),
         Limit(slowed, max(len(fast) - 1, 0.5) / 2),
-        Limit(in_float, _MOST_FLOAT_WEIGHTS * sum(counts.values())),
+        Limit(in_float, _MAX_FLOAT_WEIGHTS * sum(counts.values())),
     ]
 
 

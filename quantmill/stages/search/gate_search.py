@@ -81,7 +81,7 @@ def _with_exact_selections(space: Space, problem: "Problem", evaluator: FileEval
 
 
 def _gated(settings: Settings) -> Settings:
-    """With no gate stated, a search meets the floor, which it judges for itself."""
+    """With no gate stated, a search meets the floor, which it measures itself."""
     if settings.gate.stated():
         return settings
     gate, verify = GateSettings(settings.search.floor_db), dataclasses.replace(settings.verify, method="auto")

@@ -19,8 +19,8 @@ from quantmill.stages.sqnr import ErrorSums, SqnrMeter
 
 Values = Mapping[str, Any]
 
-_MOST_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
-_LEAST_MARGIN_DB, _MOST_FOR_CHANCE_DB, _MOST_FOR_SHIFT_DB = 0.25, 4.0, 4.0
+_MAX_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
+_MIN_MARGIN_DB, _MAX_FOR_CHANCE_DB, _MAX_FOR_SHIFT_DB = 0.25, 4.0, 4.0
 _ERRORS_OF_SQNR = 2  # Standard errors.
 _ONLY_TIES_CHANGE_DB = 30.0  # From here up, the answers that change are near ties, which fall either way.
 
@@ -62,13 +62,13 @@ class HeldOut:
             if self._float_scorer is not None:
                 self._float_scorer.update(reference, batch)
             kept += sum(getattr(item, "nbytes", 0) for item in (*batch.inputs.values(), *reference.values()))
-            if kept > _MOST_BYTES:
+            if kept > _MAX_BYTES:
                 break
 
     def __len__(self) -> int:
         return sum(batch.count for batch, _ in self._cases)
 
-    def judge(self, run: Runner, run_served: Runner | None = None) -> Accuracy:
+    def evaluate(self, run: Runner, run_served: Runner | None = None) -> Accuracy:
         """The two are as `exported_runners` returns them."""
         scorer, parts, served_parts = self._scorer(), list[SqnrMeter](), list[SqnrMeter]()
         for batch, reference in self._cases:
@@ -113,10 +113,10 @@ def _with_margins(parts: list[ErrorSums]) -> tuple[float, float, float]:
         return sqnr_db, sqnr_db, sqnr_db
     # The standard error of the logarithm of a ratio of two means.
     error_db = 10 / math.log(10) * float(np.std(signal / signal.mean() - noise / noise.mean())) / math.sqrt(len(parts))
-    sure_db = sqnr_db - min(_LEAST_MARGIN_DB + _ERRORS_OF_SQNR * error_db, _MOST_FOR_CHANCE_DB)
+    sure_db = sqnr_db - min(_MIN_MARGIN_DB + _ERRORS_OF_SQNR * error_db, _MAX_FOR_CHANCE_DB)
     # Where a few samples hold most of the error, it depends on how common such samples are in the data to come.
     skew_db = 10 * math.log10(noise.mean() / max(np.median(noise), 1e-9 * noise.mean()))
-    return sqnr_db, sure_db, sure_db - min(max(skew_db, 0), _MOST_FOR_SHIFT_DB)
+    return sqnr_db, sure_db, sure_db - min(max(skew_db, 0), _MAX_FOR_SHIFT_DB)
 
 
 def _drop_and_bound(before: Scorer, after: Scorer, sqnr_db: float) -> tuple[float, float]:

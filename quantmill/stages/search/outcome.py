@@ -42,7 +42,7 @@ class Outcome:
 
 
 def _latency_ms(trial: Trial, start: Trial) -> float | None:
-    """At the pace that the machine had for the first trial, since plans are chosen by their speed over float."""
+    """At the speed that the machine had for the first trial, since plans are chosen by their speed over float."""
     if not (trial.speedup and start.speedup and start.latency_ms):
         return None
     return start.latency_ms * start.speedup / trial.speedup

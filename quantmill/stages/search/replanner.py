@@ -1,4 +1,4 @@
-"""Plans at other precisions for a refined model, which keep every scale and rounding that still applies."""
+"""Plans at other precisions for a refined model, which keep every scale and tuned weight that still applies."""
 
 import dataclasses
 from collections.abc import Sequence

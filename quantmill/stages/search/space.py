@@ -22,7 +22,7 @@ Choice = Mapping[str, str]  # The option of each op that leaves START.
 
 @dataclass
 class Junction:
-    """Ops that pass integers of one scale to each other. That rounding stays for as long as any of them needs it."""
+    """Ops that pass integers of one scale to each other. The tensor stays quantized while any of them needs it."""
 
     option: str  # The first whose plan has it.
     tensor: str
@@ -31,7 +31,7 @@ class Junction:
 
 
 class Space:
-    """The columns: each op's options; then for each junction, whether it rounds; then whether its ops disagree."""
+    """The columns: each op's options; for each junction, whether it is quantized; then whether its ops disagree."""
 
     def __init__(self, replanner: Replanner, settings: Settings, precisions: Iterable[str]) -> None:
         self.replanner, start = replanner, replanner.with_overrides()
@@ -107,7 +107,7 @@ class Space:
 
 
 def is_junction(group: list[Port]) -> bool:
-    """Whether an op writes these integers. Otherwise each reader rounds a float tensor, and is free not to."""
+    """Whether an op writes these integers. Otherwise each consumer quantizes a float tensor, and is free not to."""
     return any(config.rounds and value.producer() is node for node, value, config in group)
 
 
@@ -127,7 +127,7 @@ def weight_policy(operation: OperationQuantizationConfig | None) -> Policy | Non
 
 
 def _is_at(operation: OperationQuantizationConfig, precision: Precision) -> bool:
-    """False where the target holds an op to more bits, as it may the first layer or a table."""
+    """False where the target holds an op to more bits, as it may the first layer or an embedding."""
     weights, reads = weight_policy(operation), operation.inputs[0].policy.bits
     fits = weights is None or weights.bits == precision.weight_bits
     return fits and (not operation.reads_integers or reads == precision.activation_bits)

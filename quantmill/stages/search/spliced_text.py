@@ -1,4 +1,4 @@
-"""Text that the model cannot have been trained on. On text that it knows, it is sure, and rounding hardly moves it."""
+"""Text that the model cannot have been trained on. Text that it knows understates the quantization error."""
 
 import dataclasses
 from collections.abc import Iterator

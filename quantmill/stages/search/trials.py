@@ -1,4 +1,4 @@
-"""Solving and measuring in turn. The estimates rank the plans, and each measurement corrects their level."""
+"""The search loop. Estimates rank the plans, and each measurement corrects their level."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ from quantmill.stages.search.held_out import Accuracy
 from quantmill.stages.search.solver import Limit, solve
 from quantmill.stages.search.space import Choice, Space
 
-_MOST_TRIALS = 7  # With the starting plan.
-_MOST_SOLVES = 20
+_MAX_TRIALS = 7  # With the starting plan.
+_MAX_SOLVES = 20
 _CLOSE_ENOUGH_DB = 0.4
 _AIM_DB = 0.15
 _SAME_COST = 1.002
@@ -44,7 +44,7 @@ def explore(
     """Return the plans that were measured. `limits` gives those on all but the error, in the light of a trial."""
     trials, last, bracket = [start], start, _Bracket()
     level_db = _decibels(errors @ space.vector(start.choice))
-    for _ in range(_MOST_SOLVES):
+    for _ in range(_MAX_SOLVES):
         bounds = list(limits(trials[-1]))
         if last.spare_db is not None:
             level_db = bracket.next_level(level_db, last.spare_db, last.meets)
@@ -56,7 +56,7 @@ def explore(
         if choice is None:
             choice = _nearest(space, objective, bounds)
         elif last.spare_db is not None:
-            choice = _quietest_at_its_cost(space, choice, objective, errors, bounds)
+            choice = _most_accurate_at_its_cost(space, choice, objective, errors, bounds)
         known = next((trial for trial in trials if trial.choice == choice), None)
         if known is None:
             trials.append(last := measure(choice))
@@ -65,7 +65,7 @@ def explore(
             last = known  # Nothing cheaper lies under this level, so look above it.
         else:
             break
-        if len(trials) == _MOST_TRIALS:
+        if len(trials) == _MAX_TRIALS:
             break
     return trials
 
@@ -96,7 +96,7 @@ class _Bracket:
         return level_db + step if is_inside or not self.is_closed else (self._passed + self._failed) / 2
 
 
-def _quietest_at_its_cost(
+def _most_accurate_at_its_cost(
     space: Space, choice: Choice, objective: np.ndarray, errors: np.ndarray, limits: Sequence[Limit]
 ) -> Choice:
     """Models repeat their layers, so many plans cost the same."""

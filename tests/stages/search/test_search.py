@@ -153,7 +153,7 @@ def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path
         choice = {name: option for name, option in zip(space.layers, options, strict=True) if option != START}
         if set(options) != {FLOAT}:
             file = case.exported(space.replanner.with_overrides(space.overrides(choice)))
-            plans.append((held_out.judge(openvino.open_runner(file, 1)).safe_sqnr_db, file.stat().st_size))
+            plans.append((held_out.evaluate(openvino.open_runner(file, 1)).safe_sqnr_db, file.stat().st_size))
     for gate in (15, 21, 24, 30):
         best = min(size for reached, size in plans if reached >= gate)
         settings = PLAIN | dict(target="openvino", search="auto", search__objective="size", gate__min_sqnr_db=gate)
@@ -177,7 +177,7 @@ def test_the_margin_is_wide_only_where_a_few_samples_hold_the_error():
             is_loud = feed["h0"][:, :1] > np.quantile(rows(512)["h0"], 1 - loud_share)
             return {"h0": feed["h0"] + np.where(is_loud, 0.1, 0.01) * feed["h0"][:, ::-1]}
 
-        accuracy = held_out.judge(noisy)
+        accuracy = held_out.evaluate(noisy)
         return accuracy.sqnr_db - accuracy.safe_sqnr_db
 
     assert 0.25 <= margin(1) < 1 and 5 < margin(0.1) <= 8

@@ -1,13 +1,12 @@
-"""Points an MLflow database at the artifacts of a QUANTMILL_HOME that was moved or copied.
-
-MLflow has no call that changes an artifact location, so this updates its tables.
-"""
+"""All that quantmill does to MLflow's SQL store behind its client, which has no calls for these two jobs."""
 
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from sqlalchemy import Connection, NullPool, create_engine, text
+
+from quantmill.tasks.faults import private_api
 
 _LOCATIONS = (
     ("runs", "artifact_uri"),
@@ -17,8 +16,19 @@ _LOCATIONS = (
 )
 
 
+def create_database(uri: str, artifacts: str) -> None:
+    """Create the tables and close the file, which a client would keep open."""
+    with private_api("mlflow", "create its local store"):
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        SqlAlchemyStore(uri, artifacts).engine.dispose()
+
+
 def relocate_artifacts(uri: str, home: Path, is_local: bool) -> list[Path]:
-    """Return the homes that the database pointed at before. `is_local` says that the database lies in `home`."""
+    """Point the database at the artifacts of a QUANTMILL_HOME that was moved, and return the old homes.
+
+    `is_local` says that the database lies in `home`.
+    """
     new = (home / "artifacts").as_uri()
     with create_engine(uri, poolclass=NullPool).begin() as database:
         roots = set(_under(database, "experiments", "artifact_location", "file:"))
