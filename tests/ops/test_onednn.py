@@ -46,6 +46,7 @@ def test_a_product_follows_changes_of_the_input_and_of_the_weight(view):
 
 @pytest.mark.parametrize("layout", [lambda b: b, lambda b: b.T.contiguous().T, lambda b: b.repeat(1, 2)[:, ::2]])
 @pytest.mark.parametrize("shape", [(300, 256), (3, 100, 256)])
+@torch.enable_grad()
 def test_a_large_product_and_its_gradients_equal_torchs_own(shape, layout):
     torch.manual_seed(0)
     a, b = torch.randn(shape, requires_grad=True), layout(torch.randn(256, 300)).requires_grad_()
