@@ -44,13 +44,13 @@ def _op_rows(plan: Plan) -> list[str]:
 def _treatment(plan: Plan, node: ir.Node) -> str:
     operation = plan.operations.get(name_of(node))
     if operation is not None:
-        return f"quantized: {_widths(operation)}"
+        return f"quantized: {_bit_widths(operation)}"
     kind = "exact" if plan.platforms[name_of(node)] is Platform.SHAPE else "float"
-    island = "" if ops.is_native(node, plan.model.ir.opset_imports) else "; simulated by ONNX Runtime"
-    return f"{kind}: {plan.reasons[name_of(node)]}{island}"
+    fallback = "" if ops.is_native(node, plan.model.ir.opset_imports) else "; simulated by ONNX Runtime"
+    return f"{kind}: {plan.reasons[name_of(node)]}{fallback}"
 
 
-def _widths(operation: OperationQuantizationConfig) -> str:
+def _bit_widths(operation: OperationQuantizationConfig) -> str:
     sides = {
         "weights": [operation.inputs[index] for index in weight_indices(operation.node)],
         "inputs": [operation.inputs[index] for index in activation_indices(operation.node)],

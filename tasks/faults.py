@@ -47,10 +47,10 @@ def explaining_faults() -> Iterator[None]:
         yield
     except Exception as error:
         for link in _chain(error):
-            if any(words in str(link) for words in _FULL):
-                raise _full_disk(getattr(link, "filename2", None) or getattr(link, "filename", None)) from None
             if "File too large" in str(link) or _limit_reached.is_set():
                 raise _too_large() from None
+            if any(words in str(link) for words in _FULL):
+                raise _full_disk(getattr(link, "filename2", None) or getattr(link, "filename", None)) from None
         if type(error).__name__ == "PrefectHTTPStatusError":  # The embedded server does not say why it fails.
             require_room()
         if isinstance(error, VerificationError):

@@ -85,7 +85,8 @@ class GraphRunner:
     def _compute(self, step: _Step, values: ChainMap, interceptor: Interceptor, inputs: Sequence[Any]) -> Sequence[Any]:
         operation = step.operation
         callables = {
-            name: partial(self._run_body, body, values, interceptor) for name, body in operation.subgraphs.items()
+            name: partial(self._run_subgraph, subgraph, values, interceptor)
+            for name, subgraph in operation.subgraphs.items()
         }
         outer = [self._read(value, values) for value in operation.outer_values]
         try:
@@ -94,9 +95,9 @@ class GraphRunner:
             error.add_note(f"Raised by the {step.node.op_type} node '{name_of(step.node)}'.")
             raise
 
-    def _run_body(self, body: ir.Graph, outer: ChainMap, interceptor: Interceptor, *inputs: Any) -> list[Any]:
-        values = outer.new_child(dict(zip(map(name_of, body.inputs), inputs, strict=True)))
-        return self._run_graph(body, values, [name_of(value) for value in body.outputs], interceptor)
+    def _run_subgraph(self, subgraph: ir.Graph, outer: ChainMap, interceptor: Interceptor, *inputs: Any) -> list[Any]:
+        values = outer.new_child(dict(zip(map(name_of, subgraph.inputs), inputs, strict=True)))
+        return self._run_graph(subgraph, values, [name_of(value) for value in subgraph.outputs], interceptor)
 
     def _on_one_device(self, operation: _Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         """Shape arithmetic stays on the host, and moves only when it meets data on the device."""

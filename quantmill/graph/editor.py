@@ -1,4 +1,4 @@
-"""The few edits that every clean-up step is made of."""
+"""Accessors for nodes, and the edits that graph passes are made of."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
 
 
 def nodes_of(model: ir.Model, *op_types: str) -> Iterator[ir.Node]:
-    """Yield the standard nodes of these types, in bodies too, but none that has been removed meanwhile."""
+    """Yield the standard nodes of these types, in subgraphs too, but none that has been removed meanwhile."""
     return (node for node in list(model.graph.all_nodes()) if node.graph is not None and is_op(node, *op_types))
 
 
@@ -23,7 +23,7 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def operand(node: ir.Node, index: int) -> ir.Value:
-    """Return an input that the op cannot do without."""
+    """Return a required input."""
     value = input_at(node, index)
     if value is None:
         raise ValueError(f"{node.op_type} node '{node.name}' lacks input {index}")
@@ -57,7 +57,7 @@ def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
 
 
 def only_consumer(value: ir.Value) -> ir.Node | None:
-    """Return the node that reads `value`, if nothing else can see it."""
+    """Return the consumer of `value`, if it has just one and is no graph output."""
     uses = tuple(value.uses())
     return uses[0].node if len(uses) == 1 and not value.is_graph_output() else None
 
@@ -68,16 +68,16 @@ def graph_of(node: ir.Node) -> ir.Graph:
 
 
 def remove_node(node: ir.Node) -> None:
-    """Remove a node, and the constants that only it read."""
-    readers = [node, *(inner for body in subgraphs(node).values() for inner in body.all_nodes())]
-    for reader in readers:
-        for index in range(len(reader.inputs)):
-            replace_input(reader, index, None)
+    """Remove a node, and the constants that have no other consumer."""
+    consumers = [node, *(inner for subgraph in subgraphs(node).values() for inner in subgraph.all_nodes())]
+    for consumer in consumers:
+        for index in range(len(consumer.inputs)):
+            replace_input(consumer, index, None)
     graph_of(node).remove(node)
 
 
 def replace_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
-    """Set an input, and let go at once of a constant that has lost its last reader: it may be a large one."""
+    """Set an input, and free at once a constant that has lost its last consumer: it may be a large one."""
     old = input_at(node, index)
     set_input(node, index, value)
     if old is not None and old.is_initializer() and not old.uses() and not old.is_graph_output():
@@ -103,7 +103,7 @@ class Editor:
         return value
 
     def set_constant(self, node: ir.Node, index: int, content: np.ndarray, role: str) -> None:
-        """Give a node new content for an input, under the old name unless others still read that."""
+        """Give a node new content for an input, under the old name unless that has other consumers."""
         old = input_at(node, index)
         reusable = old is not None and old.is_initializer() and only_consumer(old) is node
         name = name_of(old) if old is not None and reusable else self.names.fresh(f"{node.name}_{role}")
@@ -122,14 +122,15 @@ class Editor:
         return node.outputs[0]
 
     def append(self, old: ir.Value, op_type: str, others: Sequence[ir.Value] = (), **attributes: Any) -> ir.Value:
-        """Pass a node's output through one more op, whose result takes over the name and the readers."""
+        """Pass a node's output through one more op, whose result takes over the name and the consumers."""
         producer = old.producer()
         assert producer is not None
         node = self.node(op_type, [old, *others], name_of(producer), **attributes)
         graph_of(producer).insert_after(producer, node)
         new = node.outputs[0]
         spare = new.name
-        _take_over(old, new, keep=node)
+        _take_over(old, new)
+        node.replace_input_with(0, old)
         old.name = spare
         return new
 
@@ -142,13 +143,10 @@ class Editor:
         """Remove a node in favour of values that equal its outputs. Graph outputs keep their names."""
         graph = graph_of(node)
         for old, new in zip(node.outputs, results, strict=False):
-            if not old.is_graph_output():
-                _move_readers(old, new)
-            elif can_become_output(new, graph):
-                _take_over(old, new)
-            else:
-                _move_readers(old, new)
-                _take_over(old, self.before(node, "Identity", [new]))
+            for consumer, index in old.uses():
+                consumer.replace_input_with(index, new)
+            if old.is_graph_output():
+                _take_over(old, new if can_become_output(new, graph) else self.before(node, "Identity", [new]))
         remove_node(node)
 
 
@@ -158,18 +156,7 @@ def can_become_output(value: ir.Value, graph: ir.Graph) -> bool:
     return producer is not None and producer.graph is graph and not value.is_graph_output()
 
 
-def _move_readers(old: ir.Value, new: ir.Value, keep: ir.Node | None = None) -> None:
-    for reader, index in old.uses():
-        if reader is not keep:
-            reader.replace_input_with(index, new)
-
-
-def _take_over(old: ir.Value, new: ir.Value, keep: ir.Node | None = None) -> None:
-    _move_readers(old, new, keep)
+def _take_over(old: ir.Value, new: ir.Value) -> None:
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
     new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
     new.metadata_props.update(old.metadata_props)
-    if old.is_graph_output():
-        assert old.graph is not None
-        outputs = old.graph.outputs
-        for index in [index for index, value in enumerate(outputs) if value is old]:
-            outputs[index] = new

@@ -1,4 +1,4 @@
-"""Cleans a source model, and keeps only the steps that leave its results as they were."""
+"""Runs the graph passes on a source model, and keeps those that pass the equivalence check."""
 
 import contextlib
 import gc
@@ -20,27 +20,27 @@ from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, sim
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
 from quantmill.graph.passes.shape_inference import annotate, forget_annotations
-from quantmill.graph.passes.shared_constants import separate_vectors, tie_tables
+from quantmill.graph.passes.shared_constants import separate_vectors, tie_embeddings
 from quantmill.graph.passes.transposes import cancel_transposes
 from quantmill.graph.passes.upcast import compute_in_float32, types_to_replace
 from quantmill.graph.prepared import PreparedModel
 from quantmill.settings.export import LOWEST_OPSET
 
-_WIDENING = "computing in float32"
+_UPCAST = "computing in float32"
 
-Step = Callable[[ir.Model], object]
-_STEPS: dict[str, Step] = {
-    _WIDENING: compute_in_float32,
+GraphPass = Callable[[ir.Model], object]
+_PASSES: dict[str, GraphPass] = {
+    _UPCAST: compute_in_float32,
     "inferring types and shapes": annotate,
     f"converting to opset {LOWEST_OPSET}": lambda model: convert_opset(model, LOWEST_OPSET),
-    "removing nodes that do nothing": prune,
+    "removing no-ops": prune,
     "folding constants": fold_constants,
-    "tying embedding tables": tie_tables,
+    "tying embeddings": tie_embeddings,
     "cancelling Transposes": cancel_transposes,
     "simplifying Gemm": simplify_gemms,
     "writing products as MatMul": use_matmuls,
     "simplifying AveragePool": simplify_pools,
-    "gathering hard sigmoids": use_hard_sigmoids,
+    "fusing hard sigmoids": use_hard_sigmoids,
     "folding Pad into Conv": fold_pads,
     "folding BatchNorm, scales and biases into layers": fold_into_layers,
     "separating shared biases": separate_vectors,
@@ -58,11 +58,11 @@ def load_model(
     if results is None:  # First, so that the session and the graph are never in memory together.
         results = [] if probe is None else run_source(source.path, probe)
     model = _read(source)
-    check: Step = (lambda _: None) if probe is None else Reference(model, probe, results).require_same
+    check: GraphPass = (lambda _: None) if probe is None else Reference(model, probe, results).require_same
     with np.errstate(all="ignore"):
         cleaned, notes = _clean_at_once(model, check) or _clean_stepwise(model, check)
     replaced = types_to_replace(model)
-    if replaced and cleaned is not model and not any(_WIDENING in note for note in notes):
+    if replaced and cleaned is not model and not any(_UPCAST in note for note in notes):
         names = " and ".join(dtype.numpy().name for dtype in replaced)
         notes.insert(0, f"The model's {names} parts now compute in float32. Its inputs and outputs keep their types.")
     return PreparedModel(cleaned, tuple(notes))
@@ -80,11 +80,11 @@ def _read(source: SourceModel) -> ir.Model:
     return model
 
 
-def _clean_at_once(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]] | None:
-    with contextlib.suppress(Exception):  # The step at fault is found by trying each in turn.
+def _clean_at_once(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[str]] | None:
+    with contextlib.suppress(Exception):  # The pass at fault is found by trying each in turn.
         cleaned = clone_model(model)
-        for step in _STEPS.values():
-            step(cleaned)
+        for graph_pass in _PASSES.values():
+            graph_pass(cleaned)
             remove_dead_code(cleaned)
         annotate(cleaned)
         check(cleaned)
@@ -92,28 +92,28 @@ def _clean_at_once(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]] |
     return None
 
 
-def _clean_stepwise(model: ir.Model, check: Step) -> tuple[ir.Model, list[str]]:
+def _clean_stepwise(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[str]]:
     gc.collect()  # Graphs are cyclic, so one that was dropped holds its weights until now.
     try:
         check(model)
     except Exception as error:
         return model, [
-            f"The graph is used as it is, since the source's results could not be repeated: {first_line(error)}."
+            f"The graph is used as it is, since the source's results could not be reproduced: {first_line(error)}."
         ]
     notes, refresh = [], forget_annotations
-    for description, step in _STEPS.items():
+    for description, graph_pass in _PASSES.items():
         gc.collect()
         try:
             trial = clone_model(model)
-            step(trial)
+            graph_pass(trial)
             remove_dead_code(trial)
-            if step is not annotate:
+            if graph_pass is not annotate:
                 refresh(trial)
             check(trial)
         except Exception as error:
-            notes.append(f"Loading went without {description}: {first_line(error)}.")
+            notes.append(f"Loading skipped the pass for {description}: {first_line(error)}.")
         else:
             model = trial
-            if step is annotate:  # It works on this model, so it may follow the later steps.
+            if graph_pass is annotate:  # It works on this model, so it may follow the later passes.
                 refresh = annotate
     return model, notes

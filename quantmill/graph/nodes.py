@@ -16,7 +16,7 @@ def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
 
 
 def all_values(model: ir.Model) -> Iterator[ir.Value]:
-    """Yield every value once: the model's inputs and outputs first, and a graph before its bodies."""
+    """Yield every value once: the model's inputs and outputs first, and a graph before its subgraphs."""
     values = [*model.graph.inputs, *model.graph.outputs]
     for graph in model.graphs():
         values += [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
@@ -41,7 +41,10 @@ class NameSource:
 
 
 def name_uniquely(model: ir.Model) -> None:
-    """Name what has no name, and rename all but the first of the nodes, or values, that share one."""
+    """Name what has no name, and rename all but the first of the nodes, or values, that share one.
+
+    onnx-ir's NameFixPass lets sibling subgraphs repeat a name, but a plan is keyed by name across the whole model.
+    """
     names = NameSource(model)
     seen: set[str] = {""}
     for node in model.graph.all_nodes():

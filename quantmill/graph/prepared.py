@@ -8,12 +8,12 @@ from typing import Self
 from onnx_ir import Model
 
 from quantmill.graph.io.reader import read_model
-from quantmill.graph.io.writer import save_with_safetensors
+from quantmill.graph.io.writer import save_onnx
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1
 _LARGE_BYTES = 2**30
-_MANIFEST, _GRAPH, _WEIGHTS = "prepared.json", "prepared.onnx", "prepared.safetensors"
+_MANIFEST, _GRAPH = "prepared.json", "prepared.onnx"
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class PreparedModel:
     def save(self, folder: Path) -> None:
         """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""
         folder.mkdir(parents=True, exist_ok=True)
-        save_with_safetensors(self.ir, folder / _GRAPH, folder / _WEIGHTS)
+        # Not ir.save_safetensors: it leaves a weight unaligned after one of odd size.
+        save_onnx(self.ir, folder / _GRAPH, single_file_limit=0)
         write_versioned_json(folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes})
 
     @staticmethod

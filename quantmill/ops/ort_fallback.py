@@ -1,4 +1,4 @@
-"""Runs one node in ONNX Runtime, for whatever has no torch form. No gradient passes through it."""
+"""The ONNX Runtime fallback: runs a node that has no torch function. No gradient passes through it."""
 
 import ctypes
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,8 @@ class OrtFallback:
         self._sessions: dict[tuple[bytes, ...], ort.InferenceSession] = {}
 
     def __call__(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any]) -> list[Any]:
-        operands = self._operands()
+        operands = [(input_name(index), value) for index, value in enumerate(self._node.inputs)]
+        operands += [(value.name or "", value) for value in outer_values(self._node)]
         feed = {name: to_numpy(given) for (name, _), given in zip(operands, inputs, strict=True) if given is not None}
         types = {name: _type_of(feed[name], value) for name, value in operands if name in feed}
         results = iter(run_session(self._session(types), feed))
@@ -44,23 +45,25 @@ class OrtFallback:
         session = self._sessions.get(key)
         if session is None:
             options = session_options(optimize=False, threads=torch.get_num_threads())
-            session = open_session(self._model(types), options)
+            session = open_session(single_node_model(self._node, types, self._opset_imports), options)
             self._sessions = dict([*self._sessions.items(), (key, session)][-_SESSIONS_KEPT:])
         return session
 
-    def _operands(self) -> list[tuple[str, ir.Value | None]]:
-        # Named by port, not by value: one value may reach two ports, and be rounded differently at each.
-        ports = [(f"island::input_{index}", value) for index, value in enumerate(self._node.inputs)]
-        return ports + [(value.name or "", value) for value in outer_values(self._node)]
 
-    def _model(self, types: Mapping[str, onnx.TypeProto]) -> bytes:
-        node = ir.serde.serialize_node(self._node)
-        node.input[:] = [name if name in types else "" for name, _ in self._operands()[: len(self._node.inputs)]]
-        inputs = [helper.make_value_info(name, type_proto) for name, type_proto in types.items()]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opsets = [helper.make_opsetid(domain, version) for domain, version in self._opset_imports.items()]
-        graph = helper.make_graph([node], "island", inputs, outputs)
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
+def input_name(index: int) -> str:
+    """Inputs are named by position, since one value may feed two of them and be quantized differently at each."""
+    return f"quantmill::input_{index}"
+
+
+def single_node_model(node: ir.Node, types: Mapping[str, onnx.TypeProto], opset_imports: Mapping[str, int]) -> bytes:
+    """Return a model of the node alone. `types` has its inputs by `input_name`, and its outer values by name."""
+    proto = ir.serde.serialize_node(node)
+    proto.input[:] = [name if name in types else "" for name in map(input_name, range(len(node.inputs)))]
+    inputs = [helper.make_value_info(name, type_proto) for name, type_proto in types.items()]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+    opsets = [helper.make_opsetid(domain, version) for domain, version in opset_imports.items()]
+    graph = helper.make_graph([proto], "single_node", inputs, outputs)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
 
 
 def outer_values(node: ir.Node) -> list[ir.Value]:
@@ -69,10 +72,14 @@ def outer_values(node: ir.Node) -> list[ir.Value]:
     for attribute in node.attributes.values():
         if attribute.type != ir.AttributeType.GRAPH:
             continue
-        body = attribute.as_graph()
-        own = {*body.inputs, *body.initializers.values(), *(value for inner in body for value in inner.outputs)}
-        read = [value for inner in body for value in (*inner.inputs, *outer_values(inner))]
-        found |= {value: None for value in (*read, *body.outputs) if value is not None and value not in own}
+        subgraph = attribute.as_graph()
+        own = {
+            *subgraph.inputs,
+            *subgraph.initializers.values(),
+            *(value for inner in subgraph for value in inner.outputs),
+        }
+        read = [value for inner in subgraph for value in (*inner.inputs, *outer_values(inner))]
+        found |= {value: None for value in (*read, *subgraph.outputs) if value is not None and value not in own}
     return list(found)
 
 

@@ -34,7 +34,7 @@ def test_functions_are_inlined(tmp_path):
     assert op_types(prepare(source, ROWS, tmp_path)) == ["Mul", "Mul"]
 
 
-def test_bodies_are_cleaned_like_the_main_graph(tmp_path):
+def test_subgraphs_are_cleaned_like_the_main_graph(tmp_path):
     text = """g (float[N,4] x, bool c) => (float[] y) { y = If<
         then_branch = a () => (float[] r) <float[4] b = {1,2,3,4}> { h = MatMul(x, w) s = Add(h, b) r = Identity(s) },
         else_branch = b () => (float[] r) { b = Constant<value=float[2] {5,6}>() r = Neg(b) }>(c) }"""
@@ -95,7 +95,7 @@ def test_a_float64_passage_in_a_float32_model_is_kept(tmp_path):
 
 def test_outputs_that_are_maps_and_strings_are_compared(tmp_path):
     text = """g (float[N,4] x) => (string[N] label) { h = MatMul(x, w) s = Add(h, b) i = ArgMax<axis=1, keepdims=0>(s)
-        names = Constant<value_strings=["a", "b"]>() label = Gather(names, i)
+        names = Constant<value_strings=["a", "é"]>() label = Gather(names, i)
         scores = ai.onnx.ml.ZipMap<classlabels_strings=["a", "b"]>(s) }"""
     source = build(text, w=normal(4, 2), b=normal(2))
     source.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
@@ -119,11 +119,11 @@ def crash(model):
 @pytest.mark.parametrize("noise", ["Identity(b)", "RandomNormalLike(b)"])
 @pytest.mark.parametrize(("step", "reason"), [(spoil, "the output 'y' changed"), (crash, "no such luck")])
 def test_only_the_step_at_fault_is_left_out(tmp_path, monkeypatch, noise, step, reason):
-    monkeypatch.setitem(loader._STEPS, "cancelling Transposes", step)
+    monkeypatch.setitem(loader._PASSES, "cancelling Transposes", step)
     body = f"h = MatMul(x, w) s = Add(h, b) r = Relu(s) n = {noise} y = Add(r, n)"
     source = open_model(build(f"{HEAD} {{ {body} }}", w=normal(4, 4), b=normal(4)), workspace=tmp_path)
     prepared = load_model(source, ROWS)
-    assert prepared.notes == (f"Loading went without cancelling Transposes: {reason}.",)
+    assert prepared.notes == (f"Loading skipped the pass for cancelling Transposes: {reason}.",)
     assert [op for op in op_types(prepared.ir) if op != "Add"] == [
         "Gemm",
         "Relu",

@@ -1,11 +1,12 @@
+import errno
 import json
 import mmap
+import resource
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from safetensors.numpy import load_file
 
 from quantmill.errors import InputError
 from quantmill.graph import PreparedModel, clone_model, load_model, open_model, save_onnx
@@ -31,9 +32,9 @@ def test_a_saved_model_has_the_same_bytes_every_time(tmp_path):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
-def test_a_saved_model_is_onnx_with_safetensors(tmp_path):
+def test_a_saved_model_is_onnx_with_external_data(tmp_path):
     PreparedModel(prepared_in(tmp_path).ir, ("A note.",)).save(tmp_path / "a")
-    np.testing.assert_array_equal(load_file(tmp_path / "a" / "prepared.safetensors")["w"], normal(64, 64))
+    assert (tmp_path / "a" / "prepared.onnx.data").read_bytes().startswith(normal(64, 64).tobytes())
     np.testing.assert_array_equal(run(tmp_path / "a" / "prepared.onnx", FEED), run(SOURCE, FEED))
     assert PreparedModel.load(tmp_path / "a").notes == ("A note.",)
 
@@ -91,3 +92,23 @@ def test_a_clone_shares_the_weights_and_nothing_else(tmp_path):
     clone.graph[0].outputs[0].shape[1] = 1
     clone.opset_imports[""] = 21
     assert ir.to_proto(model) == before
+
+
+def test_a_weight_after_one_of_odd_size_is_aligned(tmp_path):
+    model = ir.from_proto(build(TEXT, mask=np.ones(5929, bool), w=normal(64, 64), v=normal(64, 64), b=normal(64)))
+    PreparedModel(model).save(tmp_path)
+    assert PreparedModel.load(tmp_path).ir.graph.initializers["w"].const_value.numpy().ctypes.data % 64 == 0
+
+
+def test_a_short_write_is_reported_as_a_lack_of_room_and_leaves_nothing(tmp_path):
+    prepared_in(tmp_path).save(tmp_path / "a")
+    model, limits = PreparedModel.load(tmp_path / "a").ir, resource.getrlimit(resource.RLIMIT_FSIZE)
+    (tmp_path / "out").mkdir()
+    with pytest.raises(OSError) as caught:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+        try:
+            save_onnx(model, tmp_path / "out" / "m.onnx", single_file_limit=0)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno in (errno.ENOSPC, errno.EFBIG)
+    assert not contents(tmp_path / "out")

@@ -1,1 +1,1 @@
-"""Questions about a graph. Nothing here changes one."""
+"""Read-only analyses of a graph."""

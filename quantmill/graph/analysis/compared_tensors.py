@@ -6,7 +6,7 @@ from quantmill.graph.analysis.selections import Selections, is_float
 from quantmill.graph.editor import is_op
 from quantmill.graph.nodes import name_of
 
-_SQUASHING = ("Sigmoid", "Softmax")
+_SATURATING = ("Sigmoid", "Softmax")
 _RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -24,12 +24,12 @@ def compared_tensors(model: ir.Model) -> dict[str, list[str]]:
 
     made = (value for node in model.graph for value in node.outputs)
     in_order = [value for value in made if value in selections.learned and is_comparable(value)]
-    judged = {}
+    compared = {}
     for output in model.graph.outputs:
         held = selections.held if output in selections.dependents else ()
         before = flow.upstream([output, *held], lambda edge: not is_comparable(edge.target))
-        judged[name_of(output)] = [name_of(value) for value in in_order if value in before]
-    fed = {output: names for output, names in judged.items() if names}
+        compared[name_of(output)] = [name_of(value) for value in in_order if value in before]
+    fed = {output: names for output, names in compared.items() if names}
     # Failing all else, an output that is not comparable in theory may still be so in practice.
     return fed or {name_of(value): [name_of(value)] for value in model.graph.outputs}
 
@@ -39,7 +39,7 @@ def compared_names(model: ir.Model) -> list[str]:
 
 
 def between_selections(model: ir.Model) -> set[str]:
-    """Return the judged tensors that follow one selection and are judged only because another reads them.
+    """Return the compared tensors that follow one selection and are compared only because another consumes them.
 
     A held selection may not fit the quantized values, as the bin of a spline does not once its edges have moved. That
     can give NaNs here which the served file never computes, and which the next held selection keeps from the outputs.
@@ -54,7 +54,7 @@ def between_selections(model: ir.Model) -> set[str]:
 
 
 def fitted_names(model: ir.Model) -> list[str]:
-    """Return the judged tensors, with logits in place of probabilities.
+    """Return the targets of a distillation loss: the compared tensors, with logits in place of probabilities.
 
     Probabilities saturate, so a few samples say almost nothing about them.
     """
@@ -65,9 +65,9 @@ def fitted_names(model: ir.Model) -> list[str]:
 
 
 def _logits_of(value: ir.Value | None) -> str | None:
-    while value is not None and is_op(producer := value.producer(), *_SQUASHING, *_RESHAPING):
+    while value is not None and is_op(producer := value.producer(), *_SATURATING, *_RESHAPING):
         assert producer is not None
         value = producer.inputs[0]
-        if value is not None and is_op(producer, *_SQUASHING):
+        if value is not None and is_op(producer, *_SATURATING):
             return value.name
     return None

@@ -1,4 +1,4 @@
-"""Which values depend on which, through If, Loop and Scan bodies too."""
+"""Which values depend on which, through If, Loop and Scan subgraphs too."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -44,9 +44,9 @@ class Flow:
 
 def _edges(node: ir.Node) -> Iterator[Edge]:
     inner = subgraphs(node).values()
-    targets = [*node.outputs, *(value for body in inner for value in body.inputs)]
+    targets = [*node.outputs, *(value for subgraph in inner for value in subgraph.inputs)]
     sources = list(zip(node.inputs, ops.roles_of(node), strict=True))
-    sources += [(value, ops.Role.DATA) for body in inner for value in body.outputs]
+    sources += [(value, ops.Role.DATA) for subgraph in inner for value in subgraph.outputs]
     for source, role in sources:
         if source is not None and role is not ops.Role.MEASURED:
             yield from (Edge(source, node, role, target) for target in targets)

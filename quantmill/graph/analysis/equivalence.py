@@ -1,4 +1,4 @@
-"""Checks in ONNX Runtime that a cleaned graph computes what its source did."""
+"""The equivalence check: ONNX Runtime must give the same outputs for a cleaned graph as for its source."""
 
 import contextlib
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from quantmill import ort_session
 from quantmill.errors import InputError, first_line
 from quantmill.graph.editor import is_op
 from quantmill.graph.io import protos
-from quantmill.graph.io.skeleton import lean_options, skeleton_of
+from quantmill.graph.io.writer import lean_options, skeleton_of
 from quantmill.graph.nodes import name_of
 from quantmill.graph.passes.dead_code import is_inference_dropout
 from quantmill.graph.passes.upcast import types_to_replace
@@ -22,11 +22,11 @@ _RANDOM_OPS = (
     *("Bernoulli", "Dropout", "Multinomial"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 )
-# The relative error that rounding alone explains, by the coarsest type in the source.
+# The relative error that float rounding alone explains, by the coarsest type in the source.
 _TOLERANCES = {ir.DataType.BFLOAT16: 1e-1, ir.DataType.FLOAT16: 3e-2, ir.DataType.FLOAT: 1e-3}
-_NEGLIGIBLE = 1e-4  # Outputs with a smaller root mean square are judged as if they had this one.
+_NEGLIGIBLE = 1e-4  # Outputs with a smaller root mean square are compared as if they had this one.
 _MASKED = 1e30  # Values beyond this stand for infinity, and would hide any error in the rest.
-_TIES = 0.02  # The share of indices or flags that rounding may flip.
+_TIES = 0.02  # The share of indices or flags that float rounding may flip.
 
 
 def is_random(node: ir.Node) -> bool:
@@ -58,7 +58,7 @@ class Reference:
                 self._expected = _run_graph(model, self._probe)
 
     def require_same(self, model: ir.Model) -> None:
-        """Raise if the model does not run, or an output departs from the source's."""
+        """Raise if the model does not run, or an output differs from the source's."""
         results = _run_graph(model, self._probe)
         for value, expected, found in zip(model.graph.outputs, self._expected, results, strict=True):
             if not agrees(expected, found, self._tolerance):

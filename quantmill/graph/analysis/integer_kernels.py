@@ -8,7 +8,7 @@ from quantmill.graph.editor import attribute, is_op
 def reduction_axes(layer: ir.Node, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """Return the axes of the layer's second input, innermost last, or None if its kernel sums in 32 bits throughout.
 
-    A Conv runs channels-last. The depthwise kernel widens before it multiplies.
+    A Conv runs channels-last. The depthwise kernel upcasts before it multiplies.
     """
     if is_op(layer, "Conv"):
         groups = attribute(layer, "group", 1)

@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from quantmill import ops
 
-# A table with fewer rows or columns holds anchors or token types. Rounding it would save next to nothing.
-_SMALLEST_TABLE = 16
+# A Gather's constant with fewer rows or columns holds anchors or token types. Quantizing it saves little.
+_MIN_EMBEDDING_SIZE = 16
 
 
 def stored_weight(value: ir.Value) -> ir.Value | None:
@@ -35,7 +35,7 @@ def weight_indices(node: ir.Node) -> list[int]:
 
 
 def activation_indices(node: ir.Node) -> list[int]:
-    """Return the positions of the inputs that are neither weights nor biases, and tolerate rounding."""
+    """Return the positions of the inputs that are neither weights nor biases, and may be quantized."""
     weights = weight_indices(node)
     operands = enumerate(zip(node.inputs, ops.roles_of(node), strict=True))
     return [
@@ -46,7 +46,7 @@ def activation_indices(node: ir.Node) -> list[int]:
 
 
 def activation_bounds(node: ir.Node) -> tuple[float, float]:
-    """Return the interval to which a Relu or a Clip with constant bounds holds its output."""
+    """Return the interval to which a Relu or a Clip with constant bounds clamps its output."""
     if node.op_type == "Relu":
         return 0.0, math.inf
     bounds = [-math.inf, math.inf]
@@ -63,5 +63,5 @@ def _is_weight(node: ir.Node, value: ir.Value) -> bool:
     if node.op_type != "Gather":
         return True
     shape = stored.const_value.shape.numpy()
-    is_table = stored is value and len(shape) == 2 and node.attributes.get_int("axis", 0) in (0, -2)
-    return is_table and min(shape) >= _SMALLEST_TABLE
+    is_embedding = stored is value and len(shape) == 2 and node.attributes.get_int("axis", 0) in (0, -2)
+    return is_embedding and min(shape) >= _MIN_EMBEDDING_SIZE

@@ -1,7 +1,7 @@
-"""Selections and noise: the values that are taken from the float model when a quantized one is compared with it.
+"""Selections (data-dependent indices) and random values, which a quantized model is fed from the float model.
 
-After a TopK, an ArgMin, an NMS or a random op, the two models would otherwise compute on different rows, and their
-difference would say nothing about the layers there.
+A value is "held" when it is fed so. After a TopK, an ArgMin, an NMS or a random op, the two models would otherwise
+compute on different rows, and their difference would say nothing about the layers there.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Questions about a model file's raw structure, asked before it is trusted."""
+"""Traverses and edits a raw ModelProto, for checks that come before onnx-ir reads it and for what it cannot hold."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,25 +12,25 @@ _HIDDEN_TYPE = "quantmill.type"
 
 
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [body for item in node.attribute for body in ([item.g] if item.HasField("g") else item.graphs)]
+    return [subgraph for item in node.attribute for subgraph in ([item.g] if item.HasField("g") else item.graphs)]
 
 
 def _nodes_under(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
-        for body in subgraphs_of(node):
-            yield from _nodes_under(body.node)
+        for subgraph in subgraphs_of(node):
+            yield from _nodes_under(subgraph.node)
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Yield the nodes of the graph, its functions and all their bodies."""
+    """Yield the nodes of the graph, its functions and all their subgraphs."""
     yield from _nodes_under(model.graph.node)
     for function in model.functions:
         yield from _nodes_under(function.node)
 
 
 def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
-    return [model.graph, *(body for node in all_nodes(model) for body in subgraphs_of(node))]
+    return [model.graph, *(subgraph for node in all_nodes(model) for subgraph in subgraphs_of(node))]
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

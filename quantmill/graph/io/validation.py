@@ -1,4 +1,4 @@
-"""Reads a model file, and refuses what cannot be quantized with what to do instead."""
+"""Validates a model file and its external data. Each error names a remedy."""
 
 import math
 import os
@@ -97,7 +97,9 @@ def refuse_deep_nesting(model: onnx.ModelProto, path: Path) -> None:
             if key in functions and key not in depths:
                 depths[key] = MAX_NESTING + 1  # Seen only by a function that calls itself.
                 depths[key] = depth_of(functions[key].node)
-            deepest = max(deepest, depths.get(key, 0), *(1 + depth_of(body.node) for body in protos.subgraphs_of(node)))
+            deepest = max(
+                deepest, depths.get(key, 0), *(1 + depth_of(subgraph.node) for subgraph in protos.subgraphs_of(node))
+            )
         return deepest
 
     if depth_of(model.graph.node) > MAX_NESTING:

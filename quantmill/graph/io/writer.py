@@ -1,30 +1,21 @@
-"""Copies and writes models, one tensor at a time when they are large."""
+"""Clones models, and serializes them for a file or an ONNX Runtime session without copying large weights."""
 
 import copy
-import json
-import struct
-from collections.abc import Sequence
+import errno
+import os
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
+from quantmill import ort_session
 from quantmill.graph.io import protos
 from quantmill.graph.io.reader import SMALL_BYTES
 from quantmill.graph.nodes import all_values, name_of
 
 SINGLE_FILE_LIMIT = 2**30  # Half of protobuf's limit, since writing one file takes three times its size in memory.
-_ALIGNMENT = 64
-_SAFETENSORS_TYPES = {
-    ir.DataType.BOOL: "BOOL",
-    ir.DataType.BFLOAT16: "BF16",
-    ir.DataType.FLOAT16: "F16",
-    ir.DataType.FLOAT: "F32",
-    ir.DataType.DOUBLE: "F64",
-    **{ir.DataType[f"INT{bits}"]: f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{ir.DataType[f"UINT{bits}"]: f"U{bits}" for bits in (8, 16, 32, 64)},
-}
+_PAGE_BYTES = 4096  # Weights are memory-mapped, and an unaligned one would have to be copied.
 
 
 def clone_model(model: ir.Model) -> ir.Model:
@@ -42,81 +33,61 @@ def clone_model(model: ir.Model) -> ir.Model:
 
 def save_onnx(model: ir.Model, path: Path, *, single_file_limit: int = SINGLE_FILE_LIMIT) -> None:
     """Write `path`, and `path` + ".data" if the weights take more than `single_file_limit` bytes."""
-    if sum(_tensor(value).nbytes for value in _large_weights(model)) > single_file_limit:
-        model = clone_model(model)
-        _move_out(_large_weights(model), path.with_name(path.name + ".data"), b"", _ALIGNMENT)
-    _write_graph(model, path)
+    tensors = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
+    if sum(tensor.nbytes for tensor in tensors if tensor is not None and is_large(tensor)) > single_file_limit:
+        model = _with_external_data(model, path.with_name(path.name + ".data"))
+    path.write_bytes(to_proto(model).SerializeToString(deterministic=True))
 
 
-def save_with_safetensors(model: ir.Model, path: Path, weights_path: Path) -> None:
-    """Write an ONNX file whose external data is a valid safetensors file."""
-    model = clone_model(model)
-    weights = [value for value in _large_weights(model) if _tensor(value).dtype in _SAFETENSORS_TYPES]
-    weights.sort(key=lambda value: -_tensor(value).dtype.bitwidth)  # The format has no gaps; this aligns every tensor.
-    _move_out(weights, weights_path, _safetensors_header(weights), alignment=1)
-    _write_graph(model, path)
-
-
-def _tensor(value: ir.Value) -> ir.TensorProtocol:
-    assert value.const_value is not None
-    return value.const_value
-
-
-def _large_weights(model: ir.Model) -> list[ir.Value]:
-    stored = (value for graph in model.graphs() for value in graph.initializers.values())
-    return [value for value in stored if is_large(_tensor(value))]
+def _with_external_data(model: ir.Model, path: Path) -> ir.Model:
+    try:
+        return ir.external_data.unload_from_model(
+            clone_model(model),
+            path.parent,
+            path.name,
+            size_threshold_bytes=SMALL_BYTES + 1,
+            alignment=_PAGE_BYTES,
+            align_threshold=0,
+        )
+    except OSError as error:
+        if error.errno is None:  # numpy reports a short write without its cause.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise
 
 
 def is_large(tensor: ir.TensorProtocol) -> bool:
     return tensor.dtype != ir.DataType.STRING and tensor.nbytes > SMALL_BYTES
 
 
-def _safetensors_header(weights: Sequence[ir.Value]) -> bytes:
-    entries, end = {}, 0
-    for value in weights:
-        tensor = _tensor(value)
-        start, end = end, end + tensor.nbytes
-        dtype, shape = _SAFETENSORS_TYPES[tensor.dtype], list(tensor.shape.numpy())
-        entries[name_of(value)] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(entries, separators=(",", ":")).encode()
-    text += b" " * (-(len(text) + 8) % _ALIGNMENT)
-    return struct.pack("<Q", len(text)) + text
-
-
-def _move_out(weights: Sequence[ir.Value], path: Path, header: bytes, alignment: int) -> None:
-    """Write the weights to `path`, and leave references to it in their place."""
-    partial = path.with_name(path.name + ".partial")  # The weights may be mapped from `path` itself.
-    try:
-        with partial.open("wb") as file:
-            file.write(header)
-            for value in weights:
-                tensor = _tensor(value)
-                file.write(bytes(-file.tell() % alignment))
-                value.const_value = ir.ExternalTensor(
-                    path.name,
-                    file.tell(),
-                    tensor.nbytes,
-                    tensor.dtype,
-                    shape=ir.Shape(tensor.shape.numpy()),
-                    name=name_of(value),
-                )
-                file.write(_content(tensor))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _content(tensor: ir.TensorProtocol) -> bytes | memoryview:
-    if tensor.dtype.bitwidth < 8:
-        return tensor.tobytes()
-    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
-
-
-def _write_graph(model: ir.Model, path: Path) -> None:
-    path.write_bytes(to_proto(model).SerializeToString(deterministic=True))
-
-
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.serde.serialize_model(model)
     protos.restore_map_types(proto)
     return proto
+
+
+def skeleton_of(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+    """Return the model with its large weights turned into inputs, so that it fits a protobuf, and those weights."""
+    clone = model.clone()
+    weights = {}
+    for value in list(clone.graph.initializers.values()):
+        tensor = value.const_value
+        if tensor is not None and is_large(tensor) and is_feedable(tensor.dtype):
+            weights[name_of(value)] = tensor
+            del clone.graph.initializers[name_of(value)]
+            value.const_value = None
+            clone.graph.inputs.append(value)
+    return to_proto(clone), weights
+
+
+def is_feedable(dtype: ir.DataType) -> bool:
+    """Tell whether ONNX Runtime exchanges this type as a plain numpy array."""
+    return dtype.numpy().kind in "fiub" and dtype.numpy().type.__module__ == "numpy"
+
+
+def lean_options(*, optimize: bool = False, threads: int = 0) -> ort.SessionOptions:
+    """Return options for a session that runs once, and so should hold no second copy of anything."""
+    options = ort_session.session_options(optimize=optimize, threads=threads)
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options

@@ -1,1 +1,1 @@
-"""Rewrites that clean a graph and leave its results as they were."""
+"""Graph passes, which simplify a graph without changing its results."""

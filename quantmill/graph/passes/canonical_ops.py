@@ -21,7 +21,7 @@ from quantmill.graph.passes.shared_constants import is_matrix
 
 
 def use_matmuls(model: ir.Model) -> None:
-    """Expects simplified Gemms."""
+    """Rewrite an Einsum with a weight, and a Gemm whose weight comes first, as MatMul. Expects simplified Gemms."""
     editor = Editor(model)
     for node in nodes_of(model, "Einsum"):
         _from_einsum(editor, node)
@@ -73,7 +73,7 @@ def _shape(editor: Editor, node: ir.Node, sizes: list[int]) -> ir.Value:
 
 
 def use_hard_sigmoids(model: ir.Model) -> None:
-    """One pass over the tensor then does the work of three."""
+    """Fuse clip(x + 3, 0, 6) / 6. onnxscript's rule misses `* (1 / 6)`, and its HardSwish needs opset 14."""
     editor = Editor(model)
     for clip in nodes_of(model, "Clip"):
         source = _other_operand(operand(clip, 0).producer(), "Add", 3)

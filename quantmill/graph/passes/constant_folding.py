@@ -1,30 +1,34 @@
-"""Computes once what does not depend on the model's inputs, unless that would make the model larger."""
+"""Constant folding, except where it would make the model larger.
+
+onnxscript's folder computes with ONNX's reference evaluator, whose results differ from the runtime's in the last bits,
+and it has no rule that keeps a shared weight one tensor.
+"""
 
 import math
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+from onnx.helper import make_tensor_type_proto
 
 from quantmill import ort_session
 from quantmill.graph.analysis.equivalence import is_random
 from quantmill.graph.editor import Editor, attribute, constant_of, graph_of, is_op, operand, set_attributes
-from quantmill.graph.io.skeleton import is_feedable, lean_options
+from quantmill.graph.io.writer import is_feedable, lean_options
 from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.graph.passes.dead_code import prune
-from quantmill.graph.passes.normal_form import replace_with_constants
 from quantmill.graph.passes.shape_inference import annotate
 from quantmill.graph.passes.shared_constants import is_matrix
+from quantmill.ops.ort_fallback import input_name, single_node_model
 
 _FREE_ELEMENTS = 4096  # A result of up to this size is stored even if its inputs were smaller.
-_MOST_ROUNDS = 4  # Folding reveals shapes, which allow more folding; a bound keeps the time linear.
+_MAX_ITERATIONS = 4  # Folding reveals shapes, which allow more folding; a bound keeps the time linear.
 
 
 def fold_constants(model: ir.Model) -> None:
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ITERATIONS):
         folder = _Folder(model)
         folder.fold_graph(model.graph)
         if not folder.changed:
@@ -46,8 +50,8 @@ class _Folder:
                 node.op_type = "Cast"
                 node.resize_inputs(1)
                 set_attributes(node, to=int(dtype))
-            for body in subgraphs(node).values():
-                self.fold_graph(body)
+            for subgraph in subgraphs(node).values():
+                self.fold_graph(subgraph)
             if is_op(node, "If"):
                 self._take_branch(node)
             elif is_op(node, "Shape", "Size"):
@@ -75,27 +79,37 @@ class _Folder:
         known = [size for size in sizes if isinstance(size, int)]
         if len(known) == len(sizes):
             content = np.array(known if is_op(node, "Shape") else math.prod(known), np.int64)
-            replace_with_constants(self._editor, node, [ir.tensor(content)])
-            self.changed = True
+            self._replace(node, [content])
 
     def _fold(self, node: ir.Node) -> None:
         key = _computation(node)
         if key in self._results and all(value.is_initializer() for value in self._results[key]):
             self._editor.bypass(node, self._results[key])  # So a weight that is transposed twice is stored once.
             return
-        arrays = [] if _inflates(node, _least_size(node)) else self._evaluate(node)
+        arrays = [] if _inflates(node, _min_result_size(node)) else self._evaluate(node)
         if arrays and not _inflates(node, sum(array.size for array in arrays)):
-            self._results[key] = replace_with_constants(self._editor, node, [ir.tensor(array) for array in arrays])
-            self.changed = True
+            self._results[key] = self._replace(node, arrays)
+
+    def _replace(self, node: ir.Node, arrays: list[np.ndarray]) -> list[ir.Value]:
+        """Replace a node with initializers, which take the names of its outputs unless those are graph outputs."""
+        constants = [
+            (self._editor.constant if old.is_graph_output() else self._editor.named_constant)(name_of(old), array)
+            for old, array in zip(node.outputs, arrays, strict=True)
+        ]
+        self._editor.bypass(node, constants)
+        self.changed = True
+        return constants
 
     def _evaluate(self, node: ir.Node) -> list[np.ndarray]:
         """Return the node's outputs, or nothing if ONNX Runtime cannot give them as arrays of numbers."""
-        feed: dict[str, Any] = {f"x{index}": constant_of(value) for index, value in enumerate(node.inputs) if value}
+        operands = {input_name(index): value for index, value in enumerate(node.inputs) if value}
+        feed: dict[str, Any] = {name: constant_of(value) for name, value in operands.items()}
         key = _operation(node), tuple(value and value.dtype for value in node.inputs)
         try:
             if key not in self._sessions:
-                proto = _model_of(node, self._editor.model)
-                self._sessions[key] = ort_session.open_session(proto.SerializeToString(), lean_options(threads=1))
+                types = {name: make_tensor_type_proto(value.dtype or 0, None) for name, value in operands.items()}
+                proto = single_node_model(node, types, self._editor.model.opset_imports)
+                self._sessions[key] = ort_session.open_session(proto, lean_options(threads=1))
             session = self._sessions[key]
             arrays = session.run(None, feed)
         except Exception:  # Such as an index out of range, in a branch that is never taken.
@@ -118,8 +132,8 @@ def _size(value: ir.Value | None) -> int:
     return 0 if value is None or value.const_value is None else value.const_value.size
 
 
-def _least_size(node: ir.Node) -> float:
-    """Foresee the result's size where possible, so as not to compute gigabytes only to drop them."""
+def _min_result_size(node: ir.Node) -> float:
+    """Predict the result's size where possible, so as not to compute gigabytes only to drop them."""
     if not is_op(node, "ConstantOfShape", "Expand", "Tile"):
         shapes = [value.shape for value in node.outputs if value.shape is not None and value.shape.is_static()]
         return sum(math.prod(shape.numpy()) for shape in shapes)
@@ -133,8 +147,8 @@ def _inflates(node: ir.Node, result_size: float) -> bool:
         return True
     key = _computation(node)
     weights = [value for value in node.inputs if value is not None and is_matrix(value) and _size(value) <= result_size]
-    readers = (use.node for value in weights for use in value.uses() if not is_op(use.node, "Shape", "Size"))
-    return any(reader.op_type != node.op_type or _computation(reader) != key for reader in readers)
+    consumers = (use.node for value in weights for use in value.uses() if not is_op(use.node, "Shape", "Size"))
+    return any(consumer.op_type != node.op_type or _computation(consumer) != key for consumer in consumers)
 
 
 def _operation(node: ir.Node) -> Hashable:
@@ -151,17 +165,3 @@ def _identity(value: ir.Value | None) -> Hashable:
     if value is None or value.const_value is None or value.dtype != ir.DataType.INT64 or _size(value) > 16:
         return value and name_of(value)
     return value.const_value.shape.numpy(), value.const_value.tobytes()  # Exporters repeat axes and shapes.
-
-
-def _model_of(node: ir.Node, model: ir.Model) -> onnx.ModelProto:
-    alone = ir.serde.serialize_node(node)
-    alone.input[:] = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
-    alone.output[:] = [f"y{index}" for index in range(len(node.outputs))]
-    inputs = [
-        onnx.helper.make_tensor_value_info(name, int(value.dtype or 0), None)
-        for name, value in zip(alone.input, node.inputs, strict=True)
-        if value is not None
-    ]
-    graph = onnx.helper.make_graph([alone], "fold", inputs, [onnx.ValueInfoProto(name=name) for name in alone.output])
-    opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in model.opset_imports.items()]
-    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)

@@ -1,4 +1,8 @@
-"""Removes nodes that do nothing, or whose results nobody reads."""
+"""Removes no-ops and dead code.
+
+onnx-ir's RemoveUnusedNodesPass blanks the names of unused outputs, and leaves the nodes of a dead subgraph as consumers
+of outer values. Its IdentityEliminationPass overwrites the declared shape of a graph output with the inferred one.
+"""
 
 import onnx
 import onnx_ir as ir
@@ -23,7 +27,7 @@ def prune(model: ir.Model) -> None:
     editor = Editor(model)
     for node in nodes_of(model, "Identity", "Dropout", "Cast", "CastLike"):
         source, result = operand(node, 0), node.outputs[0]
-        if not _changes_nothing(node):
+        if not _is_no_op(node):
             continue
         if not is_op(node, "Identity") or not result.is_graph_output() or can_become_output(source, graph_of(node)):
             editor.bypass(node, [source])
@@ -36,9 +40,9 @@ def is_inference_dropout(node: ir.Node) -> bool:
     return is_op(node, "Dropout") and (training is None or (flag is not None and not flag.any()))
 
 
-def _changes_nothing(node: ir.Node) -> bool:
+def _is_no_op(node: ir.Node) -> bool:
     if is_op(node, "Dropout"):
-        return is_inference_dropout(node) and not any(map(_is_read, node.outputs[1:]))
+        return is_inference_dropout(node) and not any(map(_is_used, node.outputs[1:]))
     if is_op(node, "Identity"):
         return True
     target = attribute(node, "to") if is_op(node, "Cast") else operand(node, 1).dtype
@@ -48,23 +52,23 @@ def _changes_nothing(node: ir.Node) -> bool:
 def remove_dead_code(model: ir.Model) -> None:
     _sweep(model.graph, model.opset_imports.get("", 1))
     for name, value in list(model.graph.initializers.items()):
-        if not _is_read(value):
+        if not _is_used(value):
             del model.graph.initializers[name]
 
 
-def _is_read(value: ir.Value) -> bool:
+def _is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
 def _sweep(graph: ir.Graph, opset: int) -> None:
     for node in reversed(graph):
-        if not any(map(_is_read, node.outputs)):
+        if not any(map(_is_used, node.outputs)):
             remove_node(node)
             continue
-        while len(node.outputs) > 1 and not _is_read(node.outputs[-1]) and _may_omit_last_output(node, opset):
+        while len(node.outputs) > 1 and not _is_used(node.outputs[-1]) and _may_omit_last_output(node, opset):
             node.resize_outputs(len(node.outputs) - 1)
-        for body in subgraphs(node).values():
-            _sweep(body, opset)
+        for subgraph in subgraphs(node).values():
+            _sweep(subgraph, opset)
 
 
 def _may_omit_last_output(node: ir.Node, opset: int) -> bool:

@@ -1,4 +1,8 @@
-"""Gives each Conv, ConvTranspose and Gemm its plain form, with the linear ops around it folded in."""
+"""Folds BatchNorm, per-channel arithmetic and Pad into Conv, ConvTranspose and Gemm.
+
+onnxscript's rules build a new node, which loses the name that overrides refer to. Its Pad rule keeps the name, but runs
+onnx-ir's dead-code pass over the whole model, which dead_code.py explains is unsuitable.
+"""
 
 import numpy as np
 import onnx_ir as ir

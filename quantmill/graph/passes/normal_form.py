@@ -2,14 +2,13 @@
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
+from onnx_ir.passes import common
 
-from quantmill.graph.editor import Editor, nodes_of
+from quantmill.graph.editor import Editor, is_op, nodes_of, set_attributes, take_attribute
 from quantmill.graph.nodes import name_of, name_uniquely
 from quantmill.graph.passes.shape_inference import forget_annotations
 
 _INITIALIZERS_NEED_NO_INPUT = 4  # The IR version from which an initializer need not be listed as an input.
-_LITERAL_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
 def normalize(model: ir.Model) -> None:
@@ -22,24 +21,12 @@ def normalize(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         _drop_omitted_ports(node)
     name_uniquely(model)
-    editor = Editor(model)
-    for graph in list(model.graphs()):
-        _hoist_initializers(editor, graph)
-    for node in nodes_of(model, "Constant"):
-        replace_with_constants(editor, node, [_content(node)])
+    common.RemoveInitializersFromInputsPass()(model)
+    _separate_constant_outputs(model)
+    _strings_to_tensors(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    common.LiftSubgraphInitializersToMainGraphPass()(model)
     forget_annotations(model)
-
-
-def replace_with_constants(editor: Editor, node: ir.Node, contents: list[ir.TensorProtocol]) -> list[ir.Value]:
-    """Replace a node with initializers, which take the names of its outputs where those are free."""
-    constants = [
-        editor.constant(name_of(old), content)
-        if old.is_graph_output()
-        else editor.named_constant(name_of(old), content)
-        for old, content in zip(node.outputs, contents, strict=True)
-    ]
-    editor.bypass(node, constants)
-    return constants
 
 
 def _inline_functions(model: ir.Model) -> None:
@@ -51,7 +38,7 @@ def _inline_functions(model: ir.Model) -> None:
         # ONNX lets the two differ only where that changes no op, but the inliner wants them equal.
         for domain, version in function.opset_imports.items():
             function.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
-    InlinePass()(model)
+    common.InlinePass()(model)
     model.functions.clear()
 
 
@@ -62,29 +49,24 @@ def _drop_omitted_ports(node: ir.Node) -> None:
         node.resize_outputs(len(node.outputs) - 1)
 
 
-def _hoist_initializers(editor: Editor, graph: ir.Graph) -> None:
-    fed = [value for value in graph.inputs if not value.is_initializer()]
-    graph.inputs.clear()
-    graph.inputs.extend(fed)
-    for index, value in enumerate(graph.outputs):
-        if value.is_initializer():
-            node = editor.node("Identity", [value], name_of(value))
-            graph.append(node)
-            result = graph.outputs[index] = node.outputs[0]
-            result.type, result.shape = value.type, value.shape
-            name, value.name = value.name, editor.names.fresh(name_of(value))
-            result.name = name
-    if graph is not editor.model.graph:
-        for name in list(graph.initializers):
-            editor.model.graph.register_initializer(graph.initializers.pop(name))
+def _separate_constant_outputs(model: ir.Model) -> None:
+    """Put an Identity after each constant that is a graph output, since onnx-ir's passes do not lift those."""
+    editor = Editor(model)
+    for graph in list(model.graphs()):
+        for index, value in enumerate(graph.outputs):
+            if value.is_initializer() or is_op(value.producer(), "Constant"):
+                node = editor.node("Identity", [value], name_of(value.producer() or value))
+                graph.append(node)
+                result = graph.outputs[index] = node.outputs[0]
+                result.type, result.shape = value.type, value.shape
+                name, value.name = value.name, editor.names.fresh(name_of(value))
+                result.name = name
 
 
-def _content(node: ir.Node) -> ir.TensorProtocol:
-    ((name, item),) = node.attributes.items()
-    if name == "value":
-        return item.as_tensor()
-    if name in _LITERAL_TYPES:
-        return ir.tensor(np.array(item.value, _LITERAL_TYPES[name]))
-    texts = np.array(item.value, object)
-    encoded = [text.encode() if isinstance(text, str) else text for text in texts.flat]
-    return ir.StringTensor(encoded, shape=ir.Shape(texts.shape))
+def _strings_to_tensors(model: ir.Model) -> None:
+    """onnx-ir's own conversion fails on text that is not ASCII."""
+    for node in nodes_of(model, "Constant"):
+        for name in node.attributes.keys() & {"value_string", "value_strings"}:
+            texts = np.array(take_attribute(node, name), object)
+            encoded = [text.encode() if isinstance(text, str) else text for text in texts.flat]
+            set_attributes(node, value=ir.StringTensor(encoded, shape=ir.Shape(texts.shape)))

@@ -1,6 +1,7 @@
 """Raises a model's opset in place, rewriting the nodes whose form or meaning changed on the way.
 
-ONNX's own converter goes through a protobuf and returns a new graph, and onnxscript's starts at opset 18.
+onnxscript's converter starts at opset 18. ONNX's own drops the names of the nodes that it replaces, shifts a Resize
+that shrinks by a pixel, and refuses a model with one of ONNX Runtime's own ops in the default domain.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,7 @@ from quantmill.graph.editor import (
 from quantmill.graph.passes.shape_inference import annotate
 
 _SOFTMAX_CHANGE = 13
-Adapter = Callable[[Editor, ir.Node], None]
+Adapter = Callable[[Editor, ir.Node], object]
 
 
 def convert_opset(model: ir.Model, version: int) -> ir.Model:
@@ -58,24 +59,25 @@ def _require_valid(node: ir.Node, version: int) -> None:
 
 def _cannot_convert(node: ir.Node, version: int) -> InputError:
     return InputError(
-        f"The {node.op_type} node '{node.name}' has no equal in opset {version}. Export the model with a newer opset."
+        f"The {node.op_type} node '{node.name}' has no form in opset {version}. Export the model with a newer opset."
     )
 
 
-def _to_inputs(editor: Editor, node: ir.Node, *, names: tuple[str, ...]) -> None:
-    """Turn integer attributes into the inputs after the first."""
-    for index, name in enumerate(names, 1):
-        content = take_attribute(node, name)
-        if content is not None:
-            editor.set_constant(node, index, np.array(content, np.int64).reshape(-1), name)
+def _to_inputs(*names: str) -> Adapter:
+    """Return an adapter that turns these attributes into the inputs after the first."""
 
+    def adapt(editor: Editor, node: ir.Node) -> None:
+        for index, name in enumerate(names, 1):
+            content = take_attribute(node, name)
+            if isinstance(content, float):
+                with np.errstate(over="ignore"):
+                    scalar = np.array(content).astype((operand(node, 0).dtype or ir.DataType.FLOAT).numpy())
+                editor.set_constant(node, index, scalar, name)
+            elif content is not None:
+                vector = np.array(content, np.float32 if name == "scales" else np.int64).reshape(-1)
+                editor.set_constant(node, index, vector, name)
 
-def _scalar_to_input(editor: Editor, node: ir.Node, name: str, index: int) -> None:
-    content = take_attribute(node, name)
-    if content is not None:
-        with np.errstate(over="ignore"):
-            scalar = np.array(content).astype((operand(node, 0).dtype or ir.DataType.FLOAT).numpy())
-        editor.set_constant(node, index, scalar, name)
+    return adapt
 
 
 def _batch_norm_9(editor: Editor, node: ir.Node) -> None:
@@ -87,38 +89,20 @@ def _scan_9(editor: Editor, node: ir.Node) -> None:
     raise _cannot_convert(node, 9)  # Until then it had a batch axis.
 
 
-def _upsample_9(editor: Editor, node: ir.Node) -> None:
-    editor.set_constant(node, 1, np.array(take_attribute(node, "scales"), np.float32), "scales")
-
-
 def _rename(editor: Editor, node: ir.Node, *, op_type: str) -> None:
     node.op_type = op_type
 
 
-def _image_scaler_10(editor: Editor, node: ir.Node) -> None:
-    bias = np.array(take_attribute(node, "bias", [0.0]), np.float32).reshape(-1, 1, 1)
-    _scale_and_shift(editor, node, take_attribute(node, "scale", 1.0), bias)
-
-
-def _affine_10(editor: Editor, node: ir.Node) -> None:
-    shift = np.array(take_attribute(node, "beta", 0.0), np.float32)
-    _scale_and_shift(editor, node, take_attribute(node, "alpha", 1.0), shift)
-
-
-def _scale_and_shift(editor: Editor, node: ir.Node, scale: float, shift: np.ndarray) -> None:
+def _scale_and_shift_10(editor: Editor, node: ir.Node) -> None:
+    """The experimental ImageScaler and Affine were removed."""
+    if node.op_type == "Affine":
+        scale, shift = attribute(node, "alpha", 1.0), np.array(attribute(node, "beta", 0.0), np.float32)
+    else:
+        scale, shift = attribute(node, "scale", 1.0), np.array(attribute(node, "bias", 0), np.float32).reshape(-1, 1, 1)
     node.op_type = "Mul"
+    node.attributes.clear()
     editor.set_constant(node, 1, np.array(scale, np.float32), "scale")
     editor.append(node.outputs[0], "Add", [editor.constant(f"{node.name}_shift", shift)])
-
-
-def _clip_11(editor: Editor, node: ir.Node) -> None:
-    _scalar_to_input(editor, node, "min", 1)
-    _scalar_to_input(editor, node, "max", 2)
-
-
-def _pad_11(editor: Editor, node: ir.Node) -> None:
-    _to_inputs(editor, node, names=("pads",))
-    _scalar_to_input(editor, node, "value", 2)
 
 
 def _resize_11(editor: Editor, node: ir.Node) -> None:
@@ -128,10 +112,6 @@ def _resize_11(editor: Editor, node: ir.Node) -> None:
     # The old op took the pixel before when enlarging, and the one after when shrinking.
     shrinks = scales is not None and bool((scales < 1).any())
     set_attributes(node, coordinate_transformation_mode="asymmetric", nearest_mode="ceil" if shrinks else "floor")
-
-
-def _dropout_12(editor: Editor, node: ir.Node) -> None:
-    take_attribute(node, "ratio")  # Without a training_mode input, the ratio has no effect.
 
 
 def _convert_softmaxes(editor: Editor) -> None:
@@ -153,10 +133,6 @@ def _softmax_13(editor: Editor, node: ir.Node) -> None:
     set_input(node, 0, editor.before(node, "Flatten", [data], axis=axis))
     editor.append(node.outputs[0], "Reshape", [shape])
     node.outputs[0].shape = None
-
-
-def _roi_align_16(editor: Editor, node: ir.Node) -> None:
-    set_attributes(node, coordinate_transformation_mode="output_half_pixel")
 
 
 def _split_18(editor: Editor, node: ir.Node) -> None:
@@ -183,28 +159,27 @@ def _group_norm_21(editor: Editor, node: ir.Node) -> None:
         editor.set_constant(node, index, np.repeat(content, channels // content.size), role)
 
 
-_axes_to_input = partial(_to_inputs, names=("axes",))
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 # By the opset that brought the change. Any other new version of an op only accepts more than the last.
 _ADAPTERS: dict[tuple[int, str], Adapter] = {
     (9, "BatchNormalization"): _batch_norm_9,
     (9, "Scan"): _scan_9,
-    (9, "Upsample"): _upsample_9,
-    (10, "Affine"): _affine_10,
-    (10, "ImageScaler"): _image_scaler_10,
-    (10, "Slice"): partial(_to_inputs, names=("starts", "ends", "axes")),
-    (10, "TopK"): partial(_to_inputs, names=("k",)),
+    (9, "Upsample"): _to_inputs("scales"),
+    (10, "Affine"): _scale_and_shift_10,
+    (10, "ImageScaler"): _scale_and_shift_10,
+    (10, "Slice"): _to_inputs("starts", "ends", "axes"),
+    (10, "TopK"): _to_inputs("k"),
     (10, "Upsample"): partial(_rename, op_type="Resize"),
-    (11, "Clip"): _clip_11,
-    (11, "Pad"): _pad_11,
+    (11, "Clip"): _to_inputs("min", "max"),
+    (11, "Pad"): _to_inputs("pads", "value"),
     (11, "Resize"): _resize_11,
     (11, "Scatter"): partial(_rename, op_type="ScatterElements"),
-    (12, "Dropout"): _dropout_12,
-    (13, "Split"): partial(_to_inputs, names=("split",)),
-    **{(13, name): _axes_to_input for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
-    (16, "RoiAlign"): _roi_align_16,
+    (12, "Dropout"): lambda _, node: take_attribute(node, "ratio"),  # It has no effect in inference.
+    (13, "Split"): _to_inputs("split"),
+    **{(13, name): _to_inputs("axes") for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
+    (16, "RoiAlign"): lambda _, node: set_attributes(node, coordinate_transformation_mode="output_half_pixel"),
     (18, "Split"): _split_18,
-    **{(18, f"Reduce{name}"): _axes_to_input for name in _REDUCTIONS},
+    **{(18, f"Reduce{name}"): _to_inputs("axes") for name in _REDUCTIONS},
     (20, "DFT"): _dft_20,
     (20, "GridSample"): _grid_sample_20,
     (21, "GroupNormalization"): _group_norm_21,

@@ -1,4 +1,7 @@
-"""Works out the type and shape of every value afresh."""
+"""Infers the type and shape of every value afresh.
+
+onnx-ir's ShapeInferencePass keeps stale annotations, and stops at ONNX Runtime's own ops.
+"""
 
 import contextlib
 from typing import Any
@@ -8,7 +11,7 @@ import onnx_ir as ir
 
 from quantmill import ort_session
 from quantmill.graph.io import protos
-from quantmill.graph.io.skeleton import lean_options, skeleton_of
+from quantmill.graph.io.writer import lean_options, skeleton_of
 from quantmill.graph.nodes import all_values, name_of, subgraphs
 
 
@@ -20,7 +23,7 @@ def forget_annotations(model: ir.Model) -> None:
             value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())
         elif value not in interface:
             value.shape = _shape_in_any_iteration(value) if value.is_graph_input() else None
-            # ONNX Runtime has checked the types of a body's inputs and outputs, and may need them.
+            # ONNX Runtime has checked the types of a subgraph's inputs and outputs, and may need them.
             value.type = value.type if value.is_graph_input() or value.is_graph_output() else None
         elif value.shape is not None and any(isinstance(size, int) and size < 0 for size in value.shape):
             value.shape = ir.Shape([None if isinstance(size, int) and size < 0 else size for size in value.shape])
@@ -53,7 +56,7 @@ def _infer_with_onnx(model: ir.Model) -> None:
     for opset in proto.opset_import:
         if not opset.domain and opset.version == 13:
             opset.version = 14  # The same ops, but from here on Reshape's inference follows a computed shape.
-    _show_constants_to_bodies(proto)
+    _show_constants_to_subgraphs(proto)
     try:
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except onnx.shape_inference.InferenceError:
@@ -63,7 +66,9 @@ def _infer_with_onnx(model: ir.Model) -> None:
             return
     protos.hide_map_types(proto)
     found = {
-        info.name: info for body in protos.all_graphs(proto) for info in (*body.input, *body.value_info, *body.output)
+        info.name: info
+        for subgraph in protos.all_graphs(proto)
+        for info in (*subgraph.input, *subgraph.value_info, *subgraph.output)
     }
     interface = {*model.graph.inputs, *model.graph.outputs}
     for value in all_values(model):
@@ -78,12 +83,12 @@ def _type_in(info: onnx.ValueInfoProto) -> ir.TypeProtocol | None:
     return None if found is None or found.dtype == ir.DataType.UNDEFINED else found
 
 
-def _show_constants_to_bodies(proto: onnx.ModelProto) -> None:
+def _show_constants_to_subgraphs(proto: onnx.ModelProto) -> None:
     """Inference reads the content of a graph's own initializers only."""
     constants = {tensor.name: tensor for tensor in proto.graph.initializer}
-    for body in protos.all_graphs(proto)[1:]:
-        read = dict.fromkeys(name for node in body.node for name in node.input)
-        body.initializer.extend(constants[name] for name in read if name in constants)
+    for subgraph in protos.all_graphs(proto)[1:]:
+        read = dict.fromkeys(name for node in subgraph.node for name in node.input)
+        subgraph.initializer.extend(constants[name] for name in read if name in constants)
 
 
 def _ask_runtime(model: ir.Model) -> None:

@@ -1,4 +1,4 @@
-"""Settles which constants are shared: weights are, and biases and other small vectors are not."""
+"""Decides which constants are shared: tied weights are, and biases and other small vectors are not."""
 
 from collections import defaultdict
 
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from quantmill.graph.editor import Editor, constant_of, is_op, nodes_of, operand, replace_input
 from quantmill.graph.nodes import name_of
 
-_LARGEST_COPIED = 2**16
+_MAX_COPIED_ELEMENTS = 2**16
 _ROWS_COMPARED_AT_ONCE = 1024
 
 
@@ -21,18 +21,18 @@ def is_matrix(value: ir.Value) -> bool:
 
 
 def separate_vectors(model: ir.Model) -> None:
-    """Give each use its own copy, since exporters merge constants that are equal by chance, such as zero biases."""
+    """Give each consumer its own copy, since exporters merge equal constants, such as zero biases."""
     editor = Editor(model)
     for value in list(model.graph.initializers.values()):
         tensor = value.const_value
         if tensor is None or not tensor.dtype.is_floating_point() or is_matrix(value):
             continue
         for node, index in list(value.uses())[1:]:
-            if tensor.size <= _LARGEST_COPIED or (index == 2 and is_op(node, "Conv", "ConvTranspose", "Gemm")):
+            if tensor.size <= _MAX_COPIED_ELEMENTS or (index == 2 and is_op(node, "Conv", "ConvTranspose", "Gemm")):
                 node.replace_input_with(index, editor.constant(name_of(value), tensor))
 
 
-def tie_tables(model: ir.Model) -> None:
+def tie_embeddings(model: ir.Model) -> None:
     """Store once an embedding table that the exporter wrote again for the output layer, transposed or not."""
     editor = Editor(model)
     tables = defaultdict(list)

@@ -1,4 +1,7 @@
-"""Cancels the Transposes that converters from TensorFlow put around every Conv."""
+"""Cancels the Transposes that converters from TensorFlow put around every Conv.
+
+onnxscript's rules merge only adjacent Transposes, and these have elementwise ops between them.
+"""
 
 import numpy as np
 import onnx_ir as ir
@@ -51,7 +54,7 @@ def _run_untransposed(editor: Editor, region: dict[ir.Node, None]) -> None:
     ports = [(node, index, value) for node in region for index, value in enumerate(node.inputs) if value is not None]
     constants = [(node, index, value) for node, index, value in ports if value.is_initializer()]
     entries = [port for port in ports if not port[2].is_initializer() and port[2].producer() not in region]
-    exits = [reader for node in region for reader in node.successors() if reader not in region]
+    exits = [consumer for node in region for consumer in node.successors() if consumer not in region]
     entering = {_permutation(value.producer()) for _, _, value in entries}
     permutation = entering.pop() if len(entering) == 1 else None
     if permutation is None or {_permutation(node) for node in exits} != {_inverse(permutation)}:

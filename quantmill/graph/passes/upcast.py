@@ -1,4 +1,4 @@
-"""Makes a model compute in float32, whatever float type it takes and returns."""
+"""Upcasts float16 and bfloat16 models, and downcasts float64 ones, to float32. Inputs and outputs keep their types."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -75,5 +75,5 @@ def _cast_at_interface(model: ir.Model, replaced: Collection[ir.DataType]) -> No
         if value.dtype in replaced and value.producer() is not None:
             uses = value.uses()
             editor.append(value, "Cast", to=int(value.dtype or 0))
-            for node, index in uses:  # Inner readers go on in float32.
+            for node, index in uses:  # Inner consumers continue in float32.
                 node.replace_input_with(index, value)
