@@ -7,6 +7,7 @@ from quantmill.errors import InputError
 
 if TYPE_CHECKING:
     from quantmill.api import export, load_plan, prepare, quantize
+    from quantmill.backends import Backend, Kernel
     from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
     from quantmill.findings import VerificationError
     from quantmill.numerics import Policy
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
     from quantmill.stages.training import LSQDelegator, PACTFakeQuantize
 
 __all__ = [
+    "Backend",
     "GateError",
     "InputError",
+    "Kernel",
     "LSQDelegator",
     "OperationQuantizationConfig",
     "PACTFakeQuantize",
@@ -43,7 +46,17 @@ __all__ = [
 ]
 
 # The first of these modules that has a public name is its home. Later ones may use the name for something else.
-_HOMES = ("findings", "result", "api", "pipeline.gates", "quantization", "numerics", "executor", "stages.training")
+_HOMES = (
+    "findings",
+    "result",
+    "api",
+    "pipeline.gates",
+    "quantization",
+    "numerics",
+    "executor",
+    "stages.training",
+    "backends",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.graph import save_onnx
@@ -146,7 +147,7 @@ def _started(
     if settings.placement.pools() or settings.model.name:
         raise InputError("placement and model.name need Prefect and MLflow. Use the command line, or leave them out.")
     if writes:
-        check_output_dir(settings)
+        check_output_dir(settings, backend_of(settings.target).files)
     device, workspace, kept = choose_device(settings.device), _Workspace(), None
     try:
         inputs = open_inputs(settings, workspace.path, **{name: given[name] for name in given.keys() - paths.keys()})

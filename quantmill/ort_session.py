@@ -1,10 +1,12 @@
-"""ONNX Runtime: its sessions, all made the same quiet way, and its schemas."""
+"""ONNX Runtime: its sessions, its op schemas, and whether its 8-bit kernels saturate on this processor."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx.parser
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
@@ -39,6 +41,10 @@ def runner_of(session: ort.InferenceSession) -> Runner:
     return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
 
 
+def open_runner(model: Path, threads: int = 0) -> Runner:
+    return runner_of(open_session(model, session_options(threads=threads)))
+
+
 def blaming_samples(run_float: Runner) -> Runner:
     """The float model is known to run, so where it fails on a batch, the batch is at fault."""
 
@@ -65,3 +71,13 @@ def operator_schemas() -> dict[tuple[str, str], Any]:
     """Return the newest schema of each op that the runtime knows, by domain and name."""
     schemas = sorted(get_all_operator_schema(), key=lambda schema: schema.since_version)
     return {(schema.domain, schema.name): schema for schema in schemas}
+
+
+@cache
+def processor_saturates() -> bool:
+    """Run the kernel itself: a virtual machine may hide instructions that the processor's name suggests."""
+    text = "probe (uint8[16,16] x) => (int32[16,16] y) { y = MatMulInteger(x, w) }"
+    model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["" : 13]> {text}')
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((16, 16), 127, np.int8), "w"))
+    (result,) = open_session(model.SerializeToString()).run(None, {"x": np.full((16, 16), 255, np.uint8)})
+    return bool((result != 255 * 127 * 16).any())

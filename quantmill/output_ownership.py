@@ -17,7 +17,9 @@ from quantmill.storage import file_digest
 ENCODINGS = "encodings.json"
 PARETO_PLOT = "pareto.png"
 STAGING_PREFIX = ".partial-"
-QNN_DIGESTS = "qnn_sha256"  # The key in encodings.json for the files in qnn/.
+EXTRA_DIGESTS = "files_sha256"  # The key in encodings.json for a backend's extra files.
+# Release 0.1.0 recorded no digests for these, and wrote them whenever the target's runtime was qnn.
+_UNRECORDED = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
 _MODEL_DIGESTS = {"model.onnx": "model_sha256", "model.onnx.data": "data_sha256"}
 _SIZE_METRICS = {"float_size_mb", "size_mb", "size_ratio"}  # Every run measures these.
 _PLOT_PIXELS = struct.pack(">II", 910, 585)
@@ -33,11 +35,27 @@ def require_own(folder: Path, names: Iterable[str]) -> None:
         )
 
 
+def earlier_extra_files(folder: Path) -> list[str]:
+    """Name the files that an earlier run's backend may have left in `folder`."""
+    recorded = [content.get(EXTRA_DIGESTS) for content in _encodings(folder)]
+    names = [name for digests in recorded if isinstance(digests, dict) for name in digests]
+    return [*_UNRECORDED, *filter(is_in_subfolder, names)]
+
+
+def is_in_subfolder(name: str) -> bool:
+    path = Path(name)
+    return len(path.parts) > 1 and not path.anchor and ".." not in path.parts
+
+
+def _encodings(folder: Path) -> list[dict[str, Any]]:
+    """A run that was stopped between two renames has left the new model's digests in its staging folder."""
+    candidates = [folder / ENCODINGS, *folder.glob(f"{STAGING_PREFIX}*/{ENCODINGS}")]
+    return [content for content in map(_json, candidates) if _is_encodings(content)]
+
+
 def own_files(folder: Path, names: Iterable[str]) -> list[str]:
     files = [name for name in names if (folder / name).is_file()]
-    # A run that was stopped between two renames has left the new model's digests in its staging folder.
-    candidates = [folder / ENCODINGS, *folder.glob(f"{STAGING_PREFIX}*/{ENCODINGS}")] if files else []
-    encodings = [content for content in map(_json, candidates) if _is_encodings(content)]
+    encodings = _encodings(folder) if files else []
     own = []
     for name in files:
         with suppress(OSError, ValueError, RecursionError, yaml.YAMLError):
@@ -60,11 +78,12 @@ def _is_own(folder: Path, name: str, encodings: list[dict[str, Any]]) -> bool:
         return image[16:24] == _PLOT_PIXELS and b"Software\0Matplotlib" in image
     if name in _MODEL_DIGESTS:
         digests = [content.get(_MODEL_DIGESTS[name]) for content in encodings]
-    elif any(QNN_DIGESTS in content for content in encodings):
-        digests = [content.get(QNN_DIGESTS, {}).get(name) for content in encodings]
-    else:  # Release 0.1.0 recorded no digests for qnn/, and wrote it whenever the target's runtime was qnn.
+    elif any(EXTRA_DIGESTS in content for content in encodings):
+        digests = [content.get(EXTRA_DIGESTS, {}).get(name) for content in encodings]
+    else:
         config = yaml.safe_load((folder / "config.yaml").read_bytes())
-        return bool(encodings) and is_saved_config(config) and config["target"].get("runtime") == "qnn"
+        was_for_qnn = is_saved_config(config) and config["target"].get("runtime") == "qnn"
+        return bool(encodings) and was_for_qnn and name in _UNRECORDED
     return any(digests) and file_digest(file) in digests
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
+from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.pipeline.gates import require_measurable, with_evidence
 from quantmill.pipeline.outputs import check_output_dir
@@ -103,7 +104,7 @@ def check_inputs(runner: CachedRunner) -> RunState:
     """Refuse all that can be refused before any work. A scheduled run has had no command to check it."""
     settings = runner.placement.settings
     require_model_with_data(settings)
-    check_output_dir(settings)
+    check_output_dir(settings, backend_of(settings.target).files)
     if runner.cache.shared:
         runner.cache.shared.check()
     elif set(settings.placement.pools().values()) - {runner.placement.own_pool}:

@@ -9,11 +9,11 @@ import torch
 import yaml
 
 import quantmill
+from quantmill.backends.qdq.versions import newest_loadable_opset
 from quantmill.example import write_example
 from quantmill.inspection import describe_model
 from quantmill.pipeline import outputs
 from quantmill.settings import Settings, build, choice
-from quantmill.stages.export.versions import newest_loadable_opset
 from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, warnings_on_accuracy, weight
 
 

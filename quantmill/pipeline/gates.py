@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
+from quantmill.backends import backend_of
+from quantmill.backends.qdq.versions import newest_loadable_opset
 from quantmill.errors import InputError
 from quantmill.metrics import make_scorer
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
-from quantmill.stages.export.versions import newest_loadable_opset
-from quantmill.stages.verify import Findings, runtime_version
+from quantmill.stages.verify import Findings
 from quantmill.stages.verify.evidence import all_flaws, evidence_warnings
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.
@@ -38,7 +39,7 @@ def require_measurable(settings: Settings, inputs: Inputs) -> None:
             f"export.opset is {opset}, and the ONNX Runtime here loads none above {newest}, so it could not check the "
             "file. Lower it, leave it out, or upgrade onnxruntime."
         )
-    is_timed = settings.placement.verify is not None or runtime_version(settings.target) is not None
+    is_timed = settings.placement.verify is not None or backend_of(settings.target).version() is not None
     if settings.gate.min_speedup is not None and not is_timed:
         raise InputError(
             f"gate.min_speedup cannot be judged, as the runtime of target={settings.target.name} is not here to be "

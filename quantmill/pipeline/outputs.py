@@ -4,25 +4,34 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from quantmill.errors import InputError
-from quantmill.output_ownership import ENCODINGS, QNN_DIGESTS, STAGING_PREFIX, own_files, require_own
+from quantmill.output_ownership import (
+    ENCODINGS,
+    EXTRA_DIGESTS,
+    STAGING_PREFIX,
+    earlier_extra_files,
+    own_files,
+    require_own,
+)
 from quantmill.settings import Settings
 from quantmill.settings.saved_config import as_yaml
 from quantmill.storage import file_digest, write_versioned_json
 
 _DATA_FILE = "model.onnx.data"
 _MODEL = (_DATA_FILE, "model.onnx")
-_FOR_QNN = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
 _RECORDS = (ENCODINGS, "config.yaml", "metrics.json", "report.html")
 
 
-def check_output_dir(settings: Settings) -> None:
-    """Refuse a folder that cannot take the results, or in which they would replace anything but earlier results."""
+def check_output_dir(settings: Settings, extra_files: Sequence[str] = ()) -> None:
+    """Refuse a folder that is not writable, or in which the results would replace anything but earlier results.
+
+    `extra_files` are the backend's. The command's first check leaves them out, as a backend is slow to import.
+    """
     output_dir = Path(settings.output_dir)
-    for folder in (output_dir, output_dir / "qnn") if settings.target.runtime == "qnn" else (output_dir,):
+    for folder in dict.fromkeys([output_dir, *((output_dir / name).parent for name in extra_files)]):
         try:
             existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
             with tempfile.TemporaryFile(dir=existing):
@@ -31,17 +40,13 @@ def check_output_dir(settings: Settings) -> None:
             raise _unwritable(folder, error) from error
     if settings.model.path is not None:
         _protect_model(output_dir, settings.model.path)
-    require_own(output_dir, _replaced(settings))
-
-
-def _replaced(settings: Settings) -> list[str]:
-    """model.onnx.data is always among them: only the export shows whether there is one."""
-    return [*_MODEL, *_RECORDS, *(_FOR_QNN if settings.target.runtime == "qnn" else ())]
+    # Only the export shows whether there is a model.onnx.data.
+    require_own(output_dir, [*_MODEL, *_RECORDS, *extra_files])
 
 
 def _protect_model(output_dir: Path, model: str) -> None:
     """The float model may itself be an earlier output: qnn/model.onnx is one."""
-    replaced = [(output_dir / name).resolve() for name in (*_MODEL, *_FOR_QNN)]
+    replaced = [(output_dir / name).resolve() for name in (*_MODEL, *earlier_extra_files(output_dir))]
     file = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
     if file.resolve() in replaced:
         raise InputError(f"The result would overwrite the float model {model}. Choose another output_dir.")
@@ -58,18 +63,28 @@ def _mentions(file: Path, text: str) -> bool:
 
 
 def write_outputs(
-    output_dir: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None = None
+    output_dir: Path,
+    export_folder: Path,
+    metrics: Mapping[str, float],
+    settings: Settings,
+    report: str | None = None,
+    extra_files: Sequence[str] = (),
 ) -> list[Path]:
     """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""
+    texts = {
+        "config.yaml": as_yaml(settings),
+        "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
+    }
+    texts |= {} if report is None else {"report.html": report}
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=output_dir))
         try:
-            staged = _stage(staging, export_folder, metrics, settings, report)
-            require_own(output_dir, _replaced(settings))  # Again, as the run may have taken hours.
-            stale = own_files(output_dir, [name for name in (*_MODEL, *_FOR_QNN) if name not in staged])
+            staged = _stage(staging, export_folder, extra_files, texts)
+            require_own(output_dir, [*_MODEL, *_RECORDS, *extra_files])  # Again, as the run may have taken hours.
+            stale = own_files(output_dir, sorted({*_MODEL, *earlier_extra_files(output_dir)} - set(staged)))
             for name in staged:
-                (output_dir / name).parent.mkdir(exist_ok=True)
+                (output_dir / name).parent.mkdir(parents=True, exist_ok=True)
         except BaseException:
             shutil.rmtree(staging, ignore_errors=True)
             raise
@@ -86,21 +101,14 @@ def write_outputs(
     return list(dict.fromkeys(output_dir / Path(name).parts[0] for name in staged))
 
 
-def _stage(
-    folder: Path, export_folder: Path, metrics: Mapping[str, float], settings: Settings, report: str | None
-) -> list[str]:
-    names = [name for name in (*_MODEL, ENCODINGS, *_FOR_QNN) if (export_folder / name).exists()]
+def _stage(folder: Path, export_folder: Path, extra_files: Sequence[str], texts: Mapping[str, str]) -> list[str]:
+    names = [name for name in (*_MODEL, ENCODINGS, *extra_files) if (export_folder / name).exists()]
     for name in names:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(export_folder / name, folder / name)
-    if digests := {name: file_digest(folder / name) for name in names if name in _FOR_QNN}:
+    if digests := {name: file_digest(folder / name) for name in names if name in extra_files}:
         encodings = json.loads((folder / ENCODINGS).read_bytes())
-        write_versioned_json(folder / ENCODINGS, encodings.pop("format_version"), encodings | {QNN_DIGESTS: digests})
-    texts = {
-        "config.yaml": as_yaml(settings),
-        "metrics.json": json.dumps(dict(metrics), indent=1, allow_nan=False) + "\n",
-        **({} if report is None else {"report.html": report}),
-    }
+        write_versioned_json(folder / ENCODINGS, encodings.pop("format_version"), encodings | {EXTRA_DIGESTS: digests})
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="replace")  # A sample's file name may be any bytes.
     return [*names, *texts]

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from quantmill.backends import backend_of
 from quantmill.pipeline.gates import GateError, missed_gates, score_sign, with_evidence
 from quantmill.pipeline.outputs import write_outputs
 from quantmill.pipeline.state import RunState
@@ -23,7 +24,8 @@ def publish(state: RunState) -> Result:
     findings, sign = with_evidence(state.findings, inputs), score_sign(settings, inputs)
     missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, inputs.source, inputs.data, inputs.in_memory))
-    written = write_outputs(folder, state.load("exported"), findings.metrics, settings, report)
+    extra_files = backend_of(settings.target).files
+    written = write_outputs(folder, state.load("exported"), findings.metrics, settings, report, extra_files)
     for warning in findings.warnings:
         if warning not in inputs.logged:
             _log.warning("%s", warning)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 
 from quantmill.errors import InputError, require_choice, suggest
+from quantmill.plugins import Registry
 from quantmill.settings.precision import Precision
 
 ANY_WIDTH = range(2, 9)
-RUNTIMES = ("onnxruntime", "openvino", "tensorrt", "qnn", "other")
+BACKENDS = Registry[type]("target.runtime", "quantmill.backends")
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Rule:
 @dataclass(frozen=True)
 class Target:
     name: str = ""
-    runtime: str = "other"  # Decides the form of the file, and what can be proven of it.
+    runtime: str = "other"  # A backend's name, or the dotted path of its class.
     precisions: list[str] = field(default_factory=list)  # N and M stand for any width from 2 to 8.
     weights: Format = field(default_factory=Format)
     activations: Format = field(default_factory=Format)
@@ -85,7 +87,7 @@ class Target:
     rules: list[Rule] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        require_choice("target.runtime", self.runtime, RUNTIMES)
+        self.backend_path()
         if self.activations.per_channel or self.activations.block_size:
             raise InputError("Activations have one scale a tensor. Take per_channel and block_size off them.")
         if self.activations.pair_limit is not None:
@@ -94,8 +96,6 @@ class Target:
             raise InputError("Symmetric, unsigned weights cannot be negative. Set target.weights.signed=true.")
         if self.weights.block_size is None and any(rule.blocks for rule in self.rules):
             raise InputError("A rule in target.rules asks for blocks. Set target.weights.block_size.")
-        if self.runtime != "onnxruntime" and any(rule.dynamic for rule in self.rules):
-            raise InputError("Dynamic scales need target.runtime=onnxruntime. Take dynamic off the target's rules.")
         _require_width("target.edge_bits", self.edge_bits)
         if not 0 <= self.edge_share <= 1:
             raise InputError(f"target.edge_share is {self.edge_share}. Give a share from 0 to 1.")
@@ -106,14 +106,14 @@ class Target:
             except ValueError as error:
                 raise InputError(f"In target.precisions, {error}. Correct it.") from error
 
-    @property
-    def fuses_in_onnxruntime(self) -> bool:
-        return self.runtime == "onnxruntime" and self.integer_kernels
-
-    @property
-    def runs_on_cpu(self) -> bool:
-        """Whether what conversions and small kernels cost on a CPU may shape the plan."""
-        return self.runtime in ("onnxruntime", "openvino")
+    def backend_path(self) -> str | None:
+        """Return the dotted path of a third-party backend, or None for a built-in one. Nothing is imported."""
+        if self.runtime in BACKENDS.names():
+            return None
+        installed = {entry.name: f"{entry.module}.{entry.attr}" for entry in entry_points(group="quantmill.backends")}
+        if "." not in self.runtime:
+            require_choice("target.runtime", self.runtime, [*BACKENDS.names(), *installed])
+        return installed.get(self.runtime, self.runtime)
 
     def precision(self, text: str, key: str = "precision") -> Precision:
         """Parse `text`, refusing a precision that this target cannot run."""

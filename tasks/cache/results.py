@@ -10,7 +10,7 @@ from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
 from quantmill.pipeline.stage import Decisions, Stage, StageResult
 from quantmill.pipeline.state import Output, RunState
-from quantmill.plugins import code_digests
+from quantmill.plugins import code_digest, code_digests
 from quantmill.quantization import Plan
 from quantmill.settings import build
 from quantmill.stages.calibration import Statistics
@@ -25,10 +25,11 @@ def cache_key(stage: Stage, state: RunState, hardware: list[str]) -> dict[str, A
     settings = {name: _plain(attrgetter(name)(state.settings)) for name in stage.settings if name[0] != "-"}
     for section, _, key in (name[1:].partition(".") for name in stage.settings if name[0] == "-"):
         del settings[section][key]
+    backend = state.settings.target.backend_path() if "target" in settings else None
     return {
         "artifacts": [state.artifacts[name].key for name in stage.artifacts if name in state.artifacts],
         "settings": settings,
-        "code": code_digests(settings),
+        "code": code_digests(settings) + ([code_digest("target.runtime", backend)] if backend else []),
         "samples": [getattr(state.inputs.data, part).digest for part in stage.samples],
         "inputs": [attrgetter(name)(state.inputs) for name in stage.inputs],
         "decisions": [_plain(getattr(state.decisions, name)) for name in stage.decisions],

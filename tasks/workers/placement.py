@@ -4,10 +4,10 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
+from quantmill.backends import backend_of
 from quantmill.pipeline.stage import Decisions, Stage
 from quantmill.pipeline.stages import STAGES, latency, stages_between
 from quantmill.settings import Settings
-from quantmill.stages.verify import runtime_version
 from quantmill.tasks.cache.fingerprint import processor
 from quantmill.tasks.workers import devices
 
@@ -37,7 +37,7 @@ class Placement:
             return []
         if pool := self.pool_of(stage):
             return ["pool", pool, self.settings.device]
-        return [self.flow_device, *([processor(), str(runtime_version(self.settings.target))] * stage.in_runtime)]
+        return [self.flow_device, *([processor(), str(backend_of(self.settings.target).version())] * stage.in_runtime)]
 
     def run_on_one_pool(self, first: Stage, settings: Settings, decisions: Decisions) -> list[str]:
         """Name `first` and the stages after it that its worker can run too, which saves a round trip for each."""

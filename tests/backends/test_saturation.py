@@ -15,8 +15,8 @@ import quantmill
 from quantmill.findings import VerificationError
 from quantmill.graph.io.reader import read_model
 from quantmill.numerics import PairLimit, Policy, quantize
+from quantmill.ort_session import processor_saturates
 from quantmill.stages.verify import saturation
-from quantmill.stages.verify.processor import processor_saturates
 from quantmill.stages.verify.rules import check_rules
 from tests.support.models import Case, images, model_from, normal, residual_cnn, run, sqnr_db, target_of
 

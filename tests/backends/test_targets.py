@@ -11,12 +11,11 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import quantmill
+from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.settings import choice, choice_names
 from quantmill.settings.target_file import read_target_file
-from quantmill.stages.verify import runtime_version
-from quantmill.stages.verify.latency import costliest_ops
-from quantmill.stages.verify.runtimes import is_served_here
+from quantmill.stages.verify.latency import speed_advice
 from quantmill.stages.verify.saturation import can_saturate
 from tests.support.models import (
     Case,
@@ -62,7 +61,7 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
     if target == "onnxruntime-vnni" and can_saturate(plan, target_of(target)):
         pytest.skip("this file is for processors with VNNI")
     # Other targets' files are not made for ONNX Runtime's fused x86 kernels.
-    is_fused = target_of(target).runtime == "onnxruntime" and is_served_here(target_of(target))
+    is_fused = target_of(target).runtime == "onnxruntime" and backend_of(target_of(target)).is_served_here()
     assert sqnr_db(run(case.proto, case.feed)[0], run(path, case.feed, optimize=is_fused)[0]) > least_db
     findings = case.verified(plan, path)
     assert findings.metrics["sqnr_db"] > least_db and findings.metrics["compared_tensors"] >= 3
@@ -70,7 +69,7 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
     if (
         precision.endswith("a8")
         and target.startswith(("onnxruntime", "openvino"))
-        and runtime_version(target_of(target))
+        and backend_of(target_of(target)).version()
     ):
         assert findings.metrics["integer_share"] > 95
 
@@ -78,7 +77,7 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
 @pytest.mark.parametrize("target", ["npu-pow2", "qnn", "tensorrt"])
 def test_a_run_says_what_ran_and_times_only_that(target, tmp_path):
     result = quantmill.quantize(residual_cnn(), images(), target=target, output_dir=tmp_path)
-    is_timed = runtime_version(target_of(target)) is not None
+    is_timed = backend_of(target_of(target)).version() is not None
     assert result.metrics["sqnr_db"] > 30 and ("speedup" in result.metrics) == is_timed
     assert is_timed != any("did not run" in note for note in result.notes)
     assert (tmp_path / "qnn").exists() == (target == "qnn")
@@ -102,7 +101,9 @@ def test_a_file_that_is_slower_than_float_gets_a_warning_with_the_ops_at_fault()
     plan = case.calibrated()
     path = case.exported(plan)
     assert "3 of the 3 quantized layers in float, which costs speed: C1, C2, Y" in case.verified(plan, path).warnings[0]
-    assert re.search(r"(uantizeLinear|float \w+) \(\d+%\)", costliest_ops(target_of("onnxruntime"), path, case.feed, 1))
+    assert re.search(
+        r"(uantizeLinear|float \w+) \(\d+%\)", speed_advice(backend_of(target_of("onnxruntime")), path, case.feed, 1)
+    )
 
 
 @needs_openvino
@@ -123,7 +124,7 @@ def test_tensorrt_rounds_the_skip_input_and_leaves_nothing_between_the_conv_and_
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(runtime_version(target_of("tensorrt")) is None, reason="needs TensorRT and a GPU")
+@pytest.mark.skipif(backend_of(target_of("tensorrt")).version() is None, reason="needs TensorRT and a GPU")
 def test_tensorrt_builds_and_runs_an_engine(tmp_path):
     result = quantmill.quantize(residual_cnn(), images(), target="tensorrt", output_dir=tmp_path, **QUICK)
     assert result.metrics["sqnr_db"] > 30 and result.metrics["speedup"] > 0

@@ -5,8 +5,7 @@ import onnx
 import pytest
 
 import quantmill
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import model_from, normal, run, sqnr_db, warnings_on_accuracy, weight
+from tests.support.models import model_from, normal, optimized_op_types, run, sqnr_db, warnings_on_accuracy, weight
 
 ROWS = {"x": normal(96, 16)}
 KERNELS = {"w": weight(16, 16), "v": weight(16, 16, seed=1)}

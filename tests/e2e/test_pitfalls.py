@@ -9,8 +9,17 @@ from onnx import TensorProto
 
 import quantmill
 from quantmill.graph.io import writer
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, warnings_on_accuracy, weight
+from tests.support.models import (
+    images,
+    model_from,
+    normal,
+    optimized_op_types,
+    residual_cnn,
+    run,
+    sqnr_db,
+    warnings_on_accuracy,
+    weight,
+)
 
 ROWS = {"x": normal(160, 16)}
 TOKENS = {"x": normal(160, 6, 16)}

@@ -11,6 +11,8 @@ import onnxruntime as ort
 
 from quantmill.data import open_data
 from quantmill.graph import load_model, open_model
+from quantmill.graph.io.protos import all_nodes
+from quantmill.ort_session import open_session, session_options
 from quantmill.settings import (
     CalibrationSettings,
     DataSettings,
@@ -126,6 +128,14 @@ def run(model, feed, optimize=True):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     return ort.InferenceSession(source, options).run(None, feed)
+
+
+def optimized_op_types(path):
+    """The ops of the graph that ONNX Runtime makes of a file."""
+    options = session_options()
+    options.optimized_model_filepath = str(Path(tempfile.mkdtemp(dir=_WORKSPACE.name), "optimized.onnx"))
+    open_session(path, options)
+    return [node.op_type for node in all_nodes(onnx.load(options.optimized_model_filepath))]
 
 
 def sqnr_db(reference, result):

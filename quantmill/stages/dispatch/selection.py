@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from quantmill import ops
+from quantmill.backends import backend_of
 from quantmill.graph.analysis.dataflow import Flow
 from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import activation_indices, stored_weight, weight_indices
@@ -57,7 +58,7 @@ class Selection:
         self._widen_edge_layers()
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
-        if target.runs_on_cpu:
+        if backend_of(target).plans_for_cpu:
             self._spare_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:

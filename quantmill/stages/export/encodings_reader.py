@@ -13,6 +13,7 @@ import torch
 from google.protobuf.message import DecodeError
 
 from quantmill import ops
+from quantmill.backends.qdq.containers import require_exportable
 from quantmill.errors import InputError, first_line
 from quantmill.graph import Interface, PreparedModel
 from quantmill.graph.io import protos, validation
@@ -21,7 +22,6 @@ from quantmill.numerics import along, extremes, valid_scale
 from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.quantization.plan import ENCODINGS_FORMAT
 from quantmill.settings import Target
-from quantmill.stages.export.containers import require_exportable
 from quantmill.stages.export.encodings import EDITABLE, MODEL_FILE, model_digests, plan_digest, ports_of
 from quantmill.storage import json_digest, require_readable
 

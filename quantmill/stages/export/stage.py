@@ -6,16 +6,16 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from quantmill.backends import Backend, backend_of
+from quantmill.backends.qdq.containers import opset_for, require_exportable
+from quantmill.backends.qdq.editor import put_tuned_floats
+from quantmill.backends.qdq.versions import set_opset
+from quantmill.errors import InputError
 from quantmill.graph import clone_model, save_onnx
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.settings import ExportSettings, Target
-from quantmill.stages.export.containers import opset_for, require_exportable
-from quantmill.stages.export.editor import put_tuned_floats
 from quantmill.stages.export.encodings import MODEL_FILE, write_encodings
-from quantmill.stages.export.qnn import write_qnn
-from quantmill.stages.export.versions import set_opset
-from quantmill.stages.export.writer import Writer
 
 
 @torch.no_grad()
@@ -24,7 +24,8 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
     require_exportable(plan)
     model, opset = clone_model(plan.model.ir), settings.opset if settings else None
     set_opset(model, max(opset_for(root.policy) for root in plan.groups()), opset)
-    writer = Writer(model, plan, target)
+    backend = backend_of(target)
+    writer = backend.writer(model, plan, target)
     nodes = list(model.graph.all_nodes())
     for node in track(nodes, "Exporting", len(nodes)):
         writer.write(node)
@@ -33,8 +34,16 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
     _forget_inner_shapes(model)
     save_onnx(model, folder / MODEL_FILE)
     write_encodings(plan, target, model, writer.parameters.names(), folder)
-    if target.runtime == "qnn":
-        write_qnn(plan, folder, opset)
+    _write_extra_files(backend, plan, folder, opset)
+
+
+def _write_extra_files(backend: Backend, plan: Plan, folder: Path, opset: int | None) -> None:
+    for name in backend.files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    declared = {*folder.rglob("*"), *(folder / name for name in backend.files)}
+    backend.write_files(plan, folder, opset)
+    if undeclared := sorted(file.relative_to(folder).as_posix() for file in set(folder.rglob("*")) - declared):
+        raise InputError(f"{type(backend).__name__} wrote {', '.join(undeclared)}. List every file in its `files`.")
 
 
 def _forget_inner_shapes(model: ir.Model) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 import torch
 
+from quantmill.backends import backend_of
 from quantmill.data import Split, first
 from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
@@ -139,7 +140,7 @@ class _Refinements:
 
     def _spared(self, plan: Plan, statistics: Statistics) -> Snapshot | None:
         target, is_auto = self._settings.target, self._settings.refine.method == "auto"
-        if not target.integer_kernels or (is_auto and not target.runs_on_cpu):
+        if not target.integer_kernels or (is_auto and not backend_of(target).plans_for_cpu):
             return None
         return _paired(spare_light_runs(plan, self._samples, self._device, self._overridden(plan)), statistics)
 

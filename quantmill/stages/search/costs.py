@@ -8,6 +8,8 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from quantmill.backends import backend_of
+from quantmill.backends.qdq.containers import container
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.analysis.operands import stored_weight, weight_indices
@@ -16,12 +18,10 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, State
 from quantmill.settings import Target
 from quantmill.stages.attribution import port_errors
-from quantmill.stages.export.containers import container
 from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.space import START, Space, is_junction, weight_policy
-from quantmill.stages.verify.processor import processor_saturates
 from quantmill.stages.verify.saturation import can_saturate
 
 _FLOAT_BITS = 32
@@ -31,9 +31,7 @@ _LEAST_ERROR = 1e-15
 def errors(
     space: Space, target: Target, samples: Samples, device: torch.device | str, *, on_this_processor: bool = False
 ) -> np.ndarray:
-    # OpenVINO does as MatMulNBits does, but only with VNNI.
-    in_openvino = on_this_processor and target.runtime == "openvino" and not processor_saturates()
-    rounds_in_blocks = target.fuses_in_onnxruntime or in_openvino
+    rounds_in_blocks = backend_of(target).quantizes_block_inputs(on_this_processor)
     by_plan = port_errors(list(space.plans.values()), samples, device, rounds_in_blocks=rounds_in_blocks)
     for plan, by_port in zip(space.plans.values(), by_plan, strict=True):
         if on_this_processor and can_saturate(plan, target):

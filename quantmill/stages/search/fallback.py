@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from quantmill.backends import Backend
 from quantmill.data import Split, first
 from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
@@ -19,7 +20,6 @@ from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
 from quantmill.stages.search.spliced_text import spliced
 from quantmill.stages.search.trials import Trial, explore
-from quantmill.stages.verify.kernels import wants_integer_kernel
 
 _SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
 _MAX_FLOAT_WEIGHTS = 0.3
@@ -99,7 +99,11 @@ def _objective(space: Space, work: costs.Work) -> np.ndarray:
 
 def _limits(space: Space) -> list[Limit]:
     starts = {name: space.operation(name, START) for name in space.layers}
-    fast = {name for name, operation in starts.items() if operation is not None and wants_integer_kernel(operation)}
+    fast = {
+        name
+        for name, operation in starts.items()
+        if operation is not None and Backend.expects_integer_kernel(operation)
+    }
     counts = costs.weight_counts(space)
     slowed = space.costs(name in fast and option != START for name, option in space.picks)
     in_float = space.costs(

@@ -5,6 +5,7 @@ from collections import Counter
 
 import torch
 
+from quantmill.backends import backend_of
 from quantmill.data import Split, first
 from quantmill.errors import InputError
 from quantmill.findings import some_of
@@ -19,7 +20,6 @@ from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Space
 from quantmill.stages.search.trials import Trial, explore
-from quantmill.stages.verify.runtimes import runtime_version
 
 _SAMPLES_TO_WEIGH = 32
 _OTHER_COST = {"speed": 0.1, "size": 0.04, "accuracy": 0.04}  # The most that size, or else time, adds to the aim.
@@ -35,7 +35,7 @@ def meet_gates(
     replanner: Replanner, settings: Settings, source: SourceModel, data: Split, device: torch.device | str
 ) -> Outcome:
     as_served, settings = settings.gate.min_sqnr_db is not None, _gated(settings)
-    if settings.gate.min_speedup is not None and runtime_version(settings.target) is None:
+    if settings.gate.min_speedup is not None and backend_of(settings.target).version() is None:
         raise InputError(
             f"The search cannot judge gate.min_speedup, as the runtime of target={settings.target.name} is not where "
             "it runs. Set placement.search to a pool that has it, or leave the gate out."

@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from quantmill.backends import backend_of
 from quantmill.graph import save_onnx
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
-from quantmill.ort_session import session_options
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, Target
 from quantmill.stages.export import MODEL_FILE, export
 from quantmill.stages.search.costs import Work
 from quantmill.stages.search.space import FLOAT, START, Space
-from quantmill.stages.verify import kernels, openvino
-from quantmill.stages.verify.runtimes import is_served_here
 
 _ROUNDS = 7
 
 
 def can_profile(target: Target) -> bool:
-    return target.integer_kernels and target.runtime in ("onnxruntime", "openvino") and is_served_here(target)
+    return target.integer_kernels and backend_of(target).can_profile()
 
 
 def times(space: Space, work: Work, settings: Settings, feed: Mapping[str, Any]) -> np.ndarray:
@@ -57,31 +55,17 @@ class _Profiler:
     def by_layer(self, plan: Plan | None) -> dict[str, float]:
         """None is the float model. Kernels that no name ties to a layer are shared out by multiply-adds."""
         with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as folder:
-            file = Path(folder, MODEL_FILE)
+            file, threads = Path(folder, MODEL_FILE), self._settings.verify.threads
             if plan is None:
                 save_onnx(self._space.plans[START].model.ir, file)
             else:
                 export(plan, self._settings.target, file.parent)
             owners, seconds = self._owners(read_model(file)), defaultdict[str | None, float](float)
-            for name, spent in self._profile(file).items():
-                seconds[_longest_match(name.removeprefix("fused "), owners)] += spent
+            for kernel in backend_of(self._settings.target).profile(file, self._feed, threads, _ROUNDS):
+                seconds[_longest_match(kernel.name.removeprefix("fused "), owners)] += kernel.seconds
         shares = {name: self._work.products.get(name, 0) + 1 for name in self._space.layers}
         unnamed = seconds[None] / max(sum(shares.values()), 1)
         return {name: seconds[name] + unnamed * share for name, share in shares.items()}
-
-    def _profile(self, file: Path) -> dict[str, float]:
-        """Take each kernel's best round, which other work on the machine disturbs least."""
-        threads = self._settings.verify.threads
-        if self._settings.target.runtime == "openvino":
-            calls, rounds = openvino.profile(file, self._feed, threads, _ROUNDS), 1
-        else:
-            calls, rounds = kernels.profile(file, self._feed, session_options(threads=threads), _ROUNDS), _ROUNDS
-        spent = defaultdict(list)
-        for call in calls:
-            spent[call.name].append(call.seconds)
-        return {
-            name: float(min(map(sum, np.array_split(each, min(rounds, len(each)))))) for name, each in spent.items()
-        }
 
     def _owners(self, exported: ir.Model) -> dict[str, str]:
         """Return the layer behind each name of a node or a tensor. Runtimes name their kernels after either."""

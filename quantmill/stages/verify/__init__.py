@@ -4,7 +4,6 @@ from quantmill.findings import Findings, VerificationError
 from quantmill.stages.verify.accuracy import verify
 from quantmill.stages.verify.branches import uncalibrated_branches, unverified_branches
 from quantmill.stages.verify.latency import measure_latency
-from quantmill.stages.verify.runtimes import runtime_version
 from quantmill.stages.verify.size import measure_size
 
 __all__ = [
@@ -12,7 +11,6 @@ __all__ = [
     "VerificationError",
     "measure_latency",
     "measure_size",
-    "runtime_version",
     "uncalibrated_branches",
     "unverified_branches",
     "verify",

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import onnxruntime as ort
 import torch
 
+from quantmill.backends import Backend, backend_of
 from quantmill.data import Samples
 from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel, SourceModel
@@ -17,14 +19,12 @@ from quantmill.settings import EvalSettings, Target
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.sqnr import SqnrMeter
-from quantmill.stages.verify import openvino
 from quantmill.stages.verify.answers import Answers
 from quantmill.stages.verify.diagnosis import causes, diagnose
 from quantmill.stages.verify.kernels import check_kernels
 from quantmill.stages.verify.op_by_op import compare_steps
 from quantmill.stages.verify.rules import check_rules
 from quantmill.stages.verify.runners import exported_runners, float_runner
-from quantmill.stages.verify.runtimes import has_own_runtime, what_ran
 from quantmill.stages.verify.selection_check import SelectionCheck
 from quantmill.stages.verify.simulation_check import SimulationCheck
 from quantmill.storage import file_digest
@@ -76,14 +76,17 @@ def _runtime_cause(findings: Findings, simulated_db: float) -> str:
 def _check_structure(
     plan: Plan, target: Target, exported: Path, samples: Samples, device: torch.device | str
 ) -> Findings:
-    model, feed = read_model(exported), next(samples.take([0]).batches()).inputs
+    model, feed, backend = read_model(exported), next(samples.take([0]).batches()).inputs, backend_of(target)
     check_rules(model, target)
-    parts = [Findings(notes=[what_ran(target)]), compare_steps(plan, model, samples, device)]
-    if target.fuses_in_onnxruntime:
-        parts.append(check_kernels(plan, target, exported, feed))
-    elif target.runtime == "openvino" and has_own_runtime(target):
-        parts.append(openvino.check_kernels(plan, exported, feed))
-    return Findings.merged(*parts)
+    steps = compare_steps(plan, model, samples, device)
+    return Findings.merged(Findings(notes=[_what_ran(backend)]), steps, check_kernels(plan, backend, exported, feed))
+
+
+def _what_ran(backend: Backend) -> str:
+    if (version := backend.version()) is None:
+        return f"Scores come from ONNX Runtime {ort.__version__}. {backend.unavailable}. No latency is reported."
+    elsewhere = f" on this processor, and not from the hardware of {backend.target.name}"
+    return f"Scores and latency come from {version}{'' if backend.is_served_here() else elsewhere}."
 
 
 def _compare(

@@ -1,123 +1,35 @@
-"""What ONNX Runtime makes of a file: the kernels that it really runs."""
+"""The share of a model's multiply-adds that its runtime puts on integer kernels."""
 
-import json
-import math
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import onnx
-import onnxruntime as ort
+import onnx_ir as ir
+import torch
 
+from quantmill.backends import Backend, Kernel
+from quantmill.executor import TorchExecutor
+from quantmill.executor.runner import Compute
 from quantmill.findings import Findings, some_of
-from quantmill.graph.analysis.operands import weight_indices
-from quantmill.graph.io.protos import all_nodes
-from quantmill.ort_session import open_session, runner_of, session_options
-from quantmill.quantization import OperationQuantizationConfig, Plan
-from quantmill.settings import Target
-from quantmill.stages.verify.integer_share import integer_share
-
-_INTEGER_PRODUCTS = {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}
-_INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "QLinearConv", "QLinearMatMul"}
+from quantmill.graph.nodes import name_of
+from quantmill.quantization import Plan
+from quantmill.stages.hooks import repeatable
+from quantmill.stages.verify.multiply_adds import multiply_adds, weight_count
 
 
-class Kernel(NamedTuple):
-    """One call of one kernel."""
-
-    name: str
-    op_type: str
-    is_integer: bool
-    multiply_adds: int  # May be 0 for a float kernel.
-    seconds: float = 0.0
-
-
-def optimized_op_types(model: Path) -> list[str]:
-    options = session_options()
-    with _recording_op_types(options) as op_types:
-        open_session(model, options)
-    return op_types
-
-
-@contextmanager
-def _recording_op_types(options: ort.SessionOptions) -> Iterator[list[str]]:
-    """Yield a list, which ends up with the ops of the session that was opened with `options`."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        op_types: list[str] = []
-        yield op_types
-        optimized = onnx.load(options.optimized_model_filepath, load_external_data=False)
-        op_types += [node.op_type for node in all_nodes(optimized)]
-
-
-def profile(model: Path, feed: Mapping[str, Any], options: ort.SessionOptions, rounds: int = 1) -> list[Kernel]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-        session = open_session(model, options)
-        for _ in range(rounds):
-            runner_of(session)(feed)
-        # The runtime does not escape the names of nodes, so only the lines that parse are read.
-        lines = Path(session.end_profiling()).read_text(encoding="utf-8", errors="replace").splitlines()
-    return [kernel for line in lines if "_kernel_time" in line and (kernel := _kernel(line))]
-
-
-def _kernel(line: str) -> Kernel | None:
-    try:
-        event = json.loads(line.rstrip(","))
-    except ValueError:
-        return None
-    details, op_type = event["args"], event["args"]["op_name"]
-    inputs, outputs = (
-        [shape for item in details.get(f"{side}_type_shape", ()) for shape in item.values()]
-        for side in ("input", "output")
-    )
-    is_integer = op_type in _INTEGER_LAYERS
-    work = _multiply_adds(op_type, inputs, outputs[0]) if is_integer and inputs and outputs else 0
-    name = event["name"].removesuffix("_kernel_time")
-    return Kernel(name, op_type, is_integer, work, event["dur"] / 1e6)
-
-
-def _multiply_adds(op_type: str, inputs: Sequence[Sequence[int]], output: Sequence[int]) -> int:
-    """Of an integer kernel. A Conv's weight is listed only if the session does not prepack it."""
-    if op_type == "QLinearConv":
-        return math.prod(output) * math.prod(inputs[3][1:]) if len(inputs) > 3 else 0
-    if op_type == "QGemm":  # Its input may be transposed.
-        return math.prod(inputs[0]) * output[-1]
-    return math.prod(output) * inputs[0][-1]
-
-
-def wants_integer_kernel(operation: OperationQuantizationConfig) -> bool:
-    in_blocks = any(config.policy.block_size for config in operation.inputs)
-    return bool(weight_indices(operation.node)) and (operation.reads_integers or in_blocks)
-
-
-def check_kernels(plan: Plan, target: Target, exported: Path, feed: Mapping[str, Any]) -> Findings:
-    options = session_options()
-    # Later passes only change layouts, and pad channels as they do.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    if target.activations.signed:
-        options.add_session_config_entry("session.qdqisint8allowed", "1")  # As it is by default on Arm.
-    with _recording_op_types(options) as op_types:
-        kernels = profile(exported, feed, options)
-    planned = [name for name, operation in plan.operations.items() if wants_integer_kernel(operation)]
-    fused = sum(op_type in _INTEGER_LAYERS for op_type in op_types)
-    return kernel_findings("ONNX Runtime", plan, feed, kernels, fused, planned)
-
-
-def kernel_findings(
-    runtime: str, plan: Plan, feed: Mapping[str, Any], kernels: Sequence[Kernel], fused: int, planned: Sequence[str]
-) -> Findings:
-    """`fused` counts the integer kernels in the runtime's graph, and `planned` names the layers that should be."""
+def check_kernels(plan: Plan, backend: Backend, exported: Path, feed: Mapping[str, Any]) -> Findings:
+    if (counted := backend.count_kernels(exported, feed)) is None:
+        return Findings()
+    (kernels, fused), runtime = counted, backend.version()
+    planned = [name for name, operation in plan.operations.items() if backend.expects_integer_kernel(operation)]
     work = sum(kernel.multiply_adds for kernel in kernels if kernel.is_integer)
-    share, is_estimate = integer_share(plan, feed, work, set(planned))
+    share, is_estimate = _integer_share(plan, feed, work, set(planned))
     findings = Findings({"integer_layers": fused, "integer_share": share})
     estimate = " That includes an estimate for branches which the profiled sample did not take." * is_estimate
     findings.notes.append(f"{runtime} ran {share:.1f}% of the multiply-adds on integer kernels.{estimate}")
     if fused < len(planned):
-        in_float = {part for kernel in kernels if not kernel.is_integer for part in _name_parts(kernel)}
+        in_float = {part for kernel in kernels if not kernel.is_integer for part in _node_names(kernel)}
         named = [name for name in planned if name in in_float]
         findings.warnings.append(
             f"{runtime} runs {len(planned) - fused} of the {len(planned)} quantized layers in float, which costs speed"
@@ -126,7 +38,41 @@ def kernel_findings(
     return findings
 
 
-def _name_parts(kernel: Kernel) -> Iterable[str]:
+def _node_names(kernel: Kernel) -> list[str]:
     """Runtimes name a fused kernel after the nodes in it."""
     name = kernel.name.removeprefix("fused ").partition("/MatMulAddFusion")[0]
-    return name, *name.split(",")
+    return [name, *name.split(",")]
+
+
+def _integer_share(
+    plan: Plan, feed: Mapping[str, Any], ran_in_integers: int, planned: Collection[str]
+) -> tuple[float, bool]:
+    """Return the percentage, and whether any of it is estimated.
+
+    The total is counted on the float graph, so whatever a runtime fuses or hides counts as float. `ran_in_integers`
+    comes from its profile of `feed`. Layers in a subgraph that `feed` skips get the average work per weight, and are
+    integer if `planned`.
+    """
+    work = _work_by_node(plan, feed)
+    graph = plan.model.ir.graph
+    weights = {node: weight_count(node) for node in graph.all_nodes()}
+    counted = [node for node in work if work[node] and weights[node]]
+    per_weight = sum(work[node] for node in counted) / sum(weights[node] for node in counted) if counted else 1
+    skipped = [node for node, count in weights.items() if count and node not in work and node.graph is not graph]
+    total = sum(work.values()) + per_weight * sum(weights[node] for node in skipped)
+    integer = ran_in_integers + per_weight * sum(weights[node] for node in skipped if name_of(node) in planned)
+    return 100 * min(integer / max(total, 1), 1), bool(skipped)
+
+
+def _work_by_node(plan: Plan, feed: Mapping[str, Any]) -> Counter[ir.Node]:
+    """Every node that ran has an entry."""
+    work = Counter[ir.Node]()
+
+    def count(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
+        outputs = compute(inputs)
+        work[node] += multiply_adds(node, inputs, outputs)
+        return outputs
+
+    with torch.no_grad(), repeatable("cpu"):
+        TorchExecutor(plan.model).run_through(count, feed)
+    return work

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from quantmill.backends import Backend, backend_of
 from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
-from quantmill.ort_session import session_options
 from quantmill.settings import Target
-from quantmill.stages.verify import kernels, openvino
 from quantmill.stages.verify.multiply_adds import has_multiply_adds
-from quantmill.stages.verify.runtimes import is_served_here, open_runner, runtime_version
 from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP, Timing, time_pair
 
 _PROFILED_ROUNDS = 3
@@ -24,30 +22,29 @@ _NAMED = 4
 
 
 def measure_latency(source: SourceModel, exported: Path, samples: Samples, threads: int, target: Target) -> Findings:
-    """Return nothing where the target's runtime is not at hand."""
-    if runtime_version(target) is None:
+    """Return nothing where the target's runtime is not available."""
+    backend = backend_of(target)
+    if backend.version() is None:
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
-    calls = (partial(open_runner(target, path, threads), feed) for path in (source.path, exported))
-    timing = time_pair(list(calls), threads, on_cpu=target.runtime != "tensorrt")
-    return timing_findings(timing, target, partial(costliest_ops, target, exported, feed, threads))
+    calls = [partial(backend.open(path, threads), feed) for path in (source.path, exported)]
+    timing = time_pair(calls, threads, on_cpu=backend.timed_on_cpu)
+    return timing_findings(timing, backend, partial(speed_advice, backend, exported, feed, threads))
 
 
-def timing_findings(timing: Timing, target: Target, costliest: Callable[[], str]) -> Findings:
+def timing_findings(timing: Timing, backend: Backend, advice: Callable[[], str]) -> Findings:
     float_ms, quantized_ms = timing.medians_ms
     findings = Findings({"float_latency_ms": float_ms, "latency_ms": quantized_ms, "speedup": timing.speedup})
     findings.details["latency"] = {
         "quartiles_ms": np.percentile(timing.rounds_ms, [25, 75], axis=0).T.tolist(),
         "rounds": len(timing.rounds_ms),
-        "runtime": runtime_version(target),
+        "runtime": backend.version(),
         "is_cpu_time": timing.is_cpu_time,
         "interval": timing.interval and list(timing.interval),
         "doubt": timing.doubt,
     }
     if timing.doubt:
-        single = " With verify.threads=1, other work matters less." * (
-            not timing.is_cpu_time and target.runtime != "tensorrt"
-        )
+        single = " With verify.threads=1, other work matters less." * (not timing.is_cpu_time and backend.timed_on_cpu)
         findings.warnings.append(
             f"The latency cannot be trusted, as {timing.doubt}: the file may be faster or slower than the measured "
             f"{timing.speedup:.2f}x of float's speed. Run again on an idle machine.{single}"
@@ -56,32 +53,21 @@ def timing_findings(timing: Timing, target: Target, costliest: Callable[[], str]
     if high < 1 or (low < MIN_REAL_SPEEDUP and not timing.doubt):
         how = "slower" if high < 1 else "not measurably faster"
         findings.warnings.append(
-            f"The quantized model is {how} than float on this machine ({timing.speedup:.2f}x its speed). "
-            + _remedy(target, costliest)
+            f"The quantized model is {how} than float on this machine ({timing.speedup:.2f}x its speed). " + advice()
         )
     return findings
 
 
-def _remedy(target: Target, costliest: Callable[[], str]) -> str:
-    if not target.integer_kernels:
-        return f"target={target.name} is only simulated here, so time the file on its own hardware."
-    if not is_served_here(target):
-        return f"That may not hold on the hardware of target={target.name}, so time the file there."
-    return f"{costliest()}Keep the float model if speed is what you need."
-
-
-def costliest_ops(target: Target, exported: Path, feed: Mapping[str, Any], threads: int) -> str:
-    """Return a sentence on where the file's time goes."""
-    if target.runtime == "tensorrt":
-        return ""
-    if target.runtime == "openvino":
-        calls = openvino.profile(exported, feed, threads, _PROFILED_ROUNDS)
-    else:
-        calls = kernels.profile(exported, feed, session_options(threads=threads), _PROFILED_ROUNDS)
+def speed_advice(backend: Backend, exported: Path, feed: Mapping[str, Any], threads: int) -> str:
+    """Say why the file is not faster, and what to do."""
+    if not backend.target.integer_kernels:
+        return f"target={backend.target.name} is only simulated here, so time the file on its own hardware."
+    if not backend.is_served_here():
+        return f"That may not hold on the hardware of target={backend.target.name}, so time the file there."
     seconds = defaultdict[str, float](float)
-    for call in calls:
+    for call in backend.profile(exported, feed, threads, _PROFILED_ROUNDS):
         is_float_layer = not call.is_integer and (call.multiply_adds or has_multiply_adds(call.op_type))
         seconds[f"float {call.op_type}" if is_float_layer else call.op_type] += call.seconds
-    ranked = sorted(seconds, key=lambda name: -seconds[name])[:_NAMED]
-    total = sum(seconds.values()) or 1
-    return f"Its time goes to {', '.join(f'{name} ({seconds[name] / total:.0%})' for name in ranked)}. "
+    ranked, total = sorted(seconds, key=lambda name: -seconds[name])[:_NAMED], sum(seconds.values()) or 1
+    costliest = f"Its time goes to {', '.join(f'{name} ({seconds[name] / total:.0%})' for name in ranked)}. "
+    return f"{costliest if ranked else ''}Keep the float model if speed is what you need."

@@ -21,7 +21,7 @@ from quantmill.numerics import NumberFormat
 from quantmill.ort_session import runner_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
 from quantmill.stages.hooks import repeatable
-from quantmill.stages.verify.sessions import session_exposing
+from quantmill.stages.verify.variants import session_exposing
 
 _SAMPLES = 2
 _MOST_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, and break ties their own way.

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from quantmill.backends import backend_of
 from quantmill.findings import VerificationError, some_of
 from quantmill.graph.analysis.integer_kernels import reduction_axes
 from quantmill.graph.analysis.operands import permutation
@@ -13,7 +14,6 @@ from quantmill.graph.editor import attribute, constant_of, input_at, is_op, node
 from quantmill.numerics import PairLimit
 from quantmill.settings import Target
 from quantmill.settings.target import Format
-from quantmill.stages.verify.tensorrt import tensorrt_faults
 
 
 def check_rules(model: ir.Model, target: Target) -> int:
@@ -25,8 +25,7 @@ def check_rules(model: ir.Model, target: Target) -> int:
     if target.weights.pair_limit is not None:
         layers = nodes_of(model, "Conv", "Gemm", "MatMul", "MatMulInteger")
         faults += [(node, fault) for node in layers for fault in _pair_faults(node, target.weights.pair_limit)]
-    if target.runtime == "tensorrt":
-        faults += tensorrt_faults(model)
+    faults += backend_of(target).check(model)
     if faults:
         listed = some_of([f"'{node.name}' {fault}" for node, fault in faults])
         raise VerificationError(f"The exported file breaks the rules of target={target.name}: {listed}.")

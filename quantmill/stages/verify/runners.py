@@ -1,18 +1,18 @@
 """The float model and the exported file as they are run to be compared."""
 
+import tempfile
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-import onnx_ir as ir
-
-from quantmill.graph import PreparedModel, SourceModel
+from quantmill.backends import Backend, backend_of
+from quantmill.graph import PreparedModel, SourceModel, save_onnx
 from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.selections import Selections, held_names, holding
 from quantmill.graph.io.reader import read_model
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of
 from quantmill.settings import Target
-from quantmill.stages.verify.runtimes import has_own_runtime, is_served_here, open_runner, runner_of_variant
-from quantmill.stages.verify.sessions import exposing, session_exposing
+from quantmill.stages.verify.variants import exposing, make_inputs, session_exposing
 
 
 def float_runner(
@@ -32,37 +32,28 @@ def exported_runners(model: PreparedModel, target: Target, exported: Path) -> tu
     """
     selections, inner = Selections(model.ir), _inside(model, compared_names(model.ir))
     held, noise = selections.held_names, selections.noise_names
-    run_held = _open(model, target, exported, inner, held)
+    run_held = _open(model, backend_of(target), exported, inner, held)
     if held == noise:
         return run_held, None
-    run, own = _open(model, target, exported, [], noise), set(held) - set(noise)
+    run, own = _open(model, backend_of(target), exported, [], noise), set(held) - set(noise)
     return run_held, lambda feed: run({name: value for name, value in feed.items() if name not in own})
 
 
-def _open(model: PreparedModel, target: Target, exported: Path, inner: list[str], fed: list[str]) -> Runner:
+def _open(model: PreparedModel, backend: Backend, exported: Path, inner: list[str], fed: list[str]) -> Runner:
     """A file for other hardware must not be blamed for the shortcuts that ONNX Runtime takes on this one."""
-    exact = not is_served_here(target)
+    exact = not backend.is_served_here()
     if not (inner or fed or exact):
-        return open_runner(target, exported)
+        return backend.open(exported, 0)
     variant = read_model(exported)
-    _make_inputs(variant, model.ir, fed)
-    if has_own_runtime(target):
-        run = runner_of_variant(target, exposing(variant, inner))
+    make_inputs(variant, model.ir, fed)
+    if backend.has_own_runtime():
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        save_onnx(exposing(variant, inner), Path(folder.name, exported.name))
+        run = backend.open(Path(folder.name, exported.name), 0)
+        weakref.finalize(run, folder.cleanup)  # A runtime may read the file only when it first runs.
     else:
         run = runner_of(session_exposing(variant, inner, exact=exact))
     return lambda feed: holding(run(feed), feed, fed)
-
-
-def _make_inputs(model: ir.Model, source: ir.Model, names: list[str]) -> None:
-    """Have the consumers of these values read graph inputs of the same names. `source` knows their types."""
-    own, typed = ({value.name: value for node in item.graph for value in node.outputs} for item in (model, source))
-    for name in names:
-        fed = ir.Value(name=name, type=typed[name].type, shape=typed[name].shape)
-        if (value := own.get(name)) is not None:
-            for node, index in list(value.uses()):
-                node.replace_input_with(index, fed)
-            value.name = f"{name}_computed"
-        model.graph.inputs.append(fed)
 
 
 def _inside(model: PreparedModel, names: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.quantization import Plan
 from quantmill.settings import Target
 from quantmill.stages.sqnr import SqnrMeter
-from quantmill.stages.verify.saturation import can_saturate, remedy_for
+from quantmill.stages.verify.saturation import can_saturate, saturation_remedy
 
 _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
@@ -47,10 +47,10 @@ class SimulationCheck:
         if delivered < min(promised - _TOLERATED_DEPARTURE_DB, _FLOAT_NOISE_DB):
             findings.details["departure"] = {"file_db": delivered, "simulated_db": promised}
         if delivered < promised - _NOTICEABLE_SATURATION_DB and can_saturate(self._executor.plan, target):
-            findings.details["saturation_remedy"] = remedy_for(target)
+            findings.details["saturation_remedy"] = saturation_remedy(target)
             findings.warnings.append(
                 f"This processor has no VNNI, and its 8-bit kernels saturate: the file gives {figures}. "
-                f"To serve on such processors, use {remedy_for(target)}."
+                f"To serve on such processors, use {saturation_remedy(target)}."
             )
         elif "departure" in findings.details:
             findings.warnings.append(f"End to end, the file gives {figures}.")

@@ -6,6 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from quantmill.backends import Backend
+from quantmill.backends.qdq.versions import oldest_onnxruntime
 from quantmill.findings import Findings, some_of
 from quantmill.graph import SourceModel
 from quantmill.graph.analysis.operands import activation_indices, weight_indices
@@ -13,8 +15,6 @@ from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
-from quantmill.stages.export.versions import oldest_onnxruntime
-from quantmill.stages.verify.kernels import wants_integer_kernel
 
 _MEGABYTE = 1e6
 _LEAST_LISTED_WEIGHT = 1024
@@ -94,7 +94,7 @@ def _why_float(plan: Plan, node: ir.Node) -> str | None:
     operation = plan.operations.get(name_of(node))
     if operation is None:
         return plan.reasons[name_of(node)] if weight_indices(node) or _holds_a_large_matrix(node) else None
-    if wants_integer_kernel(operation):
+    if Backend.expects_integer_kernel(operation):
         return None
     inputs = [operation.inputs[index] for index in activation_indices(node)[:1] if weight_indices(node)]
     return next(

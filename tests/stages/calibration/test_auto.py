@@ -8,8 +8,7 @@ from quantmill import TorchExecutor
 from quantmill.data.masks import find_mask
 from quantmill.ort_session import open_session, runner_of
 from quantmill.stages.calibration import collect_statistics
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import Case, model_from, normal, run, sqnr_db, weight
+from tests.support.models import Case, model_from, normal, optimized_op_types, run, sqnr_db, weight
 
 
 def input_range(plan, name):

@@ -12,8 +12,7 @@ from quantmill import TorchExecutor
 from quantmill.numerics import Policy, fake_quantize
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 from quantmill.stages.refine.gptq import round_weights
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import Case, model_from, normal, run, sqnr_db, weight
+from tests.support.models import Case, model_from, normal, optimized_op_types, run, sqnr_db, weight
 
 LAYERS = {
     "MatMul": ("y = MatMul(x, w)", (64, 24)),

@@ -8,9 +8,18 @@ import torch
 from onnx import TensorProto
 
 from quantmill import TorchExecutor
-from quantmill.stages.verify.kernels import optimized_op_types
 from tests.ops.random_graphs import random_model
-from tests.support.models import Case, images, model_from, normal, residual_cnn, run, sqnr_db, weight
+from tests.support.models import (
+    Case,
+    images,
+    model_from,
+    normal,
+    optimized_op_types,
+    residual_cnn,
+    run,
+    sqnr_db,
+    weight,
+)
 
 
 def simulated(plan, feed):

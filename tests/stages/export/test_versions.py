@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+from quantmill.backends.qdq.versions import oldest_onnxruntime
 from quantmill.errors import InputError
 from quantmill.graph.io.reader import read_model
 from quantmill.settings import ExportSettings
-from quantmill.stages.export.versions import oldest_onnxruntime
 from tests.support.models import Case, images, model_from, normal, residual_cnn, run, sqnr_db, target_of, weight
 
 

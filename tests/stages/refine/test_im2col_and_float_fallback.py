@@ -7,8 +7,7 @@ import quantmill
 from quantmill import TorchExecutor
 from quantmill.stages.refine.im2col import unfold_convolutions, unfolded
 from quantmill.stages.refine.layers import layers_of
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import Case, model_from, normal, run, sqnr_db, weight
+from tests.support.models import Case, model_from, normal, optimized_op_types, run, sqnr_db, weight
 
 
 @pytest.mark.parametrize(

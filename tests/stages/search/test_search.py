@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import quantmill
+from quantmill.backends import backend_of
 from quantmill.data import Batch
 from quantmill.errors import InputError
 from quantmill.metrics.accuracy import Accuracy
@@ -21,7 +22,6 @@ from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.solver import Limit, solve
 from quantmill.stages.search.space import FLOAT, START, Space
 from quantmill.stages.search.spliced_text import spliced
-from quantmill.stages.verify import openvino
 from tests.support.models import (
     Case,
     images,
@@ -153,7 +153,9 @@ def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path
         choice = {name: option for name, option in zip(space.layers, options, strict=True) if option != START}
         if set(options) != {FLOAT}:
             file = case.exported(space.replanner.with_overrides(space.overrides(choice)))
-            plans.append((held_out.evaluate(openvino.open_runner(file, 1)).safe_sqnr_db, file.stat().st_size))
+            plans.append(
+                (held_out.evaluate(backend_of(target_of("openvino")).open(file, 1)).safe_sqnr_db, file.stat().st_size)
+            )
     for gate in (15, 21, 24, 30):
         best = min(size for reached, size in plans if reached >= gate)
         settings = PLAIN | dict(target="openvino", search="auto", search__objective="size", gate__min_sqnr_db=gate)

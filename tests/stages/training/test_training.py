@@ -17,8 +17,7 @@ from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import scopes_for, steps_for
 from quantmill.stages.training.whole_model import WholeModel
-from quantmill.stages.verify.kernels import optimized_op_types
-from tests.support.models import Case, images, residual_cnn, run, sqnr_db, value_named
+from tests.support.models import Case, images, optimized_op_types, residual_cnn, run, sqnr_db, value_named
 from tests.support.training import bytes_of, cnn, encoder, gain_db, start_of, trained
 
 

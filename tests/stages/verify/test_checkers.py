@@ -5,16 +5,16 @@ import pstats
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from onnx import numpy_helper
 
+from quantmill.backends import backend_of
 from quantmill.graph.io.reader import read_model
-from quantmill.ort_session import session_options
 from quantmill.stages.verify import VerificationError
-from quantmill.stages.verify.kernels import profile
+from quantmill.stages.verify.multiply_adds import multiply_adds
 from quantmill.stages.verify.op_by_op import compare_steps
 from quantmill.stages.verify.rules import check_rules
-from quantmill.stages.verify.tensorrt import tensorrt_faults
 from tests.ops.random_graphs import random_model
 from tests.support.models import (
     Case,
@@ -151,7 +151,7 @@ def test_random_lengths_between_layers_do_not_upset_the_comparison():
 
 def test_a_file_for_onnx_runtime_breaks_the_rules_of_tensorrt():
     file = File(Case(transformer(), token_ids()))
-    faults = [fault for _, fault in tensorrt_faults(read_model(file.path))]
+    faults = [fault for _, fault in backend_of(target_of("tensorrt")).check(read_model(file.path))]
     assert "is a MatMulInteger, which TensorRT does not parse" in faults
 
 
@@ -182,10 +182,8 @@ def test_the_work_of_the_comparison_grows_in_step_with_the_graph():
 
 
 @pytest.mark.parametrize(
-    ("product", "multiply_adds"), [("x, w", 2 * 4 * 4 * 4), ("w, x", 2 * 4 * 4 * 4), ("x, v", 2 * 4 * 4)]
+    ("left", "right", "count"), [((2, 4, 4), (4, 4), 128), ((4, 4), (2, 4, 4), 128), ((2, 4, 4), (4,), 32)]
 )
-def test_the_multiply_adds_of_a_product(product, multiply_adds, tmp_path):
-    text = f"g (float[2,4,4] x) => (y) {{ y = MatMul({product}) }}"
-    onnx.save(model_from(text, w=weight(4, 4), v=normal(4)), tmp_path / "model.onnx")
-    (kernel,) = profile(tmp_path / "model.onnx", {"x": normal(2, 4, 4)}, session_options())
-    assert kernel.multiply_adds == multiply_adds
+def test_the_multiply_adds_of_a_product(left, right, count):
+    inputs = [normal(*left), normal(*right)]
+    assert multiply_adds(ir.node("MatMul", [None, None]), inputs, [np.matmul(*inputs)]) == count

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import quantmill
+from quantmill.backends import backend_of
 from quantmill.pipeline.gates import missed_gates
 from quantmill.settings import GateSettings
 from quantmill.stages.verify import stopwatch
-from quantmill.stages.verify.latency import timing_findings
+from quantmill.stages.verify.latency import speed_advice, timing_findings
 from quantmill.stages.verify.stopwatch import Timing, time_pair
 from tests.support.models import model_from, normal, target_of, weight
 
@@ -20,7 +21,7 @@ def rounds(speedup, noise=0.02, count=200, float_ms=0.01):
 
 
 def said(timing, target="onnxruntime"):
-    return timing_findings(timing, target_of(target), lambda: "Its time goes to Conv. ")
+    return timing_findings(timing, backend_of(target_of(target)), lambda: "Its time goes to Conv. ")
 
 
 @pytest.mark.parametrize(
@@ -41,8 +42,7 @@ def test_a_timing_is_called_slower_only_where_it_shows_that(timing, expected):
 
 
 def test_a_simulated_target_is_not_blamed_for_this_machines_speed():
-    [warning] = said(Timing(rounds(0.5)), "academic").warnings
-    assert "slower than float" in warning and "only simulated here" in warning
+    assert "only simulated here" in speed_advice(backend_of(target_of("academic")), None, {}, 1)
 
 
 def test_stalls_and_drift_do_not_move_the_speedup():

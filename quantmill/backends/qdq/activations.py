@@ -4,14 +4,13 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
+from quantmill.backends.qdq.containers import container
+from quantmill.backends.qdq.editor import ExportEditor
 from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import activation_bounds
 from quantmill.graph.editor import is_op, operand
 from quantmill.numerics import NumberFormat
 from quantmill.quantization import State, TensorQuantizationConfig
-from quantmill.settings import Target
-from quantmill.stages.export.containers import container
-from quantmill.stages.export.editor import ExportEditor
 
 Config = TensorQuantizationConfig
 Step = tuple[str, list[ir.Value]]  # An op, and its inputs after the first.
@@ -19,13 +18,12 @@ Step = tuple[str, list[ir.Value]]  # An op, and its inputs after the first.
 # ONNX Runtime rounds the float weight of these itself, when they stand between a DQ and a Q.
 _REQUANTIZED = {"Conv", "ConvTranspose", "Gemm"}
 # With one input this is a copy, which the runtime's optimizer neither removes nor looks through.
-_OPAQUE_COPY = "Sum"
+OPAQUE_COPY = "Sum"
 
 
 class ActivationWriter:
-    def __init__(self, editor: ExportEditor, target: Target) -> None:
-        self._editor = editor
-        self._target = target
+    def __init__(self, editor: ExportEditor, integer_kernels: bool, shares_dequantize: bool) -> None:
+        self._editor, self._integer_kernels, self._shares_dequantize = editor, integer_kernels, shares_dequantize
         self._dequantized: set[ir.Value] = set()  # The values that were rounded where they were made.
         self._codes_at_reader: dict[tuple[ir.Value, Config, int], ir.Value] = {}
 
@@ -38,7 +36,7 @@ class ActivationWriter:
                     value = self._editor.before(node, op_type, [value, *others])
                 self._codes_at_reader[key] = value
             codes = self._codes_at_reader[key]
-            if self._target.runtime != "onnxruntime" and codes.uses():  # Other runtimes merge a Q with its one DQ.
+            if self._shares_dequantize and codes.uses():
                 node.replace_input_with(index, codes.consumers()[0].outputs[0])
                 return
         elif config.state is State.OVERLAPPED and value in self._dequantized and value.graph is not node.graph:
@@ -61,16 +59,7 @@ class ActivationWriter:
         while source is not None and (producer := source.producer()) is not None and ops.is_passive(producer):
             source = producer.inputs[0]
         if value is not None and source in self._dequantized:
-            node.replace_input_with(0, self._editor.before(node, _OPAQUE_COPY, [value]))
-
-    def shield_from_relu(self, layer: ir.Node) -> None:
-        """The runtime gives a product no integer kernel if a Relu or a Clip follows it, and no Q follows that."""
-        for reader in layer.outputs[0].consumers():
-            reader.replace_input_with(0, self._editor.before(reader, _OPAQUE_COPY, [layer.outputs[0]]))
-
-    def shield_weight(self, layer: ir.Node, weight: ir.Value) -> ir.Value:
-        """Hide a DQ from a product, which the runtime would turn into a kernel that rounds its input to 8 bits."""
-        return self._editor.before(layer, _OPAQUE_COPY, [weight]) if is_op(layer, "Gemm", "MatMul") else weight
+            node.replace_input_with(0, self._editor.before(node, OPAQUE_COPY, [value]))
 
     def shield_chosen_axes(self, node: ir.Node) -> None:
         """The runtime moves its channels-last kernels' Transposes through a Resize or Pad, and overlooks `axes`."""
@@ -82,11 +71,11 @@ class ActivationWriter:
         policy, steps = config.policy, list[Step]()
         if policy.qmax - policy.qmin + 1 < 2 ** container(policy).bitwidth:
             steps.append(("Clip", [self._editor.stored(f"{config.id}_bound", bound) for bound in _extremes(config)]))
-        if not self._target.integer_kernels or policy.bits <= 4:
+        if not self._integer_kernels or policy.bits <= 4:
             # Seeing the Q, the runtime would round the float bias before it, and fail on a Clip before a 4-bit one.
-            steps.append((_OPAQUE_COPY, []))
+            steps.append((OPAQUE_COPY, []))
         elif policy.format is not NumberFormat.INTEGER and _may_end_in_a_relu(value):
-            steps.append((_OPAQUE_COPY, []))  # The runtime takes float8 for unsigned, and would drop the Relu.
+            steps.append((OPAQUE_COPY, []))  # The runtime takes float8 for unsigned, and would drop the Relu.
         return [*steps, ("QuantizeLinear", self._encoding(config))]
 
     def _encoding(self, config: Config) -> list[ir.Value]:

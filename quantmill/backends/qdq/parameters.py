@@ -5,13 +5,12 @@ from typing import NamedTuple
 import onnx_ir as ir
 import torch
 
+from quantmill.backends.qdq.containers import container
+from quantmill.backends.qdq.editor import ExportEditor
 from quantmill.graph.editor import operand
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import along, quantize
 from quantmill.quantization import QuantableVariable, TensorQuantizationConfig
-from quantmill.settings import Target
-from quantmill.stages.export.containers import container
-from quantmill.stages.export.editor import ExportEditor
 
 _FLOAT = int(ir.DataType.FLOAT)
 
@@ -23,9 +22,9 @@ class Parameter(NamedTuple):
 
 
 class ParameterWriter:
-    def __init__(self, editor: ExportEditor, target: Target) -> None:
+    def __init__(self, editor: ExportEditor) -> None:
         self._editor = editor
-        self._target = target
+        self.min_bits = 4  # Narrower weights are cast up on loading.
         self._stored: dict[str, ir.Value] = {}  # Each parameter's codes, by its name.
         self._scales: list[tuple[str, ir.Value]] = []
 
@@ -42,8 +41,7 @@ class ParameterWriter:
         variable, config, order = parameter
         if config.policy.block_size is not None:
             return self._in_blocks(node, parameter)
-        # The runtime has no 4-bit kernels, so those that compute in integers get 8 bits.
-        dtype = container(config.policy, 8 if self._target.fuses_in_onnxruntime or order else 4)
+        dtype = container(config.policy, 8 if order else self.min_bits)
         codes = self._codes(node, parameter, dtype)
         if order:
             codes = self._editor.before(node, "Transpose", [codes], perm=order)

@@ -8,39 +8,46 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from quantmill.backends.base import Backend
+from quantmill.backends.qdq.editor import ExportEditor, put_tuned_floats
+from quantmill.backends.qdq.versions import set_opset
 from quantmill.graph import clone_model, save_onnx
 from quantmill.graph.analysis.operands import activation_indices, permutation, stored_weight, weight_indices
 from quantmill.graph.editor import operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
 from quantmill.settings.export import LOWEST_OPSET
-from quantmill.stages.export.editor import ExportEditor, put_tuned_floats
-from quantmill.stages.export.versions import set_opset
-
-QNN_FOLDER = "qnn"
+from quantmill.settings.target import BACKENDS
 
 Config = TensorQuantizationConfig
 
 
-def write_qnn(plan: Plan, folder: Path, opset: int | None) -> None:
-    model = clone_model(plan.model.ir)
-    set_opset(model, LOWEST_OPSET, opset)
-    put_tuned_floats(plan, model)
-    marker = _Marker(plan, model)
-    for node in list(model.graph.all_nodes()):
-        if node.name in plan.operations:
-            marker.mark(node, plan.operations[name_of(node)])
-    RemoveUnusedNodesPass()(model)
-    (folder / QNN_FOLDER).mkdir(exist_ok=True)
-    save_onnx(model, folder / QNN_FOLDER / "model.onnx")
-    sides = {"activation_encodings": marker.activations, "param_encodings": marker.parameters}
-    layouts: dict[str, dict[str, Any]] = {
-        "0.6.1": {key: {name: _by_channel(config) for name, config in side.items()} for key, side in sides.items()},
-        "1.0.0": {key: [_as_one(name, config) for name, config in side.items()] for key, side in sides.items()},
-    }
-    for version, content in layouts.items():
-        text = json.dumps({"version": version, **content}, indent=1, allow_nan=False)
-        (folder / QNN_FOLDER / f"encodings-{version}.json").write_text(text + "\n", encoding="utf-8")
+@BACKENDS.register("qnn")
+class QNN(Backend):
+    files = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
+    unavailable = "QNN did not run: the files in qnn/ hold the same encodings, but were not converted"
+
+    def version(self) -> None:
+        return None
+
+    def write_files(self, plan: Plan, folder: Path, opset: int | None) -> None:
+        model = clone_model(plan.model.ir)
+        set_opset(model, LOWEST_OPSET, opset)
+        put_tuned_floats(plan, model)
+        marker = _Marker(plan, model)
+        for node in list(model.graph.all_nodes()):
+            if node.name in plan.operations:
+                marker.mark(node, plan.operations[name_of(node)])
+        RemoveUnusedNodesPass()(model)
+        save_onnx(model, folder / "qnn/model.onnx")
+        sides = {"activation_encodings": marker.activations, "param_encodings": marker.parameters}
+        layouts: dict[str, dict[str, Any]] = {
+            "0.6.1": {key: {name: _by_channel(config) for name, config in side.items()} for key, side in sides.items()},
+            "1.0.0": {key: [_as_one(name, config) for name, config in side.items()] for key, side in sides.items()},
+        }
+        for version, content in layouts.items():
+            text = json.dumps({"version": version, **content}, indent=1, allow_nan=False)
+            (folder / f"qnn/encodings-{version}.json").write_text(text + "\n", encoding="utf-8")
 
 
 class _Marker:

@@ -1,9 +1,49 @@
-"""A variant of an exported model that gives, on any processor, what int8 weights give with VNNI."""
+"""Variants of a model with inner tensors as outputs or inputs, or with weights that cannot saturate."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
+from quantmill.graph import clone_model, save_onnx
 from quantmill.graph.editor import Editor, input_at, is_op, nodes_of, operand, replace_input
+from quantmill.graph.nodes import name_of
+from quantmill.ort_session import open_session, processor_saturates, session_options
+
+
+def session_exposing(model: ir.Model, inner: Sequence[str], *, exact: bool = False) -> ort.InferenceSession:
+    """With `exact`, no kernel saturates, and MatMulNBits does not round its float input."""
+    model = exposing(model, inner)
+    options = session_options()
+    if exact:
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        if processor_saturates():
+            make_weights_unsigned(model)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save_onnx(model, Path(folder, "exposed.onnx"))
+        return open_session(Path(folder, "exposed.onnx"), options)
+
+
+def exposing(model: ir.Model, inner: Sequence[str]) -> ir.Model:
+    model = clone_model(model)
+    values = {name_of(value): value for node in model.graph for value in node.outputs}
+    model.graph.outputs.extend(values[name] for name in inner if not values[name].is_graph_output())
+    return model
+
+
+def make_inputs(model: ir.Model, source: ir.Model, names: list[str]) -> None:
+    """Have the consumers of these values read graph inputs of the same names. `source` knows their types."""
+    own, typed = ({value.name: value for node in item.graph for value in node.outputs} for item in (model, source))
+    for name in names:
+        fed = ir.Value(name=name, type=typed[name].type, shape=typed[name].shape)
+        if (value := own.get(name)) is not None:
+            for node, index in list(value.uses()):
+                node.replace_input_with(index, fed)
+            value.name = f"{name}_computed"
+        model.graph.inputs.append(fed)
 
 
 def make_weights_unsigned(model: ir.Model) -> None:

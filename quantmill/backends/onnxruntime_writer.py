@@ -1,0 +1,124 @@
+"""The forms of QDQ that ONNX Runtime fuses into its fastest kernels."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+import torch
+
+from quantmill.backends.qdq.activations import OPAQUE_COPY, absorbs
+from quantmill.backends.qdq.parameters import Parameter
+from quantmill.backends.qdq.writer import Writer
+from quantmill.graph.editor import graph_of, input_at, is_op, only_consumer, operand, rank_of, take_attribute
+from quantmill.quantization import OperationQuantizationConfig, Plan, State
+from quantmill.settings import Target
+
+
+class OnnxRuntimeWriter(Writer):
+    shares_dequantize = False
+
+    def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
+        super().__init__(model, plan, target)
+        self._dynamic_quantizers: dict[tuple[ir.Value, int], ir.Node] = {}
+        if target.integer_kernels:
+            self.parameters.min_bits = 8  # There are no 4-bit integer kernels.
+
+    def write_operation(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        if operation.inputs[0].policy.dynamic:
+            weight = self.parameters.encoded(node, _with_outputs_last(node, self.parameter(operation, 1)))
+            self._write_matmul_integer(node, self._dynamic_quantizer(node).outputs, weight)
+            return
+        super().write_operation(node, operation)
+        if self.target.integer_kernels and operation.reads_integers and _would_absorb_an_add(operation.node):
+            node.op_type = "Gemm"
+        elif operation.reads_integers and operation.inputs[0].may_be_dynamic and _has_float_bias(operation.node):
+            self._write_static_matmul_integer(node)
+        elif self.target.integer_kernels and self._is_before_a_lone_relu(operation):
+            for consumer in node.outputs[0].consumers():
+                consumer.replace_input_with(0, self.editor.before(consumer, OPAQUE_COPY, [node.outputs[0]]))
+
+    def write_parameter(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
+        parameter, reads_integers = self.parameter(operation, index), operation.is_active and operation.reads_integers
+        if node.op_type == "Gather":
+            self.parameters.write_lookup(node, parameter)
+        elif operation.is_active and parameter.config.policy.block_size is not None:
+            # With the outputs last, the runtime fuses the DQ and the product into MatMulNBits.
+            node.replace_input_with(index, self.parameters.dequantized(node, _with_outputs_last(node, parameter)))
+        elif reads_integers and not (self.target.integer_kernels and _is_16_bit_product(operation)):
+            weight = self.parameters.dequantized(node, parameter)
+            if not self.target.integer_kernels and is_op(node, "Gemm", "MatMul"):
+                weight = self.editor.before(node, OPAQUE_COPY, [weight])  # Fused, it would quantize its input.
+            node.replace_input_with(index, weight)
+        elif operand(operation.node, index).is_initializer():
+            node.replace_input_with(index, self.parameters.expanded_on_load(node, parameter))
+
+    def needs_own_qdq(self, operation: OperationQuantizationConfig) -> bool:
+        if not operation.is_active:
+            return super().needs_own_qdq(operation)
+        # Quantization commutes with clipping, so an activation that cannot be absorbed may follow the DQ.
+        (activation,) = operation.node.outputs[0].consumers()
+        return not absorbs(operation.outputs[0], activation)
+
+    def _is_before_a_lone_relu(self, operation: OperationQuantizationConfig) -> bool:
+        """A product gets no integer kernel if a Relu or a Clip follows it, and no Q that does the same work."""
+        consumer = only_consumer(operation.node.outputs[0])
+        if consumer is None or not (is_op(operation.node, "Gemm", "MatMul") and is_op(consumer, "Clip", "Relu")):
+            return False
+        if not operation.reads_integers or operation.outputs[0].state is not State.FP32:
+            return any(config.policy.block_size for config in operation.inputs)
+        after = self.plan.variable(consumer.outputs[0]).dest_op_configs
+        roots = {config.dominated_by if config and config.rounds else None for config in after}
+        if len(roots) != 1 or (root := roots.pop()) is None or consumer.outputs[0].is_graph_output():
+            return True
+        return root.policy.dynamic or not absorbs(root, consumer)
+
+    def _write_static_matmul_integer(self, matmul: ir.Node) -> None:
+        """Replace a MatMul of two DQs. Only in this form does the runtime fuse the bias after it."""
+        producers = [operand(matmul, index).producer() for index in (0, 1)]
+        (quantized, scale, zero_point), weight = ([operand(dq, index) for index in range(3)] for dq in producers if dq)
+        # The fusion needs a Mul of the two scales, which the runtime would fold if it saw two constants.
+        one = self.editor.stored("one", torch.tensor(1), ir.DataType.UINT8)
+        scale = self.editor.before(matmul, "DequantizeLinear", [one, scale])
+        self._write_matmul_integer(matmul, [quantized, scale, zero_point], weight)
+
+    def _write_matmul_integer(self, layer: ir.Node, activation: Sequence[ir.Value], weight: Sequence[ir.Value]) -> None:
+        """Each operand is its quantized values, scale and zero point."""
+        editor, bias = self.editor, input_at(layer, 2)
+        products = editor.before(layer, "MatMulInteger", [activation[0], weight[0], activation[2], weight[2]])
+        steps = editor.before(layer, "Cast", [products], to=int(ir.DataType.FLOAT))
+        result = editor.before(layer, "Mul", [steps, editor.before(layer, "Mul", [activation[1], weight[1]])])
+        editor.absorb(layer, result if bias is None else editor.before(layer, "Add", [result, bias]))
+
+    def _dynamic_quantizer(self, layer: ir.Node) -> ir.Node:
+        value = operand(layer, 0)
+        if (key := (value, id(layer.graph))) not in self._dynamic_quantizers:
+            name = self.editor.names.fresh(f"{layer.name}_DynamicQuantizeLinear")
+            node = self._dynamic_quantizers[key] = ir.node("DynamicQuantizeLinear", [value], num_outputs=3, name=name)
+            for output, part in zip(node.outputs, ("codes", "scale", "zero_point"), strict=True):
+                output.name = self.editor.names.fresh(f"{name}_{part}")
+            graph_of(layer).insert_before(layer, node)
+        return self._dynamic_quantizers[key]
+
+
+def _with_outputs_last(node: ir.Node, parameter: Parameter) -> Parameter:
+    if not take_attribute(node, "transB", 0):
+        return parameter
+    return parameter._replace(order=(parameter.order or [0, 1])[::-1])
+
+
+def _is_16_bit_product(operation: OperationQuantizationConfig) -> bool:
+    """No kernel multiplies 16-bit inputs, and the one that the runtime would take quantizes them to 8 bits."""
+    has_float_output = operation.outputs[0].state is State.FP32
+    return is_op(operation.node, "Gemm", "MatMul") and operation.inputs[0].policy.bits > 8 and has_float_output
+
+
+def _would_absorb_an_add(node: ir.Node) -> bool:
+    """The runtime fuses a MatMul and an Add into a Gemm, which has no integer kernel with a float addend."""
+    is_flat = is_op(node, "MatMul") and all(rank_of(operand(node, index)) == 2 for index in (0, 1))
+    return is_flat and is_op(only_consumer(node.outputs[0]), "Add")
+
+
+def _has_float_bias(node: ir.Node) -> bool:
+    consumer = only_consumer(node.outputs[0])
+    if consumer is None or not (is_op(node, "MatMul") and is_op(consumer, "Add") and rank_of(operand(node, 1)) == 2):
+        return False
+    return any(value is not None and value.is_initializer() and rank_of(value) == 1 for value in consumer.inputs)

@@ -1,0 +1,60 @@
+"""Writes each operation of a plan into a clone of its graph. The configs still point at the original nodes."""
+
+import onnx_ir as ir
+
+from quantmill.backends.qdq.activations import ActivationWriter
+from quantmill.backends.qdq.editor import ExportEditor
+from quantmill.backends.qdq.parameters import Parameter, ParameterWriter
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
+from quantmill.graph.editor import is_op, operand, set_attributes
+from quantmill.graph.nodes import name_of
+from quantmill.quantization import OperationQuantizationConfig, Plan, State
+from quantmill.settings import Target
+
+
+class Writer:
+    """Plain QDQ. A backend subclasses it where its runtime fuses another form better."""
+
+    shares_dequantize = True  # Most runtimes fuse a Q only if it has a single DQ.
+
+    def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
+        self.plan, self.target, self.editor = plan, target, ExportEditor(model)
+        self.activations = ActivationWriter(self.editor, target.integer_kernels, self.shares_dequantize)
+        self.parameters = ParameterWriter(self.editor)
+
+    def write(self, node: ir.Node) -> None:
+        operation = self.plan.operations.get(name_of(node))
+        if operation is None or not operation.reads_integers:  # Every file is also verified in ONNX Runtime.
+            self.activations.shield_float_layer(node)
+            self.activations.shield_chosen_axes(node)
+        if operation is not None:
+            self.write_operation(node, operation)
+
+    def write_operation(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        for index, config in enumerate(operation.inputs):
+            if config.state is State.FP32:
+                continue
+            if operand(operation.node, index).is_initializer() or index in weight_indices(operation.node):
+                self.write_parameter(node, index, operation)
+            else:
+                self.activations.write_input(node, index, config)
+        for value, config in zip(node.outputs, operation.outputs, strict=False):
+            if config.rounds or (config.state is State.OVERLAPPED and self.needs_own_qdq(operation)):
+                self.activations.write_output(value, config)
+
+    def write_parameter(self, node: ir.Node, index: int, operation: OperationQuantizationConfig) -> None:
+        if operand(operation.node, index).is_initializer():
+            parameter = self.parameter(operation, index)
+            node.replace_input_with(index, self.parameters.dequantized(node, parameter))
+            if is_op(node, "Transpose"):  # Without a `perm` here, older versions of ONNX Runtime abort.
+                set_attributes(node, perm=permutation(node, parameter.variable.value.ndim))
+
+    def needs_own_qdq(self, operation: OperationQuantizationConfig) -> bool:
+        """Whether an OVERLAPPED output needs a Q and a DQ, which change no value, to keep its op in integers."""
+        return not operation.is_active and not operand(operation.node, 0).is_initializer()
+
+    def parameter(self, operation: OperationQuantizationConfig, index: int) -> Parameter:
+        value = operand(operation.node, index)
+        variable, transpose = self.plan.variable(stored_weight(value) or value), value.producer()
+        order = None if transpose is None else permutation(transpose, variable.value.ndim)
+        return Parameter(variable, operation.inputs[index], order)
