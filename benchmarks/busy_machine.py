@@ -1,7 +1,4 @@
-"""Time a model against one of half its depth while other processes take the cores. Prints a table.
-
-The true speedup is a little under 2. Exits with 1 if a timing that is trusted is over 15% from the idle one.
-"""
+"""Time a model against one of half its depth while other processes take the cores. The true speedup is under 2."""
 
 import argparse
 import os
@@ -12,16 +9,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
 
-from benchmarks.page import table
+from benchmarks.result_files import RESULTS, conditions, save
 from quantmill.ort_session import open_session, runner_of, session_options
 from quantmill.stages.verify.stopwatch import Call, time_pair
 
 _WIDTH, _DEPTHS, _ROWS = 256, (8, 4), (32, 400, 2000)
-_TOLERANCE = 0.15
 
 
 def layers(depth: int, rows: int, threads: int) -> Call:
@@ -56,11 +53,12 @@ def load(processes: int) -> Iterator[None]:
             process.wait()
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", type=int, default=2 * len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=5)
-    options, lines, is_wrong = parser.parse_args(), [], False
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options, lines = parser.parse_args(), []
     for threads, rows in ((threads, rows) for threads in (1, 2) for rows in _ROWS):
         calls = [layers(depth, rows, threads) for depth in _DEPTHS]
         idle = time_pair(calls, threads)
@@ -68,14 +66,13 @@ def main() -> int:
             plain = [by_wall_time(calls) for _ in range(options.repeats)]
             timings = [time_pair(calls, threads) for _ in range(options.repeats)]
         trusted = [timing.speedup for timing in timings if timing.doubt is None]
-        is_wrong |= any(abs(speedup / idle.speedup - 1) > _TOLERANCE for speedup in trusted)
-        spans = [f"{min(found):.2f} to {max(found):.2f}" if found else "none" for found in (plain, trusted)]
-        without = "not trusted" if idle.doubt else f"{idle.speedup:.2f}"
-        lines.append([str(threads), f"{idle.medians_ms[0]:.2g}", without, *spans, str(len(timings) - len(trusted))])
-    header = ["Threads", "ms a call", "Without the load", "Medians of wall time", "Trusted timings", "Not trusted"]
-    print(table(header, lines))
-    return int(is_wrong)
+        lines.append(
+            {"threads": threads, "ms": f"{idle.medians_ms[0]:.2g}", "idle": None if idle.doubt else idle.speedup}
+            | {"wall": [min(plain), max(plain)], "trusted": [min(trusted), max(trusted)] if trusted else None}
+            | {"untrusted": len(timings) - len(trusted), "timings": len(timings)}
+        )
+    save(options.results / "busy_machine.json", lines, conditions(settings=f"{options.processes} spinning processes"))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

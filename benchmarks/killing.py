@@ -16,14 +16,14 @@ from subprocess import Popen
 
 import psutil
 
-from benchmarks.page import rewrite, table
 from benchmarks.processes import Record, keep, kept
+from benchmarks.result_files import conditions, save
 from benchmarks.servers import Host, kill_with_children, parser_for, serving
 from quantmill.storage import file_digest
 
 _SETTINGS = ["calibration=minmax", "refine=none", "train=lsq", "train.steps=100", "verify=none"]
 _ON_THE_POOL = ["observe", "calibrate", "train"]
-_CHECKS = ["Same bytes", "No finished stage repeated", "No process left", "No run left RUNNING"]
+_CHECKS = ["same_bytes", "none_repeated", "no_process_left", "no_run_left"]
 
 
 def main() -> int:
@@ -33,33 +33,31 @@ def main() -> int:
     options = parser.parse_args()
     work = options.work / "killing"
     host = Host(work / "command")
-    words = [*host.example(), *_SETTINGS]
-    whole = kept(work / "undisturbed.json") or keep(work / "undisturbed.json", _undisturbed(host, words))
+    argv = [*host.example(), *_SETTINGS]
+    whole = kept(work / "undisturbed.json") or keep(work / "undisturbed.json", _undisturbed(host, argv))
     trials = {
-        "The command": [
-            kept(work / f"command-{n}.json") or keep(work / f"command-{n}.json", _kill_command(host, words, whole, n))
+        "The command is killed": [
+            kept(work / f"command-{n}.json") or keep(work / f"command-{n}.json", _kill_command(host, argv, whole, n))
             for n in range(options.commands)
         ],
-        "A worker": _kill_workers(work, words, whole, options.workers),
+        "A worker is killed": _kill_workers(work, argv, whole, options.workers),
     }
-    rows = [
-        [killed, str(len(found)), *(str(sum(trial[check] for trial in found)) for check in _CHECKS)]
-        for killed, found in trials.items()
+    rows: list[Record] = [
+        {"event": event, "trials": len(found), **{check: sum(trial[check] for trial in found) for check in _CHECKS}}
+        for event, found in trials.items()
     ]
+    rows.append({"event": "Commands start at once on a new home", "trials": 4, "same_bytes": whole["together"]})
     done = sorted({trial["stages_finished"] for found in trials.values() for trial in found})
-    notes = (
-        f"The kills came with {', '.join(map(str, done))} stages finished. Of four commands started at once on a new "
-        f"home, {whole['together']} succeeded with those same bytes."
-    )
-    rewrite(options.docs, "killing", [table(["Killed", "Trials", *_CHECKS], rows), notes])
-    return 0 if whole["together"] == 4 and all(len(set(row[1:])) == 1 for row in rows) else 1
+    kills = f"Kills after {', '.join(map(str, done))} finished stages"
+    save(options.results / "killing.json", rows, conditions(settings=kills))
+    return int(any(row.get(check, row["trials"]) < row["trials"] for row in rows for check in _CHECKS))
 
 
-def _undisturbed(host: Host, words: list[str]) -> Record:
+def _undisturbed(host: Host, argv: list[str]) -> Record:
     """A phase is the time from one line of progress to the next, from the start to the first, or after the last."""
-    codes = [process.wait() for process in [host.start(*words, f"output_dir=out-{n}") for n in range(4)]]
+    codes = [process.wait() for process in [host.start(*argv, f"output_dir=out-{n}") for n in range(4)]]
     _empty(host.home / "store")
-    process, times = host.start(*words), {"start": time.perf_counter()}
+    process, times = host.start(*argv), {"start": time.perf_counter()}
     for stage in _progress(host, process):
         times[stage] = time.perf_counter()
     if process.wait():
@@ -81,24 +79,24 @@ def _progress(host: Host, process: Popen[bytes]) -> Iterator[str]:
         time.sleep(0.02)
 
 
-def _kill_command(host: Host, words: list[str], whole: Record, seed: int) -> Record:
+def _kill_command(host: Host, argv: list[str], whole: Record, seed: int) -> Record:
     """The phases take turns, or most kills would fall among the imports. A kill that comes too late is drawn again."""
     phase, length = list(whole["phases"].items())[-1 - seed % len(whole["phases"])]
     draws = random.Random(seed)
     while True:
         _empty(host.home / "store", host.home / "out")
-        process = host.start(*words)
+        process = host.start(*argv)
         if phase == "start" or phase in _progress(host, process):
             time.sleep(draws.uniform(0, length))
         process.kill()
         if process.wait():
             break
     finished = _finished(host.home / "store")
-    succeeded = host.start(*words).wait() == 0
-    return _judge(host, host.home / "store", finished, whole, succeeded)
+    succeeded = host.start(*argv).wait() == 0
+    return _outcome(host, host.home / "store", finished, whole, succeeded)
 
 
-def _kill_workers(work: Path, words: list[str], whole: Record, count: int) -> list[Record]:
+def _kill_workers(work: Path, argv: list[str], whole: Record, count: int) -> list[Record]:
     """The command stays up, and must itself finish once a new worker is there."""
     files = [work / f"worker-{number}.json" for number in range(count)]
     if not all(file.exists() for file in files):
@@ -109,16 +107,16 @@ def _kill_workers(work: Path, words: list[str], whole: Record, count: int) -> li
             pool.seconds("work-pool", "create", "gpu", "--type", "process", "--overwrite", module="prefect")
             for seed, file in enumerate(files):
                 if not file.exists():
-                    keep(file, _kill_worker(user, pool, words, whole, seed))
+                    keep(file, _kill_worker(user, pool, argv, whole, seed))
     return [kept(file) or {} for file in files]
 
 
-def _kill_worker(user: Host, pool: Host, words: list[str], whole: Record, seed: int) -> Record:
+def _kill_worker(user: Host, pool: Host, argv: list[str], whole: Record, seed: int) -> Record:
     shared, start = Path(user.variables["QUANTMILL_STORE"]), ("worker", "start", "--pool", "gpu")
     _empty(user.home / "store", user.home / "out", pool.home / "store", shared)
     stage, names = _ON_THE_POOL[-1 - seed % len(_ON_THE_POOL)], list(whole["phases"])
     worker = pool.start(*start, module="prefect")
-    process = user.start(*words, "placement.calibrate=gpu", "placement.train=gpu", "placement.wait_seconds=120")
+    process = user.start(*argv, "placement.calibrate=gpu", "placement.train=gpu", "placement.wait_seconds=120")
     try:
         while not list(shared.glob(f"{stage}/*")) and process.poll() is None:  # Its lease comes first.
             time.sleep(0.01)
@@ -127,13 +125,13 @@ def _kill_worker(user: Host, pool: Host, words: list[str], whole: Record, seed: 
         finished = _finished(shared)
         worker = pool.start(*start, module="prefect")
         succeeded = process.wait() == 0
-        return _judge(user, shared, finished, whole, succeeded)
+        return _outcome(user, shared, finished, whole, succeeded)
     finally:
         kill_with_children(worker)
         kill_with_children(process)
 
 
-def _judge(host: Host, store: Path, finished: dict[Path, int], whole: Record, succeeded: bool) -> Record:
+def _outcome(host: Host, store: Path, finished: dict[Path, int], whole: Record, succeeded: bool) -> Record:
     with closing(sqlite3.connect(host.home / "mlflow.db")) as database:
         [[running]] = database.execute("SELECT count(*) FROM runs WHERE status = 'RUNNING'")
     left = []

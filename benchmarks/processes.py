@@ -29,6 +29,10 @@ def environment(**extra: str) -> dict[str, str]:
     return dict(os.environ) | _NO_TELEMETRY | extra
 
 
+def has_vnni() -> bool:
+    return "vnni" in Path("/proc/cpuinfo").read_text()
+
+
 def peak_megabytes(process: int | str) -> float:
     """Read VmHWM, since ru_maxrss starts at the parent's peak. A process that has ended gives 0."""
     with suppress(OSError):

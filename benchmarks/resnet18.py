@@ -1,11 +1,7 @@
-"""ResNet-18 through the `quantmill` command with default settings, beside ONNX Runtime's quantizer.
+"""ResNet-18 through the `quantmill` command with default settings, beside ONNX Runtime's quantizer."""
 
-Exits with 1 if a figure misses its bar.
-"""
-
-import sys
-
-from benchmarks.page import rewrite, table, verdict
+from benchmarks.processes import Record
+from benchmarks.result_files import conditions, save
 from benchmarks.workspace import Workspace, emptied, parser_for, required
 
 _NAME, _OURS, _PEER = "resnet18", "quantmill", "ort-static"
@@ -13,7 +9,7 @@ _FLOAT_CONVS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
 _LATENCY_SECONDS = 8
 
 
-def main() -> int:
+def main() -> None:
     workspace = Workspace(parser_for(__doc__).parse_args())
     folder, photos = emptied(workspace.options.work / _NAME), workspace.options.data / "imagenet"
     source = workspace.settings(_NAME)["model.path"]
@@ -27,34 +23,22 @@ def main() -> int:
     timing = dict(files=files, sample=folder / "one.npz", seconds=_LATENCY_SECONDS)
     times = required(workspace.job("running.latency", folder / "latency.json", **timing), "Timing")["ms"]
 
-    def measured(tool: str) -> list[float]:
+    def measured(tool: str) -> Record:
         kernels = workspace.job("running.kernels", folder / tool / "kernels.json", model=files[tool])
         ops, score = required(kernels, "Listing the kernels")["ops"], scores[tool]
-        return [
-            round(scores["float"]["score"] - score["score"], 6),
-            score["sqnr_db"],
-            scores["float"]["bytes"] / score["bytes"],
-            sum(ops.get(op, 0) for op in _FLOAT_CONVS),
-            times[_PEER] / times[tool],
-        ]
+        return {
+            "tool": tool,
+            "float_score": scores["float"]["score"],
+            "score": score["score"],
+            "sqnr_db": score["sqnr_db"],
+            "smaller": scores["float"]["bytes"] / score["bytes"],
+            "speed": times["float"] / times[tool],
+            "speed_over_peer": times[_PEER] / times[tool],
+            "float_convs": sum(ops.get(op, 0) for op in _FLOAT_CONVS),
+        }
 
-    bars = [
-        (f"Points of top-1 lost (float: {scores['float']['score']:.1f})", ".1f", "at most", 1),
-        ("SQNR of the logits, dB", ".2f", "at least", 30),
-        ("Times smaller", ".2f", "at least", 3.8),
-        ("Float Convs in the optimized graph", ".0f", "at most", 0),
-        (f"Speed over ONNX Runtime's file ({times['float'] / times[_PEER]:.2f} times float)", ".2f", "at least", 0.95),
-    ]
-    rows, all_met = [], True
-    for (figure, digits, side, bar), ours, theirs in zip(bars, measured(_OURS), measured(_PEER), strict=True):
-        met = ours >= bar if side == "at least" else ours <= bar
-        rows.append([figure, format(ours, digits), format(theirs, digits), f"{side} {bar}", verdict(met)])
-        all_met &= met
-    header = ["Figure", "quantmill", "ONNX Runtime static", "Bar", ""]
-    parts = [table(header, rows), f"Data: {samples['data']}."]
-    rewrite(workspace.options.docs, "resnet18", parts, peer["versions"])
-    return 0 if all_met else 1
+    save(workspace.options.results / "resnet18.json", map(measured, (_OURS, _PEER)), conditions(peer["versions"]))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

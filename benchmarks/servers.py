@@ -14,15 +14,15 @@ from pathlib import Path
 import psutil
 
 from benchmarks.processes import ROOT, environment
+from benchmarks.result_files import RESULTS
 
-PAGE = ROOT / "docs" / "orchestration.md"
 _QUIET = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--work", type=lambda text: Path(text).absolute(), default=ROOT / "benchmarks" / ".work")
-    parser.add_argument("--docs", type=Path, default=PAGE, help="the page whose tables are rewritten")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="where the JSON results are written")
     return parser
 
 
@@ -31,20 +31,20 @@ class Host:
     home: Path
     variables: dict[str, str] = field(default_factory=dict)
 
-    def start(self, *words: object, module: str = "quantmill") -> subprocess.Popen[bytes]:
+    def start(self, *argv: object, module: str = "quantmill") -> subprocess.Popen[bytes]:
         """Start `python -m module`, or plain `python` for no module. Its output replaces MODULE.log."""
         self.home.mkdir(parents=True, exist_ok=True)
         ours = ("PREFECT_", "MLFLOW_", "QUANTMILL_")
         env = {name: value for name, value in environment().items() if not name.startswith(ours)}
         env |= _QUIET | {"MLFLOW_DISABLE_TELEMETRY": "true", "no_proxy": "127.0.0.1"}
         env |= {"QUANTMILL_HOME": str(self.home), "PREFECT_HOME": str(self.home / "own-prefect"), **self.variables}
-        command = [sys.executable, *(["-m", module] if module else []), *map(str, words)]
+        command = [sys.executable, *(["-m", module] if module else []), *map(str, argv)]
         with (self.home / f"{module or 'python'}.log").open("w") as log:
             return subprocess.Popen(command, cwd=self.home, env=env, stdout=log, stderr=log, start_new_session=True)
 
-    def seconds(self, *words: object, module: str = "quantmill", code: int = 0) -> float:
+    def seconds(self, *argv: object, module: str = "quantmill", code: int = 0) -> float:
         began = time.perf_counter()
-        if self.start(*words, module=module).wait() != code:
+        if self.start(*argv, module=module).wait() != code:
             sys.exit(f"A command failed: see {self.home / (module or 'python')}.log")
         return time.perf_counter() - began
 

@@ -9,8 +9,8 @@ import shutil
 import statistics
 from pathlib import Path
 
-from benchmarks.page import rewrite, table, verdict
 from benchmarks.processes import Record, keep, kept
+from benchmarks.result_files import conditions, save
 from benchmarks.servers import Host, parser_for
 
 _OBSERVERS, _WIDTHS = ["minmax", "percentile", "mse", "kl"], ["w8a8", "w6a8", "w4a8"]
@@ -24,8 +24,8 @@ def main() -> None:
     parser.add_argument("--separate", type=int, default=_TRIALS, choices=range(1, _TRIALS + 1), help="runs made alone")
     options = parser.parse_args()
     host = Host(options.work / "sweep")
-    words = [f"model.path={options.model.absolute()}", f"data.path={options.data.absolute()}/imagenet/calib"]
-    words += ["target=academic", "refine=none", "verify=none"]
+    argv = [f"model.path={options.model.absolute()}", f"data.path={options.data.absolute()}/imagenet/calib"]
+    argv += ["target=academic", "refine=none", "verify=none"]
     if not (host.home / "mlflow.db").exists():  # Neither side is to pay for a new home.
         host.seconds("model.path=absent.onnx", "data.path=absent", code=2)
 
@@ -34,7 +34,7 @@ def main() -> None:
             return record
         if cold:
             shutil.rmtree(host.home / "store", ignore_errors=True)
-        seconds = host.seconds(*words, *more)
+        seconds = host.seconds(*argv, *more)
         stages = re.findall(r"^(\w+) +computed in ([\d.]+) s", (host.home / "quantmill.log").read_text(), re.MULTILINE)
         passes = sum(stage == "observe" for stage, _ in stages)
         verifying = sum(float(spent) for stage, spent in stages if stage in ("verify", "latency"))
@@ -48,15 +48,11 @@ def main() -> None:
     apart = {name: _TRIALS * statistics.mean(record[name] for record in alone) for name in swept}
     label = f"{_TRIALS} separate runs" + (f", estimated from {len(alone)} of them" if len(alone) < _TRIALS else "")
     rows = [
-        [name, f"{row['seconds']:.0f}", f"{row['passes']:.0f}"] for name, row in (("The sweep", swept), (label, apart))
+        {"run": name, "seconds": row["seconds"], "passes": row["passes"]}
+        for name, row in (("The sweep", swept), (label, apart))
     ]
-    share, verified = ((swept["seconds"] + more) / (apart["seconds"] + more) for more in (0, _TRIALS * verifying))
-    note = (
-        f"The sweep takes {share:.2f} of the time, and the bar of a third is {verdict(share <= 1 / 3)}. Verifying one "
-        f"trial took {verifying:.0f} s. With that added to every trial on both sides, the share would be "
-        f"{verified:.2f}, and the bar {verdict(verified <= 1 / 3)}."
-    )
-    rewrite(options.docs, "sweep", [table(["", "Seconds", "Statistics passes"], rows), note])
+    rows.append({"run": "Verifying one trial", "seconds": verifying})
+    save(options.results / "sweep.json", rows, conditions())
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.page import rewrite, table, verdict
 from benchmarks.plain_resnet import resnet18
-from benchmarks.processes import ROOT
+from benchmarks.result_files import conditions, save
 from benchmarks.workspace import parser_for
 from quantmill import LSQDelegator, TensorQuantizationConfig, TorchExecutor
 from quantmill.graph import load_model
@@ -29,11 +28,10 @@ from quantmill.stages.training.whole_model import WholeModel
 Step = Callable[[], object]
 
 _OURS, _FLOAT, _PEER = "quantmill, LSQ", "Float, BatchNorm folded", "PyTorch's learnable fake-quantize"
-_BAR = 1.5
 
 
 class TorchLSQ(LSQDelegator):
-    """Our step, with only the rounding swapped for PyTorch's op, which takes float32 alone."""
+    """Our step, with only the fake quantization swapped for PyTorch's op, which takes float32 alone."""
 
     def forward(self, tensor: torch.Tensor, config: TensorQuantizationConfig) -> torch.Tensor:
         policy, (scale, offset) = config.policy, (part.reshape(-1) for part in config.encoding())
@@ -111,7 +109,6 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.set_defaults(docs=ROOT / "docs" / "low-bits.md")
     options = parser.parse_args()
     device, images = options.device, torch.randn(options.batch_size, 3, 224, 224).numpy()
     with tempfile.TemporaryDirectory() as folder:
@@ -126,19 +123,14 @@ def main() -> None:
             steps = {name: stack.enter_context(start()) for name, start in contenders.items()}
             seconds = median_seconds(steps, device, options.rounds)
         memory = {name: peak_megabytes(start, device) for name, start in contenders.items()}
-    slower, larger = ({name: each[name] / each[_FLOAT] for name in each} for each in (seconds, memory))
     rows = [
-        [name, f"{1000 * seconds[name]:,.0f}", f"{slower[name]:.2f}", f"{memory[name]:,.0f}", f"{larger[name]:.2f}"]
+        {"step": name, "ms": 1000 * seconds[name], "time_ratio": seconds[name] / seconds[_FLOAT]}
+        | {"peak_mb": memory[name], "memory_ratio": memory[name] / memory[_FLOAT]}
         for name in contenders
     ]
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    summary = (
-        f"Batches of {len(images)} on {where}, in {'bfloat16' if has_bfloat16(device) else 'float32'}. "
-        f"At most {_BAR} times float: time {verdict(slower[_OURS] <= _BAR)}, memory {verdict(larger[_OURS] <= _BAR)}. "
-        f"Faster than PyTorch's op: {verdict(seconds[_OURS] < seconds[_PEER])}."
-    )
-    header = ["Step", "ms", "Times float", "Peak MB", "Times float"]
-    rewrite(options.docs, f"step-{device.type}", [table(header, rows), summary])
+    batches = f"Batches of {len(images)} on {where}, in {'bfloat16' if has_bfloat16(device) else 'float32'}"
+    save(options.results / f"step_{device.type}.json", rows, conditions(settings=batches))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from benchmarks.models import MODELS
 from benchmarks.processes import ROOT, Record, environment, kept, run_job, supervise
+from benchmarks.result_files import RESULTS
 
 # Any other file may be made for VNNI or for other hardware, so it is scored on kernels that cannot saturate.
 _SCORED_ON_OWN_KERNELS = ("float", "quantmill", "saturated")
@@ -27,8 +28,8 @@ def parser_for(description: str | None, needs_zoo: bool = True) -> argparse.Argu
     if needs_zoo:
         add("--data", type=_absolute, required=True, help="the folder with imagenet/, sst2/, stsb/ and wikitext2/")
         add("--peer-python", type=_absolute, help="a Python with benchmarks/requirements.txt; by default one is made")
-    add("--work", type=_absolute, default=ROOT / "benchmarks" / ".work", help="where files and results are kept")
-    add("--docs", type=_absolute, default=ROOT / "docs" / "benchmarks.md", help="the page whose tables are rewritten")
+    add("--work", type=_absolute, default=ROOT / "benchmarks" / ".work", help="where files and finished steps are kept")
+    add("--results", type=_absolute, default=RESULTS, help="where the JSON results are written")
     add("--timeout", type=float, default=900, help="the most seconds for one process")
     return parser
 
@@ -86,7 +87,7 @@ class Workspace:
         model, path = MODELS[name], folder / "samples.json"
         if "failed" in (kept(path) or {}):
             path.unlink()
-        as_arrays = model.timed and settings is None
+        as_arrays = model.is_main and settings is None
         arguments = dict(settings=settings or self.settings(name), as_arrays=as_arrays, padded_to=model.padded_to)
         return required(self.job("samples.write", path, folder=folder, **arguments), f"Writing the samples of {name}")
 
@@ -108,7 +109,7 @@ class Workspace:
             batch_size=samples["batch_size"],
             output=folder / "model.onnx",
             transformer=model.transformer,
-            preprocess=not model.timed,
+            preprocess=not model.is_main,
         )
 
     def command(self, settings: dict[str, Any], folder: Path) -> Record:
@@ -121,7 +122,7 @@ class Workspace:
 
     def score(self, name: str, folder: Path, tool: str, file: Path) -> Record:
         """Score a file on the samples in `folder`. The tool "float" must come first."""
-        arguments = dict(task=MODELS[name].score, judged=MODELS[name].judged, is_source=tool == "float")
+        arguments = dict(task=MODELS[name].score, compared=MODELS[name].compared, is_source=tool == "float")
         arguments["exact"] = tool not in _SCORED_ON_OWN_KERNELS
         return self.job("scoring.score", folder / tool / "score.json", model=file, folder=folder, **arguments)
 

@@ -1,4 +1,4 @@
-# Prefect, MLflow, their database, an S3 store and workers, on one host. docs/team.md says how to start it.
+# Prefect, MLflow, their database, an S3 store and workers, on one host. See docs/reference/operations.md.
 name: quantmill
 
 x-image: &image

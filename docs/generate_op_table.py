@@ -7,7 +7,7 @@ import onnx
 
 from quantmill.ops.registry import OPS, Op, Role
 
-PAGE = Path(__file__).with_name("ops.md")
+PAGE = Path(__file__).parent / "reference" / "ops.md"
 MARKER = "<!-- What follows is written by generate_op_table.py. -->\n"
 
 

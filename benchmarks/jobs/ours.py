@@ -7,8 +7,8 @@ from unittest import mock
 from onnxruntime import InferenceSession
 
 from benchmarks.processes import Record
-from quantmill.api import quantize as run
-from quantmill.pipeline.gates import GateError
+from quantmill import GateError
+from quantmill import quantize as run
 
 
 def quantize(settings: dict[str, Any], output_dir: str) -> Record:
@@ -25,7 +25,7 @@ def quantize(settings: dict[str, Any], output_dir: str) -> Record:
         start = time.perf_counter()
         try:
             result = run(model, data, eval=evaluation, output_dir=output_dir, **keywords)
-        except GateError as miss:  # The benchmark judges the figures itself.
+        except GateError as miss:  # The figures are wanted all the same.
             result = miss.result
         times = {"seconds": time.perf_counter() - start, "opening_seconds": sum(openings)}
     return times | {"metrics": result.metrics, "warnings": result.warnings, "notes": result.notes}

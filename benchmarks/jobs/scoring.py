@@ -10,8 +10,7 @@ import onnx
 import onnxruntime as ort
 
 from benchmarks.batches import LABELS, Feed, batches, load
-from benchmarks.page import has_vnni
-from benchmarks.processes import Record
+from benchmarks.processes import Record, has_vnni
 
 _VALUES_AT_ONCE = 2**20
 
@@ -28,7 +27,7 @@ def session(model: str | bytes, threads: int = 0, optimized: str = "", exact: bo
 
 
 def _with_unsigned_weights(model: str | bytes) -> bytes:
-    """The runtime's own switch skips the bodies of If and Loop."""
+    """The runtime's own switch skips the subgraphs of If and Loop."""
     import onnx_ir as ir
 
     from quantmill.stages.verify.variants import make_weights_unsigned
@@ -38,7 +37,7 @@ def _with_unsigned_weights(model: str | bytes) -> bytes:
     return ir.to_proto(graph).SerializeToString()
 
 
-def score(model: str, folder: str, task: str | None, judged: list[str], is_source: bool, exact: bool) -> Record:
+def score(model: str, folder: str, task: str | None, compared: list[str], is_source: bool, exact: bool) -> Record:
     """Score `model` on the batches in `folder`. The source goes first, and leaves its outputs there for the others."""
     references = Path(folder, "reference")
     if is_source:
@@ -46,9 +45,9 @@ def score(model: str, folder: str, task: str | None, judged: list[str], is_sourc
         references.mkdir()
     runner = session(model, exact=exact)
     record: Record = {"interface": _interface(runner), "bytes": _size(Path(model))}
-    names = judged or [output.name for output in runner.get_outputs()]
-    if judged:
-        runner = session(_exposing(model, judged), exact=exact)
+    names = compared or [output.name for output in runner.get_outputs()]
+    if compared:
+        runner = session(_exposing(model, compared), exact=exact)
     energies, answers, labels = np.zeros((len(names), 2)), [], []
     for index, feed in enumerate(batches(Path(folder, "evaluation"))):
         labels.append(feed.pop(LABELS, None))

@@ -121,7 +121,7 @@ class Target:
         if text in known:
             return Precision.parse(text)
         if not known:
-            raise InputError("The target lists no precisions. Give it precisions and rules, as docs/targets.md shows.")
+            raise InputError("The target lists no precisions. Give it some, as docs/reference/targets.md shows.")
         runs = ", ".join(self.precisions) + (" (N and M from 2 to 8)" if "N" in "".join(self.precisions) else "")
         raise InputError(f"{key}={text} does not run on target={self.name}, which runs {runs}. {suggest(text, known)}")
 

@@ -19,7 +19,7 @@ def read_target_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     file = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises on an unknown user)
     content = read_yaml(file, f"The target {file}")
     if not isinstance(content, dict) or not content.get("precisions") or not content.get("rules"):
-        raise InputError(f"The target {file} needs the keys precisions and rules. docs/targets.md has an example.")
+        raise InputError(f"The target {file} needs the keys precisions and rules. See docs/reference/targets.md.")
     content = {"name": file.stem, **content}
     try:
         require_known_ops(build(Target, content, "target"))

@@ -158,7 +158,7 @@ def test_only_a_cpus_plan_keeps_a_light_layer_in_float_for_speed(target, is_spar
 
 
 def test_the_target_in_the_docs_works_from_a_file_of_its_own(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "targets.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/targets.md").read_text(encoding="utf-8")
     (tmp_path / "my-chip.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     target = read_target_file(tmp_path / "my-chip.yaml")
     result = quantmill.quantize(residual_cnn(), images(), target=target, output_dir=tmp_path / "out", **QUICK)

@@ -43,6 +43,6 @@ def test_a_misspelt_score_gets_a_near_name():
 
 
 def test_every_key_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/data.md").read_text(encoding="utf-8")
     for section, schema in (("data", DataSettings), ("eval", EvalSettings)):
         assert [field.name for field in dataclasses.fields(schema) if f"`{section}.{field.name}" not in page] == []

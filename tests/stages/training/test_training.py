@@ -223,7 +223,7 @@ def test_labels_steer_training_and_a_language_models_are_its_next_tokens():
 
 
 def test_the_delegate_in_the_docs_trains(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs" / "training.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/extending/delegate.md").read_text()
     (tmp_path / "log_scale.py").write_text(page.partition("```python\n")[2].partition("```")[0])
     monkeypatch.syspath_prepend(tmp_path)
     plan = trained(cnn(), weights="none", activations={"_target_": "log_scale.LogScale", "pace": 2.0})

@@ -1,0 +1,38 @@
+"""Rewrites the table of stages in architecture.md from their declarations: `python docs/generate_stage_table.py`."""
+
+import inspect
+from pathlib import Path
+
+from quantmill.pipeline.stage import Stage
+from quantmill.pipeline.stages import STAGES
+
+PAGE = Path(__file__).with_name("architecture.md")
+_START, _END = "<!-- stages -->", "<!-- /stages -->"
+
+
+def page() -> str:
+    """Return the page's own text with a fresh table."""
+    text = PAGE.read_text(encoding="utf-8")
+    header = "| Stage | Gives | Its cache key covers | `placement` | Runs on |\n|---|---|---|---|---|"
+    rows = "\n".join(map(_row, STAGES.values()))
+    return f"{text.partition(_START)[0]}{_START}\n\n{header}\n{rows}\n\n{_END}{text.partition(_END)[2]}"
+
+
+def _row(stage: Stage) -> str:
+    covered = {
+        "Artifacts": stage.artifacts,
+        "Settings": [name for name in stage.settings if name[0] != "-"],
+        "Except": [name[1:] for name in stage.settings if name[0] == "-"],
+        "Samples": stage.samples,
+        "Inputs": stage.inputs,
+        "Decisions": stage.decisions,
+        "Hardware": ["device"] * stage.on_device + ["processor", "runtime"] * stage.in_runtime,
+    }
+    key = " ".join(f"{kind}: {', '.join(f'`{name}`' for name in names)}." for kind, names in covered.items() if names)
+    runs_on = ("`device`" if stage.on_device else "CPU") + ", alone" * stage.is_timed
+    summary = " ".join((inspect.getdoc(stage.function) or "").split())
+    return f"| `{stage.name}` | {summary} | {key} | `{stage.placement}` | {runs_on} |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
