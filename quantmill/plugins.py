@@ -173,8 +173,3 @@ def _source_files(dotted_path: str, plugin: Callable[..., Any]) -> list[Path]:
     modules = sys.modules.get(dotted_path.rpartition(".")[0]), inspect.getmodule(inspect.unwrap(plugin))
     names = dict.fromkeys(getattr(module, "__file__", None) for module in modules)
     return [Path(name) for name in names if name and Path(name).is_file()]
-
-
-def call_loader(loader: Mapping[str, Any], path: str | None) -> Any:
-    with blamed_on(f"The loader {loader['_target_']}"):
-        return bind("data.loader", loader)(*([] if path is None else [path]))

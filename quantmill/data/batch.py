@@ -1,4 +1,4 @@
-"""From samples to exactly what the model takes."""
+"""Batches, and the collation of samples into them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Batch:
     labels: np.ndarray | None  # One for each real sample.
     count: int  # Real samples.
     padding: int = 0  # Repeats after them, which fill the model's fixed batch.
-    visible: np.ndarray | None = None  # By sample and position: False where an attention mask hides padding.
+    visible: np.ndarray | None = None  # By sample and position: False at masked padding.
 
     @property
     def is_tokens(self) -> bool:
@@ -53,7 +53,7 @@ def collate(samples: Sequence[Sample], interface: Interface, padding: Mapping[st
     size = fixed_batch([spec for spec in interface.inputs if axes[spec.name] == 0]) or len(samples)
     inputs = {}
     for spec in interface.inputs:
-        rows = _lengthened([sample.inputs[spec.name] for sample in samples], padding.get(spec.name))
+        rows = _padded([sample.inputs[spec.name] for sample in samples], padding.get(spec.name))
         axis = axes[spec.name]
         if axis is None:
             value = rows[0]
@@ -62,7 +62,7 @@ def collate(samples: Sequence[Sample], interface: Interface, padding: Mapping[st
             value = np.stack([rows[index % len(rows)] for index in range(copies)], axis)
         inputs[spec.name] = np.array(value, dtype=spec.dtype, order="C", copy=True if axis is None else None)
     labels = [sample.label for sample in samples if sample.label is not None]
-    stacked = np.stack(_lengthened(labels, padding.get(LABELS))) if labels else None
+    stacked = np.stack(_padded(labels, padding.get(LABELS))) if labels else None
     return Batch(inputs, stacked, len(samples), size - len(samples))
 
 
@@ -73,7 +73,7 @@ def can_share(first: Sample, other: Sample, padding: Mapping[str, int]) -> bool:
     return all(name in padding or value.shape == other.inputs[name].shape for name, value in first.inputs.items())
 
 
-def _lengthened(rows: list[np.ndarray], value: int | None) -> list[np.ndarray]:
+def _padded(rows: list[np.ndarray], value: int | None) -> list[np.ndarray]:
     if value is None or len(rows) == 1:
         return rows
     longest = max(len(row) for row in rows)

@@ -1,4 +1,4 @@
-"""From settings to a checked split."""
+"""Opens, checks and splits the data that the settings name."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from quantmill.data.checks import usual_mistakes
-from quantmill.data.default_inputs import Filled, without_filled
+from quantmill.data.checks import sample_warnings, unused_settings
+from quantmill.data.default_inputs import add_defaults, without_filled
+from quantmill.data.io.columns import match_warnings
+from quantmill.data.io.labels import numbering_warnings
+from quantmill.data.io.npy import ARRAY_SUFFIXES, open_arrays
+from quantmill.data.io.spill import Spill
+from quantmill.data.readers import Request
 from quantmill.data.readers.arrays import rows, to_numpy
-from quantmill.data.readers.columns import match_warnings
-from quantmill.data.readers.labels import numbering_warnings
-from quantmill.data.readers.npy import open_arrays
 from quantmill.data.readers.objects import fields, is_array
-from quantmill.data.readers.registry import ARRAY_SUFFIXES, existing, open_source
-from quantmill.data.readers.spill import Spill
+from quantmill.data.readers.selection import existing, open_source, takes_request
 from quantmill.data.samples import Samples
-from quantmill.data.source import LABELS, Columns, no_samples
+from quantmill.data.source import LABELS, Columns, Source, no_samples
 from quantmill.data.split import Split, draw
-from quantmill.data.unused import unused_settings
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
-from quantmill.plugins import blamed_on, call_loader, code_digest
-from quantmill.settings.data import SCORES, DataSettings, EvalSettings
+from quantmill.plugins import bind, blamed_on, code_digest
+from quantmill.settings.data import DataSettings, EvalSettings
 
 
 def open_data(
@@ -49,12 +49,12 @@ def open_data(
         _, _, steps = description.partition(", ")
         count, _, eval_steps = verified.description.partition(", ")
         description += f"; to evaluate, {count if steps == eval_steps else verified.description}"
-    score_code = "" if evaluation.score in SCORES else code_digest("eval.score", evaluation.score)
+    score_digest = code_digest("eval.score", evaluation.score) if evaluation.has_own_score else ""
     split = Split(
         fit=Samples(fitted, interface, fit, data.batch_size),
         calibration=Samples(fitted, interface, fit[: data.samples], data.batch_size),
         select=Samples(fitted, interface, select, data.batch_size),
-        verify=Samples(verified, interface, verify, data.batch_size, score_code),
+        verify=Samples(verified, interface, verify, data.batch_size, score_digest),
         has_eval=has_eval,
         description=description,
     )
@@ -64,16 +64,17 @@ def open_data(
         *match_warnings(fitted.columns, verified.columns),
         *numbering_warnings(fitted.classes, verified.classes),
         *unused_settings(data, evaluation, split.fit, split.verify),
-        *usual_mistakes(split, fitted.constants),
+        *sample_warnings(split),
     ]
     return replace(split, warnings=tuple(dict.fromkeys(warnings)))
 
 
-def _open(section: str, data: DataSettings, content: Any, interface: Interface, like: Columns | None = None) -> Filled:
-    source = open_source(section, data, content, without_filled(interface, data.fill), like)
+def _open(section: str, data: DataSettings, content: Any, interface: Interface, like: Columns | None = None) -> Source:
+    source = open_source(section, content, Request(without_filled(interface, data.fill), data, like))
     if not len(source):
         raise no_samples(data.path if content is None and data.path else f"The {section}")
-    return Filled(source, interface, data.fill, data.sample_rate)
+    add_defaults(source, interface, data.fill, data.sample_rate)
+    return source
 
 
 def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | Sequence[np.ndarray]:
@@ -103,7 +104,10 @@ def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | 
 
 def _stored(data: DataSettings, path: str | None) -> Any:
     if data.loader.get("_target_"):
-        return call_loader(data.loader, path)
+        if takes_request(reader := bind("data.loader", data.loader)):
+            raise InputError("A module does not state its inputs, so its loader gets no request. Export it to ONNX.")
+        with blamed_on(f"The loader {data.loader['_target_']}"):
+            return reader(*([] if path is None else [path]))
     file = existing("data.path", path)
     if file.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(

@@ -1,7 +1,8 @@
-"""Inputs that the data does not hold: the user's constants, masks that hide nothing, and empty caches."""
+"""Inputs that the data does not hold: the user's constants, all-ones masks, and empty KV caches."""
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,67 +29,35 @@ def without_filled(interface: Interface, fill: Mapping[str, Any]) -> Interface:
     return Interface(left, interface.outputs)
 
 
-class Filled(Source):
-    """A source completed to the model's whole interface."""
+def add_defaults(source: Source, interface: Interface, fill: Mapping[str, Any], sample_rate: int | None) -> None:
+    """Make `source` give the model's whole interface."""
+    first, constants = source.stored(0).inputs, {}
+    fed = [spec for spec in interface.inputs if spec.name in first]
+    for spec in (spec for spec in interface.inputs if spec.name not in first):
+        value = _given(spec, fill[spec.name]) if spec.name in fill else _implied(spec, source, sample_rate)
+        source.defaults[spec.name], constants[spec.name] = partial(_broadcast, spec, value, fed), value.tolist()
+        if spec.name in _RATES and spec.name not in fill:
+            source.settings_used |= {"sample_rate"}
+    source.digest = json_digest([source.digest, constants, source.padding])
+    shapes = {name: value.shape for name, value in source.read(0).inputs.items()}
+    source.stackable &= all_stackable(shapes, interface, "the data and data.fill")
 
-    def __init__(self, source: Source, interface: Interface, fill: Mapping[str, Any], sample_rate: int | None) -> None:
-        super().__init__()
-        self.description, self.warnings, self.padding = source.description, source.warnings, source.padding
-        self.has_labels, self.classes, self.raw_values = source.has_labels, source.classes, source.raw_values
-        self.paired, self.next_token = source.paired, source.next_token
-        self.columns, self.settings_used = source.columns, source.settings_used
-        self._source, self._interface = source, interface
-        first = source.read(0).inputs
-        self._fed = [spec for spec in interface.inputs if spec.name in first]
-        self._values = {
-            spec: _given(spec, fill[spec.name]) if spec.name in fill else _implied(spec, source, sample_rate)
-            for spec in interface.inputs
-            if spec.name not in first
-        }
-        if any(spec.name in _RATES and spec.name not in fill for spec in self._values):
-            self.settings_used |= {"sample_rate"}
-        self.constants = {spec.name: value.tolist() for spec, value in self._values.items()}
-        self.digest = json_digest([source.digest, self.constants, source.padding])
-        shapes = {name: value.shape for name, value in self.read(0).inputs.items()}
-        self.stackable = all_stackable(shapes, interface, "the data and data.fill") and source.stackable
 
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def name(self, index: int) -> str:
-        return self._source.name(index)
-
-    def read(self, index: int) -> Sample:
-        sample = self._source.read(index)
-        made = {spec.name: self._shaped(spec, value, sample) for spec, value in self._values.items()}
-        return Sample(sample.inputs | made, sample.label)
-
-    def label(self, index: int) -> np.ndarray | None:
-        return self._source.label(index)
-
-    def unknown_tokens(self, index: int) -> tuple[int, int] | None:
-        return self._source.unknown_tokens(index)
-
-    def fingerprint(self, index: int) -> bytes:
-        return self._source.fingerprint(index)
-
-    def _shaped(self, spec: TensorSpec, value: np.ndarray, sample: Sample) -> np.ndarray:
-        """Spread a single number over the input's shape, taking open sizes from the sample."""
-        if value.ndim or not spec.shape:
-            return value
-        known: dict[Any, int] = {}
-        for fed in self._fed:
-            known |= zip(reversed(fed.shape or ()), reversed(sample.inputs[fed.name].shape), strict=False)
-        known.pop(None, None)
-        main = sample.inputs[self._fed[0].name].shape
-        rank = len(spec.shape)
-        shape: list[Any] = []
-        for axis, size in enumerate(spec.shape):
-            beside = main[axis - rank] if _is_mask(spec) and axis and rank - axis <= len(main) else 1
-            shape.append(fixed(size) or (0 if axis and _CACHE.fullmatch(spec.name) else known.get(size, beside)))
-        lead = (self._fed[0].shape or (None,))[0]
-        has_batch_axis = fixed(spec.shape[0]) in (None, fixed(lead))
-        return np.broadcast_to(value, shape[1:] if has_batch_axis else shape)
+def _broadcast(spec: TensorSpec, value: np.ndarray, fed: list[TensorSpec], sample: Sample) -> np.ndarray:
+    """Broadcast a scalar to the input's shape, taking dynamic sizes from the sample."""
+    if value.ndim or not spec.shape:
+        return value
+    known: dict[Any, int] = {}
+    for other in fed:
+        known |= zip(reversed(other.shape or ()), reversed(sample.inputs[other.name].shape), strict=False)
+    known.pop(None, None)
+    main, rank = sample.inputs[fed[0].name].shape, len(spec.shape)
+    shape: list[Any] = []
+    for axis, size in enumerate(spec.shape):
+        beside = main[axis - rank] if _is_mask(spec) and axis and rank - axis <= len(main) else 1
+        shape.append(fixed(size) or (0 if axis and _CACHE.fullmatch(spec.name) else known.get(size, beside)))
+    has_batch_axis = fixed(spec.shape[0]) in (None, fixed((fed[0].shape or (None,))[0]))
+    return np.broadcast_to(value, shape[1:] if has_batch_axis else shape)
 
 
 def _is_mask(spec: TensorSpec) -> bool:

@@ -14,7 +14,7 @@ _BATCH_NAMES = ("batch", "batch_size", "n", "b")
 
 
 def fixed(size: Dimension) -> int | None:
-    """Return the size if the model prescribes it. Some exporters write 0 or -1 for an open one."""
+    """Return the size if the model prescribes it. Some exporters write 0 or -1 for a dynamic one."""
     return size if isinstance(size, int) and size > 0 else None
 
 
@@ -61,9 +61,9 @@ def _possible_batch_axes(shape: tuple[Dimension, ...], interface: Interface) -> 
     named = [axis for axis, size in enumerate(shape) if str(size).lower() in ("batch", "batch_size")]
     if named or not shape:
         return named[:1]
-    # A recurrent state, [layers, ?, width], beside an input whose batch is open.
-    batch_is_open = any(spec.shape and not fixed(spec.shape[0]) for spec in interface.inputs)
-    if batch_is_open and len(shape) == 3 and fixed(shape[0]) and not fixed(shape[1]):
+    # A recurrent state, [layers, ?, width], beside an input whose batch is dynamic.
+    batch_is_dynamic = any(spec.shape and not fixed(spec.shape[0]) for spec in interface.inputs)
+    if batch_is_dynamic and len(shape) == 3 and fixed(shape[0]) and not fixed(shape[1]):
         return [1, 0]
     return [0]
 
@@ -116,9 +116,9 @@ def require_convertible(values: np.ndarray, spec: TensorSpec | None, where: str)
     if not np.isfinite([float(low), float(high)]).all():
         raise InputError(f"{what} holds NaN or infinity. Remove those samples, or replace the values.")
     if spec is not None:
-        least, most = _limits(spec)
-        if low < least or high > most:
-            value = low if low < least else high
+        minimum, maximum = _limits(spec)
+        if low < minimum or high > maximum:
+            value = low if low < minimum else high
             raise InputError(f"{what} holds {value}, which does not fit the model's {spec}. Check the preprocessing.")
 
 
@@ -127,5 +127,5 @@ def _limits(spec: TensorSpec) -> tuple[float, float]:
         return 0, 1
     if is_integer(spec):
         return np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
-    most = float(np.finfo(spec.dtype if spec.dtype in ("float16", "float64") else "float32").max)
-    return -most, most
+    largest = float(np.finfo(spec.dtype if spec.dtype in ("float16", "float64") else "float32").max)
+    return -largest, largest

@@ -1,4 +1,4 @@
-"""Finding the input that hides padding, by what it does and not by its name."""
+"""Finds the attention mask by its effect, not by its name."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _FLOAT_NOISE = 1e-4
 
 
 def find_mask(run: Runner, samples: Samples) -> tuple[str, int] | None:
-    """Return the mask's name and its value at visible positions, if the samples have padding that one hides."""
+    """Return the mask's name and its value at unmasked positions, if the samples have masked padding."""
     if len(samples.interface.inputs) < 2:
         return None
     tried = set()
@@ -23,13 +23,13 @@ def find_mask(run: Runner, samples: Samples) -> tuple[str, int] | None:
                 continue
             tried.add(name)
             for shown in (1, 0):
-                if (values == shown).any(1).all() and _hides(run, batch.inputs, name, values == shown):
+                if (values == shown).any(1).all() and _masks(run, batch.inputs, name, values == shown):
                     return name, shown
     return None
 
 
-def _hides(run: Runner, feed: Mapping[str, np.ndarray], mask: str, visible: np.ndarray) -> bool:
-    """Whether other content at the hidden positions leaves the outputs as they were everywhere else."""
+def _masks(run: Runner, feed: Mapping[str, np.ndarray], mask: str, visible: np.ndarray) -> bool:
+    """Whether other content at the masked positions leaves the outputs as they were everywhere else."""
     altered = {name: values.copy() for name, values in feed.items()}
     for name, values in altered.items():
         if name != mask and values.shape[:2] == visible.shape:

@@ -13,7 +13,7 @@ from quantmill.errors import require_positive
 from quantmill.graph.interface import Interface
 from quantmill.storage import json_digest
 
-_MOST_TOKENIZED = 1024
+_MAX_TOKENIZED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +22,9 @@ class Samples:
     interface: Interface
     indices: np.ndarray
     wanted_batch_size: int
-    salt: str = ""  # Whatever else a result computed from these samples depends on.
-    mask: tuple[str, int] | None = None  # The input that hides padding, and its value at visible positions.
-    runs_in_batches: bool = True  # False where the model declares a free batch axis, but takes only one sample.
+    score_digest: str = ""  # Of the code of the user's own score, where these samples are scored with it.
+    mask: tuple[str, int] | None = None  # The attention mask's name, and its value at unmasked positions.
+    runs_in_batches: bool = True  # False where the model declares a dynamic batch axis, but takes only one sample.
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -35,7 +35,7 @@ class Samples:
 
     @property
     def batch_size(self) -> int:
-        """The most real samples that a batch holds."""
+        """The maximum number of real samples in a batch."""
         if not (self.source.stackable and self.runs_in_batches):
             return 1
         return fixed_batch(self.interface.inputs) or self.wanted_batch_size
@@ -44,12 +44,13 @@ class Samples:
     def digest(self) -> str:
         """A hash of all that decides the batches, wherever the files lie."""
         inputs = [str(spec) for spec in self.interface.inputs]
-        return json_digest([self.source.digest, inputs, hash_arrays([self.indices]).hex(), self.batch_size, self.salt])
+        indices = hash_arrays([self.indices]).hex()
+        return json_digest([self.source.digest, inputs, indices, self.batch_size, self.score_digest])
 
     @cached_property
     def unknown_token_share(self) -> float | None:
         """The share of tokens, special ones and padding apart, that the tokenizer does not know. None if not text."""
-        counts = [self.source.unknown_tokens(int(index)) for index in self.some(_MOST_TOKENIZED, 0).indices]
+        counts = [self.source.unknown_tokens(int(index)) for index in self.some(_MAX_TOKENIZED, 0).indices]
         if not (found := [count for count in counts if count is not None]):
             return None
         unknown, total = np.sum(found, axis=0).tolist()

@@ -1,8 +1,8 @@
-"""What every format provides: samples by position, and a few facts about them."""
+"""What a reader provides: samples by index, and their metadata."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,6 @@ class Sample:
 
     inputs: dict[str, np.ndarray]
     label: np.ndarray | None = None
-
-    def fingerprint(self) -> bytes:
-        """Return a hash of the inputs, whatever the label."""
-        return hash_arrays(self.inputs[name] for name in sorted(self.inputs))
 
 
 @dataclass(frozen=True)
@@ -47,16 +43,23 @@ class Source(ABC):
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
-        self.padding: dict[str, int] = {}  # What lengthens each array, where a mask makes that exact.
+        self.padding: dict[str, int] = {}  # The pad value of each array, where a mask makes padding exact.
+        self.defaults: dict[str, Callable[[Sample], np.ndarray]] = {}  # The inputs that the data does not hold.
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, index: int) -> Sample: ...
+    def stored(self, index: int) -> Sample:
+        """Return a sample as the data holds it."""
+
+    def read(self, index: int) -> Sample:
+        """Return a sample with all the model's inputs."""
+        sample = self.stored(index)
+        return Sample(sample.inputs | {name: make(sample) for name, make in self.defaults.items()}, sample.label)
 
     def label(self, index: int) -> np.ndarray | None:
-        return self.read(index).label
+        return self.stored(index).label
 
     def unknown_tokens(self, index: int) -> tuple[int, int] | None:
         """For text, return how many of a sample's tokens are unknown, and how many it has. Special ones don't count."""
@@ -67,8 +70,8 @@ class Source(ABC):
         return f"sample {index}"
 
     def fingerprint(self, index: int) -> bytes:
-        """Return a value that is equal for samples of equal content."""
-        return self.read(index).fingerprint()
+        """Return a hash that is equal for samples with equal inputs."""
+        return hash_arrays(value for _, value in sorted(self.stored(index).inputs.items()))
 
 
 def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:

@@ -1,4 +1,4 @@
-"""The one seeded split: samples to fit on, to select on and to verify on."""
+"""The seeded split into training (`fit`), validation (`select`) and test (`verify`) samples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from quantmill.data.samples import Samples
 from quantmill.data.source import Source
 from quantmill.storage import json_digest
 
-SMALLEST_SPLIT = 8
-MOST_TO_SELECT = 256
-MOST_TO_VERIFY = 1024
+MIN_SPLIT = 8
+_MAX_SELECT = 256
+_MAX_VERIFY = 1024
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Split:
         return self.verify.digest if self.has_eval else None
 
     def one_at_a_time(self) -> "Split":
-        """Whatever batch size a stage may ask for later."""
+        """Return the split in batches of one, whatever batch size a stage asks for later."""
         return self._changed(lambda part: replace(part, runs_in_batches=False))
 
     def with_batch_size(self, size: int) -> "Split":
@@ -55,11 +55,11 @@ def draw(source: Source, seed: int, hold_out: bool) -> tuple[np.ndarray, np.ndar
     total = len(source) // group
     # Unlike Generator, RandomState promises the same stream in every version of numpy.
     order = np.random.RandomState(seed).permutation(total).astype(np.int64)
-    if total < SMALLEST_SPLIT:
+    if total < MIN_SPLIT:
         parts = order, order, order
     else:
-        select_from = total - min(total // 8, MOST_TO_SELECT)
-        verify_from = select_from - (min(total // 8, MOST_TO_VERIFY) if hold_out else 0)
+        select_from = total - min(total // 8, _MAX_SELECT)
+        verify_from = select_from - (min(total // 8, _MAX_VERIFY) if hold_out else 0)
         parts = order[:verify_from], order[select_from:], order[verify_from:select_from]
     fit, select, verify = ((part[:, None] * group + np.arange(group)).ravel() for part in parts)
     return fit, select, verify

@@ -3,8 +3,8 @@
 from quantmill.data.input_shapes import fixed, is_float, is_integer
 from quantmill.graph.interface import Interface, TensorSpec
 
-_SMALLEST_VOCABULARY = 10_000  # No model's hidden width is this large, unless it is called one.
-_SMALLEST_EMBEDDING = 32
+_MIN_VOCABULARY = 10_000  # No model's hidden width is this large, unless it is called one.
+_MIN_EMBEDDING = 32
 
 
 def token_roles(interface: Interface) -> dict[str, TensorSpec]:
@@ -37,17 +37,17 @@ def token_logits(interface: Interface, vocabulary: int) -> TensorSpec | None:
     """Return the output that has a logit for each of `vocabulary` or more tokens at each position."""
     for spec in interface.outputs:
         name, size = spec.name.lower(), width(spec) or 0
-        named = "logit" in name or (size >= _SMALLEST_VOCABULARY and "hidden" not in name)
+        named = "logit" in name or (size >= _MIN_VOCABULARY and "hidden" not in name)
         if is_float(spec) and rank(spec) == 3 and size >= vocabulary and named:
             return spec
     return None
 
 
 def embedding(interface: Interface) -> TensorSpec | None:
-    """Return the output that embeds a sentence or its tokens, or None for a model that judges its input."""
+    """Return the output that embeds a sentence or its tokens, or None for a classifier."""
     if any("logit" in spec.name.lower() for spec in interface.outputs):
         return None
     floats = [spec for spec in interface.outputs if is_float(spec)]
     named = [spec for spec in floats if rank(spec) == 2 and "embed" in spec.name.lower()]
-    wide = [spec for spec in floats if rank(spec) == 2 and (width(spec) or _SMALLEST_EMBEDDING) >= _SMALLEST_EMBEDDING]
+    wide = [spec for spec in floats if rank(spec) == 2 and (width(spec) or _MIN_EMBEDDING) >= _MIN_EMBEDDING]
     return next(iter(named + [spec for spec in floats if rank(spec) == 3] + wide), None)

@@ -7,8 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from quantmill.data.batch import Batch
+from quantmill.data.input_shapes import is_float
+from quantmill.data.samples import Samples
 from quantmill.errors import InputError
-from quantmill.metrics.scorer import SIGNIFICANCE, USUAL_CAUSE, Scorer
+from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.metrics.scorer import SIGNIFICANCE, USUAL_CAUSE, NotApplicable, Scorer, probe_labels, values_per_sample
+from quantmill.settings.data import METRICS
 
 _PROBABILITY_SLACK = 0.01  # A quantized sigmoid may overshoot by a step.
 _NO_CLASS = -1
@@ -24,6 +28,7 @@ def class_numbers(labels: np.ndarray) -> np.ndarray | None:
     return flat.argmax(1) if labels.ndim == 2 and (flat.sum(1) == 1).all() else None
 
 
+@METRICS.register("top1", auto=1)
 class Accuracy(Scorer):
     """Takes a score for each class, the class itself, or one logit or probability."""
 
@@ -37,6 +42,29 @@ class Accuracy(Scorer):
         self._classes = 0
         self._probabilities = True  # Until a lone output leaves [0, 1].
         self._mismatch: str | None = None
+
+    @classmethod
+    def create(cls, samples: Samples, interface: Interface, strict: bool) -> Scorer:
+        truth = class_numbers(probe_labels(samples))
+        if truth is None or samples.source.paired or samples.source.next_token:
+            raise NotApplicable("the labels are not class numbers from 0")
+        names, highest = samples.source.classes, int(truth.max())
+        vectors = [(spec, count) for spec in interface.outputs if (count := values_per_sample(spec)) is not None]
+        vectors += [(spec, 0) for spec in interface.outputs if strict and spec.shape is None]
+        if not strict:
+            vectors = [(spec, count) for spec, count in vectors if not _is_named_as_features(spec)]
+        for spec, count in sorted(vectors, key=lambda pair: (pair[1] == 1, "logit" not in pair[0].name.lower())):
+            classes = _classes(spec, count)
+            if classes is None or (highest < classes and (strict or len(names) in (0, classes))):
+                return cls(spec.name, strict=strict)
+        if not vectors:
+            raise NotApplicable("no output has one class, or one score for each class")
+        if names:
+            raise NotApplicable(
+                f"they name {len(names)} classes, which cannot be matched to the output {vectors[0][0]} "
+                "(give class numbers instead)"
+            )
+        raise NotApplicable(f"they reach {highest}, beyond the classes of the output {vectors[0][0]} (count from 0)")
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         output, labels = np.asarray(batch.trim(outputs[self.output])), np.asarray(batch.labels)
@@ -52,12 +80,12 @@ class Accuracy(Scorer):
             self._hits.append(np.zeros((batch.count, 3), bool))
             return
         self._truths.update(truth.tolist())
-        *answers, in_top5 = self._judge(output.reshape(len(truth), -1), truth)
+        *answers, in_top5 = self._predictions(output.reshape(len(truth), -1), truth)
         for counter, answer in zip(self._answers, answers, strict=True):
             counter.update(answer.tolist())
         self._hits.append(np.stack([*(answer == truth for answer in answers), in_top5], axis=1))
 
-    def _judge(self, scores: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
+    def _predictions(self, scores: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
         """Return the predicted class, the same with a lone output read as a logit, and the top-5 hits."""
         if scores.shape[1] > 1:
             self._classes = scores.shape[1]
@@ -116,3 +144,14 @@ class Accuracy(Scorer):
         true, given = np.array([(count, answers[label]) for label, count in self._truths.items()]).T / self.units
         chance = float(true @ given)
         return chance, max(chance + chance**2 - float(true * given @ (true + given)), 0)
+
+
+def _classes(spec: TensorSpec, answers: int) -> int | None:
+    """One float decides between two classes. One integer is the class itself, and does not tell how many there are."""
+    if answers == 1 and is_float(spec):
+        return 2
+    return answers if answers > 1 else None
+
+
+def _is_named_as_features(spec: TensorSpec) -> bool:
+    return any(word in spec.name.lower() for word in ("embed", "pooler", "hidden"))

@@ -5,15 +5,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from quantmill.data.batch import Batch
+from quantmill.data.input_shapes import is_float
+from quantmill.data.samples import Samples
 from quantmill.data.source import IGNORED_TOKEN
+from quantmill.data.token_roles import rank, token_logits, token_roles
 from quantmill.errors import InputError
-from quantmill.metrics.scorer import USUAL_CAUSE, Scorer
+from quantmill.graph.interface import Interface
+from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable, Scorer
+from quantmill.settings.data import METRICS
 
-_WORST_LOSS = 80.0  # Keeps the perplexity of a ruined model finite, so that it can be stored.
-_RUINED = 1e30  # For a loss that is not finite, so that a sample which is not drawn counts for nothing.
+_MAX_LOSS = 80.0  # Keeps the perplexity of a broken model finite, so that it can be stored.
+_NON_FINITE_LOSS = 1e30  # Finite, so that a sample which the bootstrap does not draw counts for nothing.
 _POSITIONS_AT_ONCE = 64
+_TEXTS_PROBED = 16
 
 
+@METRICS.register("perplexity", auto=3)
 class Perplexity(Scorer):
     name = "perplexity"
     higher_is_better = False
@@ -23,6 +30,26 @@ class Perplexity(Scorer):
         self._losses: list[float] = []  # Summed over each sample's tokens.
         self._counts: list[int] = []
         self._vocabulary = 0
+
+    @classmethod
+    def create(cls, samples: Samples, interface: Interface, strict: bool) -> Scorer:
+        roles = token_roles(interface)
+        if "ids" not in roles or not len(samples):
+            raise NotApplicable("the model takes no tokens")
+        tokens = [
+            samples.source.read(int(index)).inputs[roles["ids"].name] for index in samples.indices[:_TEXTS_PROBED]
+        ]
+        spec = token_logits(interface, max(int(row.max(initial=0)) for row in tokens) + 1)
+        if strict:
+            spec = spec or next(
+                (spec for spec in interface.outputs if is_float(spec) and rank(spec) in (3, None)), None
+            )
+        # Segment numbers mark an encoder, which sees the token that it is strict to predict.
+        elif not (samples.source.next_token or (samples.source.raw_values and "types" not in roles)):
+            spec = None
+        if spec is None or rank(roles["ids"]) not in (2, None):
+            raise NotApplicable("no output has a logit for each token of the vocabulary")
+        return cls(spec.name, roles["ids"].name, roles["mask"].name if "mask" in roles else None)
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         logits, tokens = batch.trim(outputs[self._output]), batch.trim(batch.inputs[self._tokens])
@@ -42,7 +69,7 @@ class Perplexity(Scorer):
         for start in range(0, len(rows), _POSITIONS_AT_ONCE):
             row, place = rows[start : start + _POSITIONS_AT_ONCE], places[start : start + _POSITIONS_AT_ONCE]
             np.add.at(losses, row, _cross_entropy(logits[row, place], tokens[row, place + 1]))
-        self._losses += np.nan_to_num(losses, nan=_RUINED, posinf=_RUINED).tolist()
+        self._losses += np.nan_to_num(losses, nan=_NON_FINITE_LOSS, posinf=_NON_FINITE_LOSS).tolist()
         self._counts += counted.sum(axis=1).tolist()
         self._vocabulary = logits.shape[-1]
 
@@ -54,7 +81,7 @@ class Perplexity(Scorer):
         return len(self._losses)
 
     def resampled(self, times: np.ndarray) -> np.ndarray:
-        return np.asarray(np.exp(np.minimum(times @ self._losses / np.maximum(times @ self._counts, 1), _WORST_LOSS)))
+        return np.asarray(np.exp(np.minimum(times @ self._losses / np.maximum(times @ self._counts, 1), _MAX_LOSS)))
 
     def chance_warning(self) -> str | None:
         score = self.result()["score"]

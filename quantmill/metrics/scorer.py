@@ -1,4 +1,4 @@
-"""What every score provides, and the user's own."""
+"""The interface of a metric, and its adapter for plain functions and classes."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,12 +8,21 @@ from typing import Any
 import numpy as np
 
 from quantmill.data.batch import Batch
+from quantmill.data.input_shapes import fixed, is_float
 from quantmill.data.readers.arrays import to_numpy
+from quantmill.data.samples import Samples
+from quantmill.data.token_roles import rank
 from quantmill.errors import InputError
-from quantmill.plugins import blamed_on, resolve
+from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.plugins import blamed_on
 
 USUAL_CAUSE = "Wrong preprocessing is the usual cause"
-SIGNIFICANCE = 0.05  # The most often that bad luck gets a good model called no better than chance.
+SIGNIFICANCE = 0.05  # Of the tests that call a float model's score near chance.
+_LABELS_PROBED = 256
+
+
+class NotApplicable(InputError):
+    """A clause that says why a metric does not apply to this model and data."""
 
 
 class Scorer(ABC):
@@ -21,6 +30,11 @@ class Scorer(ABC):
 
     name: str
     higher_is_better = True
+
+    @classmethod
+    def create(cls, samples: Samples, interface: Interface, strict: bool) -> "Scorer":
+        """Return a new scorer, or raise `NotApplicable`. `strict` is False when `eval.score=auto` tries it."""
+        return cls()
 
     @abstractmethod
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
@@ -31,26 +45,25 @@ class Scorer(ABC):
         """Return "score", and any others under names that begin with "score_"."""
 
     @property
-    @abstractmethod
     def units(self) -> int:
-        """How many parts of the score a bootstrap can draw from: samples, as a rule."""
+        """How many parts of the score a bootstrap can draw from: samples, as a rule. With 0, there is no interval."""
+        return 0
 
-    @abstractmethod
     def resampled(self, times: np.ndarray) -> np.ndarray:
         """Return a score for each row of `times`, which says how often each unit counts."""
+        raise NotImplementedError
 
     def chance_warning(self) -> str | None:
         """After a pass with the float model, say so if its score is no better than guessing."""
         return None
 
 
-class UserScorer(Scorer):
+class FunctionScorer(Scorer):
     """A function of one batch, whose results are averaged; or a class with `update` and `result`."""
 
-    def __init__(self, dotted_path: str, higher_is_better: bool) -> None:
-        self.name, self.higher_is_better = dotted_path.rpartition(".")[2], higher_is_better
-        self._what = f"eval.score={dotted_path}"
-        found = resolve("eval.score", dotted_path)
+    def __init__(self, found: Any, score: str, higher_is_better: bool) -> None:
+        self.name, self.higher_is_better = score.rpartition(".")[2], higher_is_better
+        self._what = f"eval.score={score}"
         with blamed_on(self._what):
             instance: Any = found() if isinstance(found, type) else None
             self._call = getattr(instance, "update", found)
@@ -85,3 +98,29 @@ class UserScorer(Scorer):
         if values.dtype.kind not in "biuf" or not values.size or not math.isfinite(values.mean()):
             raise InputError(f"{self._what} returned {value!r}. Return a finite number, or one for each sample.")
         return values.astype(np.float64)
+
+
+def probe_labels(samples: Samples) -> np.ndarray:
+    """Return labels from all over the selection."""
+    if not samples.has_labels or not len(samples):
+        raise NotApplicable("the data has no labels")
+    step = math.ceil(len(samples) / _LABELS_PROBED)
+    found = [np.asarray(samples.source.label(int(index))) for index in samples.indices[::step]]
+    if not samples.source.stackable and found[0].ndim == 1 and len({label.size for label in found} | {1}) > 1:
+        together = np.concatenate([label.ravel() for label in found])
+        first = samples.source.read(int(samples.indices[0])).inputs[samples.interface.inputs[0].name]
+        if first.ndim == rank(samples.interface.inputs[0]) and first.shape[:1] == found[0].shape:
+            return together  # Each sample is itself a batch.
+    if len({label.shape for label in found}) > 1:
+        raise NotApplicable("the labels differ in shape")
+    return np.stack(found)
+
+
+def values_per_sample(spec: TensorSpec) -> int | None:
+    """Return how many values an output has for each sample: 0 if that is open, None if they form no vector."""
+    if spec.shape is None or spec.dtype == "object":
+        return None
+    sizes = [fixed(size) for size in spec.shape[1:] if size != 1]
+    if len(sizes) > 1 or (sizes and not is_float(spec) and spec.dtype not in ("uint8", "int8")):
+        return None
+    return (sizes[0] or 0) if sizes else 1

@@ -7,13 +7,19 @@ from statistics import NormalDist
 import numpy as np
 
 from quantmill.data.batch import Batch
+from quantmill.data.input_shapes import is_float
+from quantmill.data.samples import Samples
+from quantmill.data.token_roles import embedding, rank, token_roles
 from quantmill.errors import InputError
-from quantmill.metrics.scorer import SIGNIFICANCE, USUAL_CAUSE, Scorer
+from quantmill.graph.interface import Interface
+from quantmill.metrics.scorer import SIGNIFICANCE, USUAL_CAUSE, NotApplicable, Scorer, probe_labels, values_per_sample
+from quantmill.settings.data import METRICS
 
-_FEWEST_TO_JUDGE = 10
+_MIN_SAMPLES = 10
 _GOOD_CORRELATION = 0.7
 
 
+@METRICS.register("spearman", auto=2)
 class Spearman(Scorer):
     name = "Spearman"
 
@@ -22,6 +28,21 @@ class Spearman(Scorer):
         self._waiting: dict[float, np.ndarray] = {}  # Embeddings whose partner is in a later batch.
         self._predicted: list[float] = []
         self._truths: list[float] = []
+
+    @classmethod
+    def create(cls, samples: Samples, interface: Interface, strict: bool) -> Scorer:
+        labels, mask = probe_labels(samples), token_roles(interface).get("mask")
+        if samples.source.classes or labels.dtype.kind == "U":
+            raise NotApplicable("the labels are names, which have no order")
+        if samples.source.paired:
+            spec = embedding(interface) or interface.outputs[0]
+            if rank(spec) in (2, 3):
+                return cls(spec.name, mask.name if mask else None, paired=True)
+        elif labels.size == len(labels):
+            for spec in interface.outputs:
+                if is_float(spec) and (values_per_sample(spec) == 1 or (strict and spec.shape is None)):
+                    return cls(spec.name, None, paired=False)
+        raise NotApplicable("it needs a table of sentence pairs and an embedding, or one number for each label")
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         output, labels = batch.trim(outputs[self._output]).astype(np.float64), np.asarray(batch.labels)
@@ -46,12 +67,12 @@ class Spearman(Scorer):
         return output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), 1e-30)
 
     def _match(self, embeddings: np.ndarray, labels: np.ndarray) -> None:
-        for embedding, (similarity, pair) in zip(embeddings, labels.tolist(), strict=True):
+        for vector, (similarity, pair) in zip(embeddings, labels.tolist(), strict=True):
             if pair in self._waiting:
-                self._predicted.append(float(embedding @ self._waiting.pop(pair)))
+                self._predicted.append(float(vector @ self._waiting.pop(pair)))
                 self._truths.append(similarity)
             else:
-                self._waiting[pair] = embedding
+                self._waiting[pair] = vector
 
     def result(self) -> dict[str, float]:
         return {"score": float(self.resampled(np.ones((1, self.units)))[0]) if self.units else 0.0}
@@ -67,7 +88,7 @@ class Spearman(Scorer):
 
     def chance_warning(self) -> str | None:
         score = self.result()["score"]
-        if self.units < _FEWEST_TO_JUDGE or score > max(200 / math.sqrt(self.units), 10):
+        if self.units < _MIN_SAMPLES or score > max(200 / math.sqrt(self.units), 10):
             return None
         # On few samples a good model is within luck of chance too, so Fisher's z test must rule one out.
         good = NormalDist(math.atanh(_GOOD_CORRELATION), math.sqrt(1.06 / (self.units - 3)))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from quantmill.data.readers.folders import list_files
+from quantmill.data.io.folders import list_files
 from quantmill.settings import Settings
 from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import Stamps, stamps_of

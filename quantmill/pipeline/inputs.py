@@ -17,7 +17,7 @@ from quantmill.data.masks import find_mask
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
 from quantmill.metrics import make_scorer
-from quantmill.metrics.registry import scoring_warnings
+from quantmill.metrics.selection import scoring_warnings
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings

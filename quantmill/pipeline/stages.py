@@ -129,6 +129,7 @@ def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     "search",
     settings=(*_REPLANNING, *_SCORING, "gate", "export", "verify.threads"),
     samples=("calibration", "select", "fit"),
+    inputs=("data.verify.score_digest",),
     on_device=True,
     in_runtime=True,
     is_timed=True,

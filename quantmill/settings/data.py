@@ -7,10 +7,12 @@ from numbers import Integral, Real
 from typing import Any
 
 from quantmill.errors import InputError, require_choice, require_positive, suggest
+from quantmill.plugins import Registry
 
 RESIZE_MODES = ("auto", "none", "stretch", "letterbox")
-SCORES = ("auto", "none", "top1", "perplexity", "spearman")
-LONGEST_SIDE = 16384
+# Traits: `auto`, the rank among the metrics that eval.score=auto tries; `higher_is_better`, for a plain function.
+METRICS: Registry[Any] = Registry("eval.score", "quantmill.metrics")
+MAX_SIDE = 16384
 _DOTTED_PATH = re.compile(r"\w+(\.\w+)+")
 
 
@@ -74,7 +76,7 @@ class EvalSettings:
     path: str | None = None
     resize: Any = None  # By default as in `data`.
     crop: Any = None
-    score: str = "auto"  # One of SCORES, or the dotted path of the user's own.
+    score: str = "auto"  # auto, none, one of METRICS, or the dotted path of the user's own.
     output: str | None = None
     higher_is_better: bool = True  # Of the user's own score.
 
@@ -82,11 +84,15 @@ class EvalSettings:
         if self.resize is not None:
             vars(self)["resize"] = _resize("eval.resize", self.resize)
         vars(self)["crop"] = _size("eval.crop", self.crop)
-        if self.score not in SCORES and not _DOTTED_PATH.fullmatch(self.score):
+        if not self.has_own_score and self.score not in (names := ["auto", "none", *METRICS.names()]):
             raise InputError(
-                f"eval.score cannot be '{self.score}'. {suggest(self.score, SCORES)} "
+                f"eval.score cannot be '{self.score}'. {suggest(self.score, names)} "
                 "Your own function goes by its dotted path, as in my_module.my_score."
             )
+
+    @property
+    def has_own_score(self) -> bool:
+        return bool(_DOTTED_PATH.fullmatch(self.score))
 
 
 def as_list(value: Any) -> list[Any]:
@@ -109,8 +115,8 @@ def _size(key: str, value: Any) -> int | list[int] | None:
     if value is None:
         return None
     sides = as_list(value)
-    if len(sides) not in (1, 2) or not all(_is_count(side) and side <= LONGEST_SIDE for side in sides):
-        raise InputError(f"{key} cannot be {value!r}. Give one side or [height,width], from 1 to {LONGEST_SIDE}.")
+    if len(sides) not in (1, 2) or not all(_is_count(side) and side <= MAX_SIDE for side in sides):
+        raise InputError(f"{key} cannot be {value!r}. Give one side or [height,width], from 1 to {MAX_SIDE}.")
     return int(sides[0]) if len(sides) == 1 else [int(side) for side in sides]
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from quantmill.data.readers.folders import list_files
+from quantmill.data.io.folders import list_files
 from quantmill.graph import open_model
 from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.settings import Settings

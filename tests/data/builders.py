@@ -6,7 +6,7 @@ import numpy as np
 
 from quantmill.data import open_data
 from quantmill.graph.interface import Interface, TensorSpec
-from quantmill.metrics.registry import scoring_warnings
+from quantmill.metrics.selection import scoring_warnings
 from quantmill.settings import DataSettings, EvalSettings
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "film", "cafe", "day", ",", ";", '"', "very"]

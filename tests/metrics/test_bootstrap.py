@@ -5,7 +5,7 @@ from quantmill.data import Batch
 from quantmill.metrics import score_changes
 from quantmill.metrics.accuracy import Accuracy
 from quantmill.metrics.perplexity import Perplexity
-from quantmill.metrics.scorer import UserScorer
+from quantmill.metrics.scorer import FunctionScorer
 from quantmill.metrics.spearman import Spearman
 
 RANDOM = np.random.default_rng(0)
@@ -37,7 +37,7 @@ def scored(scorer, outputs, labels, tokens=None, batch=8):
 
 
 def own(name):
-    return UserScorer(f"{__name__}.{name}", True)
+    return FunctionScorer(globals()[name], name, True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,10 @@ from quantmill.data.input_shapes import (
     require_names,
     require_no_extra_axis,
 )
-from quantmill.data.readers.folders import Listing, label_files
-from quantmill.data.readers.npy import CHUNK_BYTES, StoredArray, open_arrays
-from quantmill.data.readers.spill import Spill
+from quantmill.data.io.folders import label_files
+from quantmill.data.io.npy import ARRAY_SUFFIXES, CHUNK_BYTES, StoredArray, open_arrays
+from quantmill.data.io.spill import Spill
+from quantmill.data.readers import READERS, Request
 from quantmill.data.source import LABELS, Sample, Source, counted
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
@@ -35,7 +35,7 @@ def to_numpy(value: Any) -> np.ndarray:
         return value.numpy()
     try:
         return np.asarray(value)
-    except ValueError:  # Rows of differing lengths; the check of types refuses them in its own words.
+    except ValueError:  # Rows of differing lengths; `require_convertible` refuses them.
         return np.empty(len(value), dtype=object)
 
 
@@ -76,7 +76,7 @@ class ArraySource(Source):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def read(self, index: int) -> Sample:
+    def stored(self, index: int) -> Sample:
         shard, row = self._locate(index)
         return Sample({spec.name: shard.value(spec.name, row) for spec in self._interface.inputs}, self.label(index))
 
@@ -111,13 +111,13 @@ class ArraySource(Source):
         self._shards.append(shard)
         self._starts.append(len(self) + shard.count)
 
-    def finish(self, listing: Listing | None = None) -> "ArraySource":
+    def finish(self, request: Request | None = None) -> "ArraySource":
         labelled = [LABELS in shard.arrays for shard in self._shards]
         self.has_labels = all(labelled)
         if any(labelled) and not self.has_labels:
             self.warnings.append(f"Only some files in {self._what} hold labels, so none are used.")
-        if listing and not any(labelled) and all(shard.count == 1 for shard in self._shards):
-            kept, labels = label_files(listing, self.warnings)
+        if request and not any(labelled) and all(shard.count == 1 for shard in self._shards):
+            kept, labels = label_files(request.listing, request.settings.label_column, self.warnings)
             if labels is not None:
                 self._shards = [self._shards[index] for index in kept]
                 self._starts = list(range(len(kept) + 1))
@@ -132,22 +132,18 @@ class ArraySource(Source):
         return self._shards[place], index - self._starts[place]
 
 
-def open_array_file(path: Path, interface: Interface) -> Source:
-    source = ArraySource(interface, str(path))
-    source.add(open_arrays(path, Spill(str(path))), str(path))
-    return source.finish()
-
-
-def open_array_folder(listing: Listing, interface: Interface) -> Source:
-    """Read files that each hold one sample or many, or else one .npy for each input."""
-    source, spill = ArraySource(interface, str(listing.root)), Spill(str(listing.root))
-    stems = {name.removesuffix(".npy"): name for name in listing.names}
-    if LABELS in stems or all(spec.name in stems for spec in interface.inputs):
-        source.add({stem: open_arrays(listing.root / name, spill) for stem, name in stems.items()}, str(listing.root))
+@READERS.register("array", suffixes=ARRAY_SUFFIXES, labels_csv=True)
+def read_arrays(path: str, *, request: Request) -> Source:
+    """Read one file, or a folder whose files each hold some samples or one input."""
+    source, spill = ArraySource(request.interface, path), Spill(path)
+    files = {name.removesuffix(".npy"): file for name, file in zip(request.listing.names, request.files, strict=True)}
+    is_folder = request.listing.is_folder
+    if is_folder and (LABELS in files or all(spec.name in files for spec in request.interface.inputs)):
+        source.add({name: open_arrays(file, spill) for name, file in files.items()}, path)
         return source.finish()
-    for name in listing.names:
-        source.add(open_arrays(listing.root / name, spill), str(listing.root / name), in_folder=True)
-    return source.finish(listing)
+    for file in request.files:
+        source.add(open_arrays(file, spill), str(file), in_folder=is_folder)
+    return source.finish(request)
 
 
 def only_input(interface: Interface, where: str) -> TensorSpec:

@@ -1,26 +1,54 @@
 """Audio files as a waveform, or as the log-mel features that Whisper takes."""
 
 import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
-from quantmill.data.readers.audio_file import open_recording
-from quantmill.data.readers.files import FileSource
-from quantmill.data.readers.folders import Listing
+from quantmill.data.readers import READERS, Request
+from quantmill.data.readers.file_source import FileSource
 from quantmill.data.source import counted
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.settings.data import DataSettings
 
-_FRAME, _HOP, _BANDS, _FRAMES = 400, 160, 80, 3000  # Whisper's analysis.
+_FRAME, _HOP, _BANDS, _FRAMES = 400, 160, 80, 3000  # Whisper's STFT.
+_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")
+_MAX_RATE = 768_000
+_BLOCK = 2**22
+_UNKNOWN_SIZE = 0x7FFF0000  # A recorder that writes to a pipe cannot know the size, and states 2 or 4 GiB.
+# libsndfile shortens a truncated WAV or OGG file to what is there, and says so only in its log.
+_WAV_SIZES = re.compile(r"(?:data|Riff size) : (\d+) \(should be (\d+)\)")
+_OGG_CUT = "lacks an end-of-stream bit"
+
+
+class Recording(NamedTuple):
+    rate: int
+    frames: int
+    truncated: bool
+
+
+def _open_recording(path: Path) -> Recording:
+    with _opened(path) as file:
+        rate, stated, log = file.samplerate, file.frames, file.extra_info
+        frames = stated if _has_last_frame(file) else _count_frames(path)
+    if not frames or rate > _MAX_RATE:
+        raise _unreadable(path, "its header is damaged" if frames else "it holds no sound")
+    too_small = any(int(found) < int(size) < _UNKNOWN_SIZE for size, found in _WAV_SIZES.findall(log))
+    # The length of an MP3 file may be an estimate.
+    return Recording(rate, frames, too_small or _OGG_CUT in log or frames < 0.98 * stated)
 
 
 @dataclass(frozen=True)
-class Clip:
+class AudioTransform:
     rate: int
     length: int
     padded: bool
@@ -28,9 +56,12 @@ class Clip:
     mel_bands: int | None
 
     def load(self, path: Path) -> np.ndarray:
-        file = open_recording(path)
+        file = _open_recording(path)
         count = min(file.frames, math.ceil(self.length * file.rate / self.rate))
-        sound = file.read((file.frames - count) // 2, count)  # The ends of a recording are often silent.
+        with _opened(path) as stream:  # The middle, as the ends of a recording are often silent.
+            sound = _read(stream, (file.frames - count) // 2, count).mean(axis=1)
+        if not np.isfinite(sound).all():
+            raise InputError(f"{path} holds NaN or infinity. Replace it or remove it.")
         if file.rate != self.rate:
             from scipy.signal import resample_poly
 
@@ -47,22 +78,23 @@ class Clip:
         return ", ".join([f"mono at {self.rate} Hz", length, *steps])
 
 
+@READERS.register("audio", suffixes=_SUFFIXES, labels_csv=True)
 class AudioSource(FileSource):
-    flaw = "Found {files} cut short: {names}. What is left of a truncated recording is used; copy it again."
+    warning = "Found {files} cut short: {names}. What is left of a truncated recording is used; copy it again."
 
-    def __init__(self, listing: Listing, interface: Interface, data: DataSettings) -> None:
-        self._spec = _audio_input(interface, listing.root)
-        self._clip = _clip(self._spec, data)
-        super().__init__(listing, self._clip)
-        self.description = f"{counted(len(self), 'recording')}, {self._clip}"
-        self.settings_used = frozenset(["sample_rate", "standardize"] + ["seconds"] * (not self._clip.padded))
+    def __init__(self, path: str, *, request: Request) -> None:
+        self._spec, data = _audio_input(request.interface, request.listing.root), request.settings
+        self._transform = _transform(self._spec, data)
+        super().__init__(request, self._transform)
+        self.description = f"{counted(len(self), 'recording')}, {self._transform}"
+        self.settings_used = frozenset(["sample_rate", "standardize"] + ["seconds"] * (not self._transform.padded))
 
-    def is_flawed(self, path: Path) -> bool:
-        return open_recording(path).truncated
+    def is_suspect(self, path: Path) -> bool:
+        return _open_recording(path).truncated
 
     def load(self, path: Path) -> dict[str, np.ndarray]:
-        values, shape = self._clip.load(path), self._spec.shape or ()
-        if self._clip.mel_bands is None and len(shape) == 3:
+        values, shape = self._transform.load(path), self._spec.shape or ()
+        if self._transform.mel_bands is None and len(shape) == 3:
             values = values[:, None] if shape[2] == 1 else values[None]
         return {self._spec.name: values}
 
@@ -85,15 +117,15 @@ def _audio_input(interface: Interface, root: Path) -> TensorSpec:
     )
 
 
-def _clip(spec: TensorSpec, data: DataSettings) -> Clip:
+def _transform(spec: TensorSpec, data: DataSettings) -> AudioTransform:
     shape = spec.shape or (None,)
-    # wav2vec2 and its kin, which are trained on standardized clips, are exported with this name.
+    # Models like wav2vec2, which are trained on standardized clips, are exported with this name.
     standardized = spec.name == "input_values" if data.standardize is None else data.standardize
     if _takes_features(spec):
-        return Clip(data.sample_rate, _FRAMES * _HOP, True, standardized, fixed(shape[1]) or _BANDS)
+        return AudioTransform(data.sample_rate, _FRAMES * _HOP, True, standardized, fixed(shape[1]) or _BANDS)
     length = fixed(shape[1] if len(shape) == 3 and shape[2] == 1 else shape[-1])
     most = max(1, round(data.seconds * data.sample_rate))
-    return Clip(data.sample_rate, length or most, length is not None, standardized, None)
+    return AudioTransform(data.sample_rate, length or most, length is not None, standardized, None)
 
 
 def log_mel(sound: np.ndarray, rate: int, bands: int) -> np.ndarray:
@@ -112,3 +144,39 @@ def _mel_filters(rate: int, bands: int) -> np.ndarray:
     frequencies = np.fft.rfftfreq(_FRAME, 1 / rate)
     corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
     return np.stack([np.interp(frequencies, corner, [0, 2 / (corner[2] - corner[0]), 0]) for corner in corners])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    path.open("rb").close()  # For a missing or forbidden file, libsndfile says only "System error".
+    try:
+        # soundfile fails to encode a name that is not UTF-8.
+        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
+            yield file
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".")
+        raise _unreadable(path, f"it is cut short, damaged or in another format ({reason})") from error
+
+
+def _read(file: Any, start: int, count: int) -> np.ndarray:
+    # An MP3 frame borrows bits from earlier ones, so what follows a seek is silent or garbled.
+    first = max(start - _BLOCK, 0) if file.format == "MP3" else start
+    skipped = file.seek(first) if first and file.seekable() else 0
+    return np.asarray(file.read(start - skipped + count, always_2d=True)[start - skipped :])
+
+
+def _has_last_frame(file: Any) -> bool:
+    with suppress(RuntimeError):
+        return len(_read(file, max(file.frames - 1, 0), 1)) == 1
+    return False
+
+
+def _count_frames(path: Path) -> int:
+    with _opened(path) as file:
+        return sum(iter(lambda: len(file.read(_BLOCK, "int16")), 0))
+
+
+def _unreadable(path: Path, reason: str) -> InputError:
+    return InputError(f"{path} cannot be read as audio: {reason}. Replace it or remove it.")

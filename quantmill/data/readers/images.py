@@ -6,46 +6,47 @@ from typing import Any
 import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
-from quantmill.data.readers.files import FileSource
-from quantmill.data.readers.folders import Listing
-from quantmill.data.readers.pixels import Recipe, opened, uses_few_bits
+from quantmill.data.io.image_transform import ImageTransform, open_image, uses_few_bits
+from quantmill.data.readers import READERS, Request
+from quantmill.data.readers.file_source import FileSource
 from quantmill.data.source import counted
 from quantmill.errors import InputError
 from quantmill.graph.interface import Dimension, Interface, TensorSpec
 from quantmill.settings.data import DataSettings, as_list
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_OPEN_SIDE = 224  # Where the model accepts any size. Its factor of 32 suits networks that halve the image five times.
+_DEFAULT_SIDE = 224  # For a dynamic size. A multiple of 32 suits networks that halve the image five times.
 
 
+@READERS.register("image", suffixes=_SUFFIXES, labels_csv=True)
 class ImageSource(FileSource):
-    flaw = (
+    warning = (
         "Found {files} that will be nearly black: {names}. In a 16- or 32-bit image, 65535 is white, and these "
         "use 12 bits or fewer. Scale the pixels to the full range, or give arrays prepared as in training."
     )
 
-    def __init__(self, listing: Listing, interface: Interface, data: DataSettings) -> None:
-        self._spec = _image_input(interface, listing.root)
-        self._recipe = _recipe(self._spec, data)
-        super().__init__(listing, self._recipe)
-        self.description = f"{counted(len(self), 'image')}, {self._recipe}"
+    def __init__(self, path: str, *, request: Request) -> None:
+        self._spec, data = _image_input(request.interface, request.listing.root), request.settings
+        self._transform = _transform(self._spec, data)
+        super().__init__(request, self._transform)
+        self.description = f"{counted(len(self), 'image')}, {self._transform}"
         used = {
             "interpolation": data.resize != "none",
             "pixel_max": is_float(self._spec),
-            "channel_order": self._recipe.channels > 1,
+            "channel_order": self._transform.channels > 1,
             "layout": not _is_plane(self._spec),
         }
         self.settings_used = frozenset(["resize", "crop", "mean", "std", *(name for name in used if used[name])])
 
-    def is_flawed(self, path: Path) -> bool:
-        with opened(path) as image:
+    def is_suspect(self, path: Path) -> bool:
+        with open_image(path) as image:
             return uses_few_bits(image)
 
     def load(self, path: Path) -> dict[str, np.ndarray]:
-        values = self._recipe.load(path)
+        values = self._transform.load(path)
         if _is_plane(self._spec):
-            values = values.squeeze(-1 if self._recipe.channels_last else 0)
+            values = values.squeeze(-1 if self._transform.channels_last else 0)
         return {self._spec.name: values}
 
 
@@ -94,10 +95,10 @@ def _crop(spec: TensorSpec, declared: tuple[Dimension, ...], data: DataSettings)
         return height or data.resize[0], width or data.resize[1]
     if not height and not width and (isinstance(data.resize, int) or data.resize == "none"):
         return None
-    return height or _OPEN_SIDE, width or _OPEN_SIDE
+    return height or _DEFAULT_SIDE, width or _DEFAULT_SIDE
 
 
-def _recipe(spec: TensorSpec, data: DataSettings) -> Recipe:
+def _transform(spec: TensorSpec, data: DataSettings) -> ImageTransform:
     channels_last, channels, declared = _geometry(spec, data.layout)
     bgr = data.channel_order == "bgr" and channels > 1
     unset = data.mean is None and data.std is None
@@ -114,7 +115,7 @@ def _recipe(spec: TensorSpec, data: DataSettings) -> Recipe:
         mean, std = (part[::-1] if bgr else part for part in (_IMAGENET_MEAN, _IMAGENET_STD))
     pixel_max = data.pixel_max if is_float(spec) else None
     crop = _crop(spec, declared, data)
-    return Recipe(data.resize, crop, data.interpolation, channels, bgr, channels_last, pixel_max, mean, std)
+    return ImageTransform(data.resize, crop, data.interpolation, channels, bgr, channels_last, pixel_max, mean, std)
 
 
 def _per_channel(key: str, given: Any, neutral: float, channels: int) -> tuple[float, ...]:

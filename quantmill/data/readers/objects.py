@@ -1,23 +1,24 @@
 """Samples from Python objects: what the API is handed, and what the user's loader returns."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from quantmill.data.input_shapes import all_stackable, require_convertible, require_names
+from quantmill.data.io.spill import Spill
 from quantmill.data.readers.arrays import ArraySource, only_input, to_numpy
-from quantmill.data.readers.spill import Records
 from quantmill.data.source import LABELS, Columns, Sample, Source, counted, hash_arrays
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
 
-MOST_ITERATED = 1_000_000
+MAX_ITERATED = 1_000_000
 
 
 def open_object(content: Any, interface: Interface, what: str, like: Columns | None = None) -> Source:
-    """`like` are the columns that were read from the data, which a data frame for evaluation is put in the order of."""
+    """A data frame's columns are put in the order of `like`, the columns that were read from the data."""
     if hasattr(content, "to_numpy"):  # A data frame is indexed by column.
         names, values = [str(name) for name in getattr(content, "columns", ())], np.asarray(content.to_numpy())
         if like and sorted(names) == sorted(like.features):
@@ -52,12 +53,12 @@ def fields(item: Any) -> list[Any]:
 
 
 class SequenceSource(Source):
-    """Reads every sample once to check and hash it. Those that cannot be asked for again are kept on disk."""
+    """Reads every sample once to check and hash it. Those of an iterator are spilled to disk."""
 
     def __init__(self, items: Any, interface: Interface, what: str) -> None:
         super().__init__()
         self._items, self._interface, self._what = items, interface, what
-        self._records = None if _is_indexed(items) else Records(what)
+        self._records = None if _is_indexed(items) else Spill(what)
         self._count = labelled = 0
         digest = hashlib.sha256()
         for item in (items[index] for index in range(len(items))) if self._records is None else items:
@@ -67,9 +68,10 @@ class SequenceSource(Source):
             labelled += sample.label is not None
             self._count += 1
             if self._records is not None:
-                if self._count > MOST_ITERATED:
-                    raise InputError(f"{what} yields over {MOST_ITERATED:,} samples. Make it end sooner.")
-                self._records.append_arrays(arrays)
+                if self._count > MAX_ITERATED:
+                    raise InputError(f"{what} yields over {MAX_ITERATED:,} samples. Make it end sooner.")
+                np.savez(buffer := io.BytesIO(), *arrays)
+                self._records.append(buffer.getvalue())
         self.has_labels = 0 < labelled == self._count
         if 0 < labelled < self._count:
             self.warnings.append(
@@ -82,12 +84,12 @@ class SequenceSource(Source):
     def __len__(self) -> int:
         return self._count
 
-    def read(self, index: int) -> Sample:
+    def stored(self, index: int) -> Sample:
         names = [spec.name for spec in self._interface.inputs]
         if self._records is None:
             arrays = self._named(self._items[index], self._what)
         else:
-            arrays = dict(zip([*names, LABELS], self._records.arrays(index), strict=False))
+            arrays = dict(zip([*names, LABELS], np.load(io.BytesIO(self._records[index])).values(), strict=False))
         label = to_numpy(arrays[LABELS]) if self.has_labels else None
         return Sample({name: to_numpy(arrays[name]) for name in names}, label)
 

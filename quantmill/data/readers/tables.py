@@ -1,160 +1,169 @@
-"""One view of CSV, TSV, JSON Lines and Parquet: named columns, and rows read in order."""
+"""Tables of text, or of numbers whose columns are one input's features or are named after the inputs."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+import itertools
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from quantmill.data.readers.delimited import Delimited, name_key
-from quantmill.data.readers.numerals import decimal_mark
-from quantmill.data.readers.spill import require_room
-from quantmill.data.readers.textfiles import TextFile
-from quantmill.errors import InputError, suggest
+import numpy as np
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet")
-LABEL_NAMES = ("label", "labels", "class", "classid", "target", "score", "similarity", "category", "sentiment")
-FILE_NAMES = ("file", "filename", "path", "filepath", "image", "imagepath", "imageid", "audio", "name")
-TEXT_NAMES = ("text", "sentence", "sentence1", "sentence2", "text1", "text2", "premise", "hypothesis")
-ROW_NAMES = ("", "id", "idx", "index", "unnamed:0", "indexlevel0")
+from quantmill.data.input_shapes import fixed, is_float
+from quantmill.data.io.columns import columns_of, require_clear_label, with_columns
+from quantmill.data.io.delimited import name_key
+from quantmill.data.io.labels import column_labels
+from quantmill.data.io.npy import StoredArray
+from quantmill.data.io.numerals import is_number, parse_number
+from quantmill.data.io.spill import Spill
+from quantmill.data.io.table import LABEL_NAMES, Table, joined, open_table
+from quantmill.data.readers import READERS, Request
+from quantmill.data.readers.arrays import ArraySource, to_numpy
+from quantmill.data.readers.objects import SequenceSource
+from quantmill.data.readers.text import TextSource, from_table
+from quantmill.data.source import LABELS, Source, counted, listed, no_samples
+from quantmill.errors import InputError
+from quantmill.graph.interface import Interface, TensorSpec
+from quantmill.settings.data import DataSettings
 
-Rows = Callable[[], Iterator[tuple[int, list[Any]]]]
+_MAX_LISTED = 8
+
+Layout = dict[TensorSpec, list[int]]  # The columns of each input.
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    names: list[str]  # "1", "2", ... where there is no header.
-    rows: Rows  # Yields each row's number and cells.
-    unit: str = "line"  # What those numbers count.
-    has_header: bool = True
+@READERS.register("table", suffixes=(".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet"), sidecar=True)
+def read_table(path: str, *, request: Request) -> Source:
+    interface, data, warnings = request.interface, request.settings, request.warnings
+    wanted = [*(data.columns or []), data.label_column, *(spec.name for spec in interface.inputs)]
+    table = joined([open_table(file, warnings, wanted) for file in request.files], Path(path))
+    data = with_columns(data, request.columns, table)
+    if data.tokenizer:
+        return TextSource(from_table(table, data, warnings), interface, data, str(table.path))
+    return _numbers(table, interface, data, warnings)
 
-    def where(self, number: int, column: int) -> str:
-        return f"column '{self.names[column]}' on {self.unit} {number} of {self.path}"
 
-    def column(self, key: str, given: str | int) -> int:
-        """Return the place of the column that a setting names."""
-        if isinstance(given, int):
-            if given > len(self.names):
-                raise InputError(f"{key} asks for column {given}, but {self.path} has {len(self.names)}. Count from 1.")
-            return given - 1
-        found = self.names.index(given) if given in self.names else self.find([name_key(given)])
-        if found is None:
+def _numbers(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> Source:
+    first = table.head(1)
+    if not first:
+        raise no_samples(table.path)
+    layout, label = _layout(table, interface, data, warnings)
+    used = [at for columns in layout.values() for at in columns]
+    labels = None if label is None else column_labels(table, label, table.rows(), warnings)
+    extra = {} if labels is None else {LABELS: labels.values}
+    rows = _rows(table, layout, table.decimal(used))
+    source: Source
+    if any(spec.dtype == "object" for spec in layout) or any(isinstance(first[0][at], list) for at in used):
+        samples = (row | {name: values[index] for name, values in extra.items()} for index, row in enumerate(rows))
+        source = SequenceSource(samples, interface, str(table.path))
+    else:
+        source = ArraySource(interface, str(table.path))
+        source.add(_stored(rows, str(table.path)) | extra, str(table.path))
+        source.finish()
+    source.classes = labels.classes if labels else ()
+    source.settings_used = frozenset(["label_column"] + ["columns"] * (len(layout) == 1))
+    source.columns = columns_of(table, used, label) if len(layout) == 1 else None
+    source.description = f"{counted(len(source), 'row')} of {counted(len(used), 'column')} ({_listed(table, used)})"
+    if labels is not None and label is not None:
+        source.description += f" with labels from '{table.names[label]}'"
+    source.description += ", used as they are"
+    return source
+
+
+def _layout(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> tuple[Layout, int | None]:
+    chosen = None if data.columns is None else [table.column("data.columns", column) for column in data.columns]
+    named = {spec: at for spec in interface.inputs if (at := table.find([name_key(spec.name)])) is not None}
+    label = None if data.label_column is None else table.column("data.label_column", data.label_column)
+    if label is None and (label := table.find(LABEL_NAMES)) in [*(chosen or []), *named.values()]:
+        label = None
+    spec = interface.inputs[0]
+    if len(interface.inputs) == 1:
+        whole = chosen is None and spec in named and isinstance(table.head(1)[0][named[spec]], list)
+        if whole or chosen:
+            return {spec: chosen or [named[spec]]}, label
+        features = _features(table, spec, label, warnings)
+        if features and label is not None and data.label_column is None:
+            require_clear_label(table, label, features, interface, warnings)
+        return {spec: features}, label
+    for spec in interface.inputs:
+        if spec not in named:
             raise InputError(
-                f"{key} asks for '{given}', but {self.path} has no such column. {suggest(given, self.names)}"
+                f"{table.path} has no column for the model's input {spec}. Name a column after each input; "
+                "or, if the table holds text, name the model's tokenizer in data.tokenizer."
             )
-        return found
+    return {spec: [at] for spec, at in named.items()}, label
 
-    def find(self, keys: Iterable[str]) -> int | None:
-        """Return the place of the first of these names that a column has."""
-        own = [name_key(name) for name in self.names]
-        for key in keys:
-            if own.count(key) > 1:
-                raise InputError(f"{self.path} has several columns named '{self.names[own.index(key)]}'. Rename one.")
-            if key in own:
-                return own.index(key)
-        return None
 
-    def others(self, *taken: int | None) -> list[int]:
-        """Return the places of the remaining columns, less those that only number the rows."""
-        return [at for at, name in enumerate(self.names) if at not in taken and name_key(name) not in ROW_NAMES]
-
-    def head(self, count: int = 100) -> list[list[Any]]:
-        return [cells for _, cells in islice(self.rows(), count)]
-
-    def decimal(self, columns: Sequence[int]) -> str:
-        mark = decimal_mark(cells[column] for _, cells in self.rows() for column in columns)
-        if mark is None:
-            number, column, cell = next(
-                (n, at, cells[at]) for n, cells in self.rows() for at in columns if decimal_mark([cells[at]]) is None
-            )
+def _features(table: Table, spec: TensorSpec, label: int | None, warnings: list[str]) -> list[int]:
+    """Return the columns but for remarks and names, if leaving those out gives just what the model takes."""
+    columns, head = table.others(label), table.head()
+    numeric = [at for at in columns if any(is_number(cells[at]) for cells in head)]
+    wanted = math.prod(fixed(size) or 0 for size in (spec.shape or ())[1:])
+    for at in sorted(set(range(len(table.names))) - {*columns, label}):
+        if table.names[at] and any((parse_number(cells[at], ".") or 0) % 1 > 0 for cells in head):
             raise InputError(
-                f"The comma of '{cell}' in {self.where(number, column)} may mark decimals or thousands. "
-                "Save the numbers with a decimal point and no grouping."
+                f"Column '{table.names[at]}' of {table.path} is named like a row number, but holds fractions. "
+                "Is it a feature? Name the features in data.columns."
             )
-        return mark
+    if len(numeric) != wanted:
+        return columns
+    if words := [f"'{table.names[at]}'" for at in columns if at not in numeric]:
+        warnings.append(
+            f"Skipped {counted(len(words), 'column')} of {table.path} with no numbers: {listed(words)}. "
+            "Name the features in data.columns, and any labels in data.label_column."
+        )
+    return numeric
 
 
-def open_table(path: Path, warnings: list[str], wanted: Iterable[Any] = ()) -> Table:
-    """Open a table. Column names that the user has `wanted` help to find a header under a title."""
-    if path.suffix.lower() == ".parquet":
-        return _parquet(path)
-    file = TextFile(path, warnings)
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
-        return _json_lines(file)
-    known = {*LABEL_NAMES, *FILE_NAMES, *TEXT_NAMES, *(name_key(name) for name in wanted if isinstance(name, str))}
-    table = Delimited(file, known)
-    names = table.names or [str(place + 1) for place in range(table.width)]
-    return Table(path, names, table.rows, has_header=bool(table.names))
+def _rows(table: Table, layout: Layout, decimal: str) -> Iterator[dict[str, np.ndarray]]:
+    def value(cell: Any, spec: TensorSpec, number: int, column: int) -> Any:
+        if spec.dtype == "object":
+            return str(cell)
+        found = parse_number(cell, decimal)
+        if found is None or not math.isfinite(found) or not (is_float(spec) or found.is_integer()):
+            hint = "" if is_float(spec) else " For text, name the model's tokenizer in data.tokenizer."
+            shown = "nothing" if cell in (None, "") else repr(cell)[:60]
+            raise InputError(
+                f"There is {shown} in {table.where(number, column)}, where the model's {spec} needs a finite number. "
+                f"Fix the cell, or name the right columns in data.columns.{hint}"
+            )
+        return found if is_float(spec) or abs(found) >= 2**63 else int(found)
+
+    for number, cells in table.rows():
+        row = {}
+        for spec, columns in layout.items():
+            if len(columns) == 1 and isinstance(cells[columns[0]], list):
+                row[spec.name] = to_numpy(cells[columns[0]])
+            else:
+                values = np.array([value(cells[at], spec, number, at) for at in columns])
+                row[spec.name] = values.reshape(_row_shape(table, spec, columns))
+        yield row
 
 
-def joined(tables: list[Table], root: Path) -> Table:
-    """Return the shards of a table as one. Its rows are numbered straight through."""
-    if len(tables) == 1:
-        return tables[0]
-    first, keys = tables[0], [name_key(name) for name in tables[0].names]
-    orders: list[Sequence[int]] = []
-    for table in tables:
-        own = [name_key(name) for name in table.names]
-        if own != keys and (sorted(own) != sorted(keys) or len(set(own)) < len(own)):
-            raise InputError(f"{table.path} and {first.path} have different columns. Give just one of the files.")
-        orders.append(range(len(keys)) if own == keys else [own.index(key) for key in keys])
-
-    def rows() -> Iterator[list[Any]]:
-        for table, order in zip(tables, orders, strict=True):
-            yield from ([cells[at] for at in order] for _, cells in table.rows())
-
-    return Table(root, first.names, lambda: enumerate(rows(), 1), "row", first.has_header)
+def _row_shape(table: Table, spec: TensorSpec, columns: list[int]) -> list[int]:
+    if spec.shape is None:
+        return [len(columns)]
+    declared = spec.shape if len(spec.shape) == 1 and len(columns) > 1 else spec.shape[1:]
+    sizes = [fixed(size) or -1 for size in declared]
+    known = abs(math.prod(sizes))
+    if columns and (known == len(columns) or (sizes.count(-1) == 1 and len(columns) % known == 0)):
+        return sizes
+    raise InputError(
+        f"{table.path} has {counted(len(columns), 'column')} of features ({_listed(table, columns)}), "
+        f"but the model takes {spec}. Name the features in data.columns, or the labels in data.label_column."
+    )
 
 
-def _json_lines(file: TextFile) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(file.lines(), 1):
-            if line.strip():
-                try:
-                    record = json.loads(line.strip())
-                except (ValueError, RecursionError) as error:
-                    reason = getattr(error, "msg", error)
-                    raise InputError(
-                        f"Line {number} of {file.path} is not JSON ({reason}). Write one whole object on each line."
-                    ) from error
-                yield number, record if isinstance(record, dict) else {"text": record}
-
-    names: dict[str, str] = {}
-    for _, record in records():
-        for name in record:
-            names.setdefault(name_key(name), name)
-    if not names:
-        raise InputError(f"{file.path} is empty. Give a file with one JSON object for each sample.")
-
-    def rows() -> Iterator[tuple[int, list[Any]]]:
-        for number, record in records():
-            cells = {name_key(name): value for name, value in record.items()}
-            yield number, [cells.get(key) for key in names]
-
-    return Table(file.path, list(names.values()), rows)
+def _listed(table: Table, columns: list[int]) -> str:
+    return " | ".join([table.names[at] for at in columns[:_MAX_LISTED]] + ["..."] * (len(columns) > _MAX_LISTED))
 
 
-def _parquet(path: Path) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    def refusal(error: Exception) -> InputError:
-        return InputError(f"{path} is cut short or not a Parquet file ({error}). Save it again.")
-
-    def rows() -> Iterator[tuple[int, list[Any]]]:
-        try:
-            with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-                batches = file.iter_batches(batch_size=256, use_threads=False)
-                cells = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
-                yield from enumerate(map(list, cells), 1)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise refusal(error) from error
-
-    try:
-        metadata = pyarrow.parquet.read_metadata(path)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise refusal(error) from error
-    require_room(sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups)), str(path))
-    return Table(path, metadata.schema.to_arrow_schema().names, rows, "row")
+def _stored(rows: Iterator[dict[str, np.ndarray]], what: str) -> dict[str, Any]:
+    first = next(rows)
+    spills = {name: Spill(what) for name in first}
+    count = 0
+    for row in itertools.chain([first], rows):
+        count += 1
+        for name, values in row.items():
+            if (values.shape, values.dtype) != (first[name].shape, first[name].dtype):
+                raise InputError(f"Sample {count} of {what} differs from the first in the form of '{name}'. Fix it.")
+            spills[name].append(values.tobytes())
+    return {name: StoredArray(what, (count, *v.shape), v.dtype, spills[name].open) for name, v in first.items()}

@@ -2,20 +2,49 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from quantmill.data.readers.corpus import Corpus
-from quantmill.data.readers.spill import Records
-from quantmill.data.readers.tokenizer import Tokenizer
-from quantmill.data.source import IGNORED_TOKEN, LABELS, Sample, Source, counted
+from quantmill.data.io.columns import columns_of, named_label
+from quantmill.data.io.labels import Labels, column_labels
+from quantmill.data.io.numerals import is_number
+from quantmill.data.io.spill import Spill
+from quantmill.data.io.table import LABEL_NAMES, Table
+from quantmill.data.io.text_file import TextFile
+from quantmill.data.io.tokenizer import Tokenizer
+from quantmill.data.readers import READERS, Request
+from quantmill.data.source import IGNORED_TOKEN, LABELS, Columns, Sample, Source, counted, listed, no_samples
 from quantmill.data.token_roles import embedding, rank, token_logits, token_roles, width
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
 from quantmill.settings.data import DataSettings
 
-_USUAL_LENGTH = 128
+_DEFAULT_LENGTH = 128
+_USUAL_COLUMNS = (("sentence1", "sentence2"), ("text1", "text2"), ("premise", "hypothesis"), ("text",), ("sentence",))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    rows: Callable[[], Iterator[list[str]]]  # One text each, or a pair.
+    stream: Callable[[], Iterator[str]]  # The same as running text.
+    labels: Labels | None = None
+    origin: str = ""  # Which columns were read.
+    columns: Columns | None = None  # Their names, for a pair.
+
+
+@READERS.register("text", suffixes=(".txt",), sidecar=True)
+def read_text(path: str, *, request: Request) -> Source:
+    if not request.settings.tokenizer and "ids" not in token_roles(request.interface):
+        return READERS["table"](path, request=request)
+    files = [TextFile(file, request.warnings) for file in request.files]
+    corpus = Corpus(
+        lambda: ([line.strip()] for file in files for line in file.lines() if line.strip()),
+        lambda: (piece for file in files for piece in file.lines(in_pieces=True)),
+    )
+    return TextSource(corpus, request.interface, request.settings, path)
 
 
 class TextSource(Source):
@@ -30,7 +59,7 @@ class TextSource(Source):
         if data.tokenizer is None:
             raise InputError(f"{what} holds text. Name the model's tokenizer in data.tokenizer.")
         self._fixed_length = width(self._roles["ids"])
-        length = min(data.max_length or self._fixed_length or _USUAL_LENGTH, self._fixed_length or 2**31)
+        length = min(data.max_length or self._fixed_length or _DEFAULT_LENGTH, self._fixed_length or 2**31)
         self._tokenizer = tokenizer = Tokenizer(data.tokenizer, length)
         self.next_token = token_logits(interface, tokenizer.vocabulary) is not None and not tokenizer.fills_masks
         self._windows = self.next_token if data.text_unit == "auto" else data.text_unit == "window"
@@ -50,7 +79,7 @@ class TextSource(Source):
         self.settings_used = frozenset(["tokenizer", "text_unit", *(name for name in used if used[name])])
         self.columns = corpus.columns
 
-        self._records = Records(what)
+        self._records = Spill(what)
         digest = hashlib.sha256(repr([tokenizer.digest, self._windows, self.next_token, self.paired]).encode())
         for item in self._cut_windows(corpus, length) if self._windows else self._split_pairs(corpus):
             record = json.dumps(item).encode()
@@ -67,7 +96,7 @@ class TextSource(Source):
     def __len__(self) -> int:
         return len(self._records)
 
-    def read(self, index: int) -> Sample:
+    def stored(self, index: int) -> Sample:
         ids, types = self._encoded(index)
         if not ids:  # Nothing but characters that the tokenizer drops.
             ids, types = [self._tokenizer.pad_id], [0]
@@ -77,7 +106,7 @@ class TextSource(Source):
 
     def label(self, index: int) -> np.ndarray | None:
         if self._labels is None:
-            return self.read(index).label if self.next_token else None
+            return self.stored(index).label if self.next_token else None
         if self.paired:
             return np.array([self._labels.values[index // 2], index // 2], dtype=np.float64)
         return self._labels.values[index, ...]
@@ -116,3 +145,68 @@ class TextSource(Source):
             del waiting[:whole]
         if only_one and len(waiting) > 1:
             yield prefix + waiting + suffix
+
+
+def from_strings(texts: list[str]) -> Corpus:
+    return Corpus(lambda: ([text.strip()] for text in texts if text.strip()), lambda: (text + "\n" for text in texts))
+
+
+def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
+    columns, label = _columns(table, data, warnings)
+
+    def filled() -> Iterator[tuple[int, list[Any]]]:
+        return ((number, cells) for number, cells in table.rows() if all(_text(cells[at]) for at in columns))
+
+    def rows() -> Iterator[list[str]]:
+        return ([_text(cells[at]) for at in columns] for _, cells in filled())
+
+    empty = []
+    for number, cells in table.rows():
+        for at in columns:
+            if isinstance(cells[at], list | dict | bytes):
+                raise InputError(f"The value of {table.where(number, at)} is not text. Check data.columns.")
+        if not all(_text(cells[at]) for at in columns):
+            empty.append(f"{table.unit} {number}")
+    if empty:
+        warnings.append(f"Left out {counted(len(empty), 'row')} of {table.path} with no text: {listed(empty)}.")
+    labels = None if label is None else column_labels(table, label, filled(), warnings)
+    origin = " from " + " and ".join(f"column '{table.names[at]}'" for at in columns)
+    if labels is not None and label is not None:
+        origin += f" with labels from '{table.names[label]}'"
+    return Corpus(
+        rows, lambda: (text + "\n" for row in rows() for text in row), labels, origin, columns_of(table, columns, label)
+    )
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
+def _columns(table: Table, data: DataSettings, warnings: list[str]) -> tuple[list[int], int | None]:
+    """Return the indices of the text, or of a pair of texts, and of the label."""
+    head = table.head()
+    if not head:
+        raise no_samples(table.path)
+
+    def most(place: int, test: Callable[[Any], bool]) -> bool:
+        return 2 * sum(test(cells[place]) for cells in head) > len(head)
+
+    label = None if data.label_column is None else table.column("data.label_column", data.label_column)
+    if data.columns is not None:
+        columns = [table.column("data.columns", column) for column in data.columns]
+    else:
+        usual = ([at for key in keys if (at := table.find([key])) is not None] for keys in _USUAL_COLUMNS)
+        named = next((found for found, keys in zip(usual, _USUAL_COLUMNS, strict=True) if len(found) == len(keys)), [])
+        free = table.others(label, table.find(LABEL_NAMES))
+        words = [at for at in free if most(at, lambda cell: isinstance(cell, str) and not is_number(cell))]
+        columns = named or [at for at in words if most(at, lambda cell: " " in _text(cell))] or words
+    if len(columns) not in (1, 2):
+        raise InputError(
+            f"Which columns of {table.path} hold the text? Name one, or a pair, in data.columns: "
+            f"it has {', '.join(table.names[:20])}."
+        )
+    if label is None and (label := named_label(table, warnings)) is None:
+        left = table.others(*columns)
+        left = [at for at in left if most(at, is_number)] or left
+        label = left[0] if len(left) == 1 else None
+    return columns, None if label in columns else label

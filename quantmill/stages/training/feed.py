@@ -82,7 +82,7 @@ class _Remembered(Source):
     def __len__(self) -> int:
         return len(self._source)
 
-    def read(self, index: int) -> Sample:
+    def stored(self, index: int) -> Sample:
         if index in self._kept:
             return self._kept[index]
         sample = self._source.read(index)

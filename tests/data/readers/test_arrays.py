@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantmill.data.readers import spill
+from quantmill.data.io import spill
 from quantmill.errors import InputError
 from quantmill.graph.interface import TensorSpec
 from tests.data.builders import gathered, in_order, labels_of, model, opened, spec
@@ -31,7 +31,7 @@ def test_every_way_to_store_an_array_reads_alike(tmp_path, save, stored):
     np.testing.assert_array_equal(gathered(samples), VALUES[[9, 0, 4]], strict=True)
 
 
-def test_a_fortran_array_larger_than_a_tile(tmp_path):
+def test_a_fortran_array_of_many_samples(tmp_path):
     values = np.arange(1100 * 1030, dtype=np.float32).reshape(1030, 1100).T
     np.save(tmp_path / "x.npy", values)
     np.testing.assert_array_equal(gathered(in_order(model(spec("x", "n", 1030)), tmp_path / "x.npy")), values)
@@ -107,7 +107,7 @@ def test_an_archive_that_declares_too_much_is_refused_before_unpacking(tmp_path)
     np.save(buffer, VALUES)
     with zipfile.ZipFile(tmp_path / "bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x.npy", buffer.getvalue())
-        archive.getinfo("x.npy").file_size = spill.MOST_BYTES + 2**30
+        archive.getinfo("x.npy").file_size = spill.MAX_BYTES + 2**30
     with pytest.raises(InputError, match="65 GiB, above the limit of 64 GiB"):
         opened(MATRIX, tmp_path / "bomb.npz")
 

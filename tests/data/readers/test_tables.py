@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from quantmill.data.readers import spill, textfiles
+from quantmill.data.io import spill, text_file
 from quantmill.errors import InputError
 from quantmill.metrics import make_scorer
 from quantmill.settings import EvalSettings
@@ -160,9 +160,9 @@ def test_spaces_between_groups_of_digits_do_not_make_columns(tmp_path):
 
 def test_limits_on_a_line_and_on_unpacked_size(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="line of over"):
-        opened(FEATURES, written(tmp_path / "a.csv", "1" * textfiles.LONGEST_LINE))
+        opened(FEATURES, written(tmp_path / "a.csv", "1" * text_file.MAX_LINE_LENGTH))
     pyarrow.parquet.write_table(pyarrow.table({"w": np.arange(999.0), "h": np.arange(999.0)}), tmp_path / "a.parquet")
-    monkeypatch.setattr(spill, "MOST_BYTES", 1000)
+    monkeypatch.setattr(spill, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="above the limit"):
         opened(FEATURES, tmp_path / "a.parquet")
 

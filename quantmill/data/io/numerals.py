@@ -1,24 +1,21 @@
-"""Numbers as spreadsheets write them: with a decimal comma, grouped digits or a typographic minus."""
+"""Numbers as spreadsheets write them: with a decimal comma, grouped digits or a typographic minus.
+
+`float` and pyarrow read no grouped digits, and `locale.atof` drops the group mark wherever it stands: 1,5 becomes 15.
+"""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
 _NUMERAL = re.compile(r"[+-]?(?=[.,]?\d)[\d.,]+([eE][+-]?\d+)?", re.ASCII)
 _GROUP_SPACE = re.compile("(?<=\\d)[ \u00a0\u202f\u2009'\u2019](?=\\d{3}(?!\\d))")
 _TRUTH = {"true": 1.0, "false": 0.0}
-
-
-def _narrow(character: str) -> str:
-    is_wide = unicodedata.east_asian_width(character) == "F"
-    return unicodedata.normalize("NFKC", character) if is_wide else character
+_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x3000: 0x20, 0x2212: 0x2D}  # Full width, and minus.
 
 
 def _plain(cell: str) -> str:
     # A leading apostrophe, or ="...", is how a spreadsheet keeps a number as text.
-    cell = cell if cell.isascii() else "".join(map(_narrow, cell))
-    cell = cell.strip().removeprefix("'").replace("\u2212", "-")
+    cell = cell.translate(_TO_ASCII).strip().removeprefix("'")
     return _GROUP_SPACE.sub("", cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell)
 
 
@@ -44,12 +41,12 @@ def is_number(cell: Any) -> bool:
 
 
 def decimal_mark(cells: Iterable[Any]) -> str | None:
-    """Return the mark that the first telling cell uses, or None if cells such as 1,234 leave it open."""
-    open_question = False
+    """Return the mark that the first unambiguous cell uses, or None if cells such as 1,234 leave it open."""
+    is_ambiguous = False
     for cell in cells:
         if isinstance(cell, str) and ("," in cell or "." in cell):
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             if (point is None) != (comma is None):
                 return "." if comma is None else ","
-            open_question |= point is not None and "," in cell
-    return None if open_question else "."
+            is_ambiguous |= point is not None and "," in cell
+    return None if is_ambiguous else "."

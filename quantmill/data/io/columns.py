@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from quantmill.data.readers.delimited import name_key
-from quantmill.data.readers.numerals import parse_number
-from quantmill.data.readers.tables import LABEL_NAMES, Table
+from quantmill.data.io.delimited import name_key
+from quantmill.data.io.numerals import parse_number
+from quantmill.data.io.table import LABEL_NAMES, Table
 from quantmill.data.source import Columns
 from quantmill.data.token_roles import rank, width
 from quantmill.errors import InputError
@@ -19,10 +19,10 @@ _CERTAIN_LABELS = ("label", "labels")  # The other usual names are also those of
 def named_label(table: Table, warnings: list[str]) -> int | None:
     """Return the column with the most usual name for a label, and warn if another could be meant."""
     label = table.find(LABEL_NAMES)
-    rivals = [name for at, name in enumerate(table.names) if at != label and name_key(name) in LABEL_NAMES]
-    if label is not None and rivals and name_key(table.names[label]) not in _CERTAIN_LABELS:
+    others = [name for at, name in enumerate(table.names) if at != label and name_key(name) in LABEL_NAMES]
+    if label is not None and others and name_key(table.names[label]) not in _CERTAIN_LABELS:
         warnings.append(
-            f"In {table.path}, '{table.names[label]}' is taken for the label, and not '{rivals[0]}'. "
+            f"In {table.path}, '{table.names[label]}' is taken for the label, and not '{others[0]}'. "
             "Set data.label_column to choose."
         )
     return label
@@ -34,21 +34,21 @@ def require_clear_label(
     """Refuse a label that was found by its name, if it could be a feature and the first or last column the label."""
     is_last = label > features[-1]
     end = features[:2] if is_last else features[:-3:-1]
-    name, rival = table.names[label], end[0]
+    name, other = table.names[label], end[0]
     stems = [re.sub(r"\d+", "#", table.names[at]) for at in end]
     is_series = len(stems) == 2 and stems[0] == stems[1]  # As in pixel783, pixel784.
     if name_key(name) in _CERTAIN_LABELS or is_series:
         return
     question = (
-        f"Is '{name}' or '{table.names[rival]}' the label in {table.path}? The other is fed to the model as a feature. "
+        f"Is '{name}' or '{table.names[other]}' the label in {table.path}? The other is fed to the model as a feature. "
         "Name the label in data.label_column."
     )
     widths = [(width(spec) if rank(spec) == 2 else None) or 1 for spec in interface.outputs]
     classes = max(widths)
     if is_last:  # The usual place, so only values that cannot be the model's classes speak against it.
-        if classes > 1 and _holds_classes(table, rival, classes) and not _holds_classes(table, label, classes):
+        if classes > 1 and _holds_classes(table, other, classes) and not _holds_classes(table, label, classes):
             raise InputError(question)
-    elif label > features[0] or _holds_classes(table, rival, classes) or name_key(table.names[rival]) in LABEL_NAMES:
+    elif label > features[0] or _holds_classes(table, other, classes) or name_key(table.names[other]) in LABEL_NAMES:
         raise InputError(question)
     else:
         warnings.append(f"{question} '{name}' is assumed.")
@@ -68,7 +68,7 @@ def columns_of(table: Table, features: Sequence[int], label: int | None) -> Colu
     return Columns(names, None if label is None else table.names[label])
 
 
-def following(data: DataSettings, like: Columns | None, table: Table) -> DataSettings:
+def with_columns(data: DataSettings, like: Columns | None, table: Table) -> DataSettings:
     """Return settings that read the same columns as were read from the data, if the table has them all."""
     own = set(map(name_key, table.names))
     if like is None or not table.has_header or not own.issuperset(map(name_key, like.features)):

@@ -7,17 +7,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from quantmill.data.readers.columns import named_label
-from quantmill.data.readers.labels import Labels, encode_labels
-from quantmill.data.readers.numerals import is_number
-from quantmill.data.readers.tables import FILE_NAMES, Table, open_table
+from quantmill.data.io.columns import named_label
+from quantmill.data.io.labels import Labels, encode_labels
+from quantmill.data.io.numerals import is_number
+from quantmill.data.io.table import FILE_NAMES, Table, open_table
 from quantmill.data.source import counted, listed
 
 LABEL_FILE = "labels.csv"
-_LITTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?|dev|eval(uation)?|calib(ration)?", re.IGNORECASE)
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECASE)  # As in train2017 or dev-clean.
 
@@ -26,12 +27,14 @@ _SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECAS
 class Listing:
     root: Path
     names: list[str]  # Relative and sorted, with forward slashes.
-    label_column: str | int | None = None
-    labelled: bool = True  # False for a file given alone, whose neighbours are none of our business.
+    is_folder: bool = True  # False for a file given alone, whose neighbours are not read.
 
 
 def list_files(root: Path) -> Iterator[str]:
-    """Yield every file below `root` but hidden ones, following links, though not round in a circle."""
+    """Yield every file below `root` but hidden ones, following links but not cycles.
+
+    The order decides the split, and `os.walk` has another: it puts files before folders.
+    """
 
     def walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         if folder.resolve() in above:
@@ -39,7 +42,7 @@ def list_files(root: Path) -> Iterator[str]:
         with os.scandir(folder) as entries:
             found = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in entries)
         for name, is_folder, is_file in found:
-            if name.startswith(".") or name.lower() in _LITTER:
+            if name.startswith(".") or name.lower() in _SYSTEM_FILES:
                 continue
             if is_folder:
                 yield from walk(folder / name, f"{prefix}{name}/", above | {folder.resolve()})
@@ -49,13 +52,14 @@ def list_files(root: Path) -> Iterator[str]:
     return walk(root, "", frozenset())
 
 
-def label_files(listing: Listing, warnings: list[str]) -> tuple[list[int], Labels | None]:
-    """Return the places of the files to use, and their labels."""
+def label_files(listing: Listing, column: str | int | None, warnings: list[str]) -> tuple[list[int], Labels | None]:
+    """Return the indices of the files to use, and their labels. `column` is `data.label_column`."""
     everything = list(range(len(listing.names)))
-    if not listing.labelled:
+    if not listing.is_folder:
         return everything, None
-    if (table := label_file(listing.root)) is not None:
-        return _from_table(listing, open_table(table, warnings, [listing.label_column]), warnings) or (everything, None)
+    for path in sorted(listing.root.iterdir()):
+        if path.name.lower() == LABEL_FILE:
+            return _from_table(listing, open_table(path, warnings, [column]), column, warnings) or (everything, None)
     paths = _below_splits(listing, warnings)
     folders = [path[0] for path in paths if path]
     classes = sorted(set(folders))
@@ -70,10 +74,6 @@ def label_files(listing: Listing, warnings: list[str]) -> tuple[list[int], Label
     if all(name.isdecimal() and len(name) < 10 for name in classes):
         return everything, Labels(np.array([int(name) for name in folders], dtype=np.int64))
     return everything, Labels(np.searchsorted(classes, folders).astype(np.int64), tuple(classes))
-
-
-def label_file(root: Path) -> Path | None:
-    return next((path for path in sorted(root.iterdir()) if path.name.lower() == LABEL_FILE), None)
 
 
 def _below_splits(listing: Listing, warnings: list[str]) -> list[list[str]]:
@@ -100,13 +100,13 @@ def _are_splits(folders: list[str]) -> bool:
     return all_named_so or sum(bool(_SPLIT.fullmatch(name)) for name in folders) > 1
 
 
-def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[list[int], Labels] | None:
-    finder = _Finder(listing.names)
+def _from_table(listing: Listing, table: Table, column: Any, warnings: list[str]) -> tuple[list[int], Labels] | None:
+    finder = _FileIndex(listing.names)
     head = table.head()
     hits = [sum(finder.find(cells[place]) is not None for cells in head) for place in range(len(table.names))]
     named = table.find(FILE_NAMES)
     file_column = named if named is not None and (hits[named] or not any(hits)) else int(np.argmax(hits))
-    label_column = _label_column(table, listing, file_column, warnings)
+    label_column = _label_column(table, column, file_column, warnings)
     if label_column is None:
         warnings.append(f"{table.path} is not used: its label column is unclear. Name it in data.label_column.")
         return None
@@ -133,9 +133,9 @@ def _from_table(listing: Listing, table: Table, warnings: list[str]) -> tuple[li
     return kept, labels
 
 
-def _label_column(table: Table, listing: Listing, file_column: int, warnings: list[str]) -> int | None:
-    if listing.label_column is not None:
-        return table.column("data.label_column", listing.label_column)
+def _label_column(table: Table, column: Any, file_column: int, warnings: list[str]) -> int | None:
+    if column is not None:
+        return table.column("data.label_column", column)
     if (named := named_label(table, warnings)) is not None:
         return named
     others = table.others(file_column) or [place for place in range(len(table.names)) if place != file_column]
@@ -145,7 +145,7 @@ def _label_column(table: Table, listing: Listing, file_column: int, warnings: li
     return others[0] if len(others) == 1 else None
 
 
-class _Finder:
+class _FileIndex:
     """Finds a file by its path or, where that is unambiguous, in another letter case, folder or without its suffix."""
 
     def __init__(self, names: list[str]) -> None:

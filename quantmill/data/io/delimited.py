@@ -1,4 +1,7 @@
-"""CSV, TSV and numbers between spaces: finds the delimiter, the header and where the rows begin."""
+"""CSV, TSV and numbers between spaces. `csv` parses them; this finds the delimiter, the header and the first row.
+
+`csv.Sniffer` splits 1,5;2,5 at the commas and fails on a title row, and pyarrow must be told the layout.
+"""
 
 import csv
 import re
@@ -7,8 +10,8 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice, pairwise
 from typing import Any
 
-from quantmill.data.readers.numerals import is_number
-from quantmill.data.readers.textfiles import LONGEST_LINE, TextFile
+from quantmill.data.io.numerals import is_number
+from quantmill.data.io.text_file import MAX_LINE_LENGTH, TextFile
 from quantmill.errors import InputError
 
 Row = tuple[int, list[str]]  # The line's number, and its cells.
@@ -18,7 +21,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _WRAPPING = re.compile(r"sep=.?|```\w*", re.IGNORECASE)  # Excel's hint, and the fence round a pasted table.
 _ROWS_SNIFFED = 200
 _CELLS_SNIFFED = 32
-_MOST_ABOVE_HEADER = 20
+_MAX_TITLE_ROWS = 20
 
 
 def name_key(name: str) -> str:
@@ -28,12 +31,12 @@ def name_key(name: str) -> str:
 
 class Delimited:
     def __init__(self, file: TextFile, known_names: Collection[str]) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
         self._file = file
         self._spaced_width = _spaced_width(file)
         self._delimiter = " " if self._spaced_width else self._find_delimiter(known_names)
         # Most TSV files know no quoting, and a quotation mark in them is just text.
-        self._quoted = self._delimiter != "\t" or self._quotes_are_sound()
+        self._quoted = self._delimiter != "\t" or self._has_valid_quoting()
         head = list(islice(self._parse(self._delimiter, self._quoted), _ROWS_SNIFFED))
         if not head:
             raise InputError(f"{file.path} is empty. Give a file with one row for each sample.")
@@ -83,7 +86,7 @@ class Delimited:
         agreement = {}
         for delimiter in _DELIMITERS:
             rows = [cells for _, cells in islice(self._parse(delimiter, delimiter != "\t", False), _ROWS_SNIFFED)]
-            names = [cells for cells in rows[:_MOST_ABOVE_HEADER] if _is_known_header(cells, known_names)]
+            names = [cells for cells in rows[:_MAX_TITLE_ROWS] if _is_known_header(cells, known_names)]
             if any(len(cells) > 1 for cells in names):
                 return delimiter
             widths = Counter(len(cells) for cells in rows if len(cells) > 1)
@@ -91,7 +94,7 @@ class Delimited:
         best = max(agreement, key=agreement.__getitem__)
         return best if agreement[best] > 0.5 else "\x1f"
 
-    def _quotes_are_sound(self) -> bool:
+    def _has_valid_quoting(self) -> bool:
         try:
             # A cell that swallows both a line end and a tab is two stray marks, not one quotation.
             return not any("\n" in cell and "\t" in cell for _, cells in self._parse("\t", True) for cell in cells)
@@ -147,7 +150,7 @@ def _find_header(head: list[Row], known_names: Collection[str]) -> tuple[list[st
     later = [cells for _, cells in full[len(full) // 2 :]]
     numeric = [place for place in range(width) if 2 * sum(is_number(cells[place]) for cells in later) > len(later)]
     header: Row | None = None
-    for line, cells in full[:_MOST_ABOVE_HEADER]:
+    for line, cells in full[:_MAX_TITLE_ROWS]:
         if _is_known_header(cells, known_names) or (header is None and _counts_columns(cells[:width], later)):
             return cells, line + 1
         if any(is_number(cells[place]) for place in numeric):

@@ -1,4 +1,4 @@
-"""From an image file to the array that a model takes."""
+"""Image preprocessing: decode, resize, crop and normalize."""
 
 import io
 import warnings
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-MOST_PIXELS = 150_000_000
+MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _LETTERBOX_GREY = 114
 _WHITE_16 = 65535
@@ -25,14 +25,14 @@ _SLIGHTLY_LARGER = _IMAGENET_RESIZE / _IMAGENET_CROP
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["ImageFile"]:
+def open_image(path: Path) -> Iterator["ImageFile"]:
     """Open an image, reading only its header. Any failure to decode it names the file."""
     from PIL import Image
 
-    too_large = InputError(f"{path} has over {MOST_PIXELS:,} pixels, which is the limit. Scale it down or remove it.")
+    too_large = InputError(f"{path} has over {MAX_PIXELS:,} pixels, which is the limit. Scale it down or remove it.")
     try:
         with warnings.catch_warnings(action="ignore"), _open(path) as image:
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
     except InputError:
@@ -69,7 +69,7 @@ def uses_few_bits(image: "ImageFile") -> bool:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageTransform:
     resize: Any
     crop: tuple[int, int] | None  # Height and width; None leaves the size that resizing gave.
     interpolation: str
@@ -81,7 +81,7 @@ class Recipe:
     std: tuple[float, ...]
 
     def load(self, path: Path) -> np.ndarray:
-        with opened(path) as file:
+        with open_image(path) as file:
             image = self._sized(_upright(file, {1: "L", 3: "RGB", 4: "RGBA"}[self.channels]), path)
             pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
         if self.bgr:
@@ -96,7 +96,7 @@ class Recipe:
         from PIL import Image
 
         height, width = self._resized(image.height, image.width)
-        if height * width > MOST_PIXELS:
+        if height * width > MAX_PIXELS:
             raise InputError(f"{path} would be resized to {height}x{width}, above the limit. Remove it, or crop it.")
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         if self.crop is None:

@@ -6,39 +6,39 @@ from pathlib import Path
 
 import numpy as np
 
-from quantmill.data.readers.folders import Listing, label_files
+from quantmill.data.io.folders import label_files
+from quantmill.data.readers import Request
 from quantmill.data.source import Sample, Source, counted, listed
 from quantmill.progress import track
 from quantmill.storage import file_digest
 
-_HASH_BYTES = 32
-
 
 class FileSource(Source):
-    flaw: str  # The warning about files that `is_flawed` picks out, with {files} and {names} to fill in.
+    warning: str  # The warning about files that `is_suspect` picks out, with {files} and {names} to fill in.
 
-    def __init__(self, listing: Listing, recipe: object) -> None:
-        """Check and hash every file. The `repr` of the recipe must state all that shapes the values."""
+    def __init__(self, request: Request, transform: object) -> None:
+        """Check and hash every file. The `repr` of `transform` must cover all that affects the values."""
         super().__init__()
-        kept, labels = label_files(listing, self.warnings)
+        listing = request.listing
+        kept, labels = label_files(listing, request.settings.label_column, self.warnings)
         self._root, self._names = listing.root, [listing.names[index] for index in kept]
         self._labels = None if labels is None else labels.values
         self.has_labels, self.classes = labels is not None, labels.classes if labels else ()
-        self._hashes = bytearray()
-        flawed = []
+        self._hashes: list[bytes] = []
+        suspect = []
         for name in track(self._names, "Reading the data", len(self._names)):
-            if self.is_flawed(self._root / name):
-                flawed.append(name)
-            self._hashes += bytes.fromhex(file_digest(self._root / name))
-        if flawed:
-            files = f"{counted(len(flawed), 'file')} in {self._root}"
-            self.warnings.append(self.flaw.format(files=files, names=listed(flawed)))
+            if self.is_suspect(self._root / name):
+                suspect.append(name)
+            self._hashes.append(bytes.fromhex(file_digest(self._root / name)))
+        if suspect:
+            files = f"{counted(len(suspect), 'file')} in {self._root}"
+            self.warnings.append(self.warning.format(files=files, names=listed(suspect)))
         truth = b"" if labels is None else labels.values.tobytes() + str(len(labels.classes)).encode()
-        self.digest = hashlib.sha256(repr(recipe).encode() + self._hashes + truth).hexdigest()
+        self.digest = hashlib.sha256(repr(transform).encode() + b"".join(self._hashes) + truth).hexdigest()
 
     @abstractmethod
-    def is_flawed(self, path: Path) -> bool:
-        """Refuse a file that cannot be used, and return whether a usable one deserves the warning `flaw`."""
+    def is_suspect(self, path: Path) -> bool:
+        """Refuse a file that cannot be used, and return whether a usable one gets `warning`."""
 
     @abstractmethod
     def load(self, path: Path) -> dict[str, np.ndarray]: ...
@@ -46,7 +46,7 @@ class FileSource(Source):
     def __len__(self) -> int:
         return len(self._names)
 
-    def read(self, index: int) -> Sample:
+    def stored(self, index: int) -> Sample:
         return Sample(self.load(self._root / self._names[index]), self.label(index))
 
     def label(self, index: int) -> np.ndarray | None:
@@ -56,4 +56,4 @@ class FileSource(Source):
         return self._names[index]
 
     def fingerprint(self, index: int) -> bytes:
-        return bytes(self._hashes[index * _HASH_BYTES : (index + 1) * _HASH_BYTES])
+        return self._hashes[index]

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from quantmill.data.readers.numerals import parse_number
-from quantmill.data.readers.tables import Table
+from quantmill.data.io.numerals import parse_number
+from quantmill.data.io.table import Table
 from quantmill.data.source import listed
 
 _FULL_STOP = re.compile(r"(?<=\w)\.$")

@@ -1,0 +1,1 @@
+"""What the readers share: parsing of files, folders and labels."""
