@@ -84,7 +84,7 @@ def leakage(split: Split, trains: bool) -> tuple[float, str]:
     indices = set(used) if verify.source.digest == source.digest else set()
     count = sum(index in indices or verify.source.fingerprint(index) in hashes for index in verify.indices.tolist())
     uses = "calibration, validation or training" if trains else "calibration or validation"
-    return count / len(verify), f"{count:,} of the {counted(len(verify), 'evaluation sample')} also served for {uses}"
+    return count / len(verify), f"the evaluation samples include {uses} samples ({count:,} of {len(verify):,})"
 
 
 def unused_settings(data: DataSettings, evaluation: EvalSettings, fit: Samples, verify: Samples) -> Iterator[str]:

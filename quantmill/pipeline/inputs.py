@@ -22,7 +22,14 @@ from quantmill.ort_session import Runner, blaming_samples, open_session, runner_
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
 from quantmill.stages.export import encodings_digest
-from quantmill.stages.verify.evidence import Flaw, FloatOutputs, all_flaws, evidence_warnings, sample_flaws
+from quantmill.stages.verify.evidence import (
+    Flaw,
+    FloatOutputs,
+    all_flaws,
+    evidence_warnings,
+    leakage_warnings,
+    sample_flaws,
+)
 from quantmill.storage import Stamps, requiring_unchanged
 
 _SAMPLES_TO_SCORE = 32
@@ -86,7 +93,10 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
         run(batch.inputs)
     is_verified = settings.verify.method != "none" or settings.model.name
     details = _try_float_model(run, source, split, settings) if is_verified else {}
-    flaws = list(sample_flaws(split, trains=settings.train.method != "none")) if is_verified else []
+    trains = settings.train.method != "none"
+    flaws = list(sample_flaws(split, trains=trains)) if is_verified else []
+    if is_verified:
+        split = replace(split, warnings=(*split.warnings, *leakage_warnings(split, trains=trains)))
     warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
     for warning in warnings:
         _log.warning("%s", warning)

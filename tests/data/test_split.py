@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from quantmill.data.checks import leakage
 from tests.data.builders import gathered, in_order, labels_of, model, opened, spec
 
 VECTOR = model(spec("x", "n", 2))
@@ -112,7 +113,10 @@ def test_a_constant_input_is_reported_but_a_constant_mask_is_not():
 def test_evaluation_samples_that_calibrate_are_found_by_content():
     shared = gathered(opened(VECTOR, source=numbered(80)).calibration)[:3]
     split = opened(VECTOR, source=numbered(80), eval_source=np.concatenate([numbered(4) + 100, shared]))
-    assert "Of the 7 evaluation samples, 3 are also calibration samples" in split.warnings[0]
+    assert leakage(split, trains=False) == (
+        3 / 7,
+        "the evaluation samples include calibration or validation samples (3 of 7)",
+    )
 
 
 def test_bytes_for_a_float_image_input_look_unnormalized():

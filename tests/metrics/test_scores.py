@@ -20,7 +20,7 @@ def scored(answers, labels, *, batch="n", **evaluation):
     return scorer
 
 
-def error_sums(outputs, labels):
+def closeness(outputs, labels):
     return 100 - np.abs(outputs["y"] - labels)
 
 

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Literal
@@ -87,4 +86,4 @@ def _array(path: Path, stream: IO[bytes], size: int, what: str) -> StoredArray:
         )
     if min(shape, default=0) < 0 or stream.tell() + math.prod(shape) * dtype.itemsize > size:
         raise EOFError(f"too few bytes for shape {list(shape)}")
-    return StoredArray(what, shape, dtype, partial(path.open, "rb"), stream.tell(), "F" if fortran else "C")
+    return StoredArray(what, shape, dtype, lambda: path.open("rb"), stream.tell(), "F" if fortran else "C")

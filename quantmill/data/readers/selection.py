@@ -29,8 +29,8 @@ def open_source(section: str, content: Any, request: Request) -> Source:
     if target := request.settings.loader.get("_target_"):
         with blamed_on(f"The loader {target}"):
             reader = bind("data.loader", request.settings.loader)
-            if takes_request(reader):
-                request = replace(request, listing=_listing(existing(f"{section}.path", path)))
+            if takes_request(reader) and path and (found := _expanded(path)).exists():
+                request = replace(request, listing=_listing(found))
             source = _read(reader, path, request, f"the loader {target}")
         source.settings_used |= {"loader"}
         source.digest = json_digest([source.digest, code_digest("data.loader._target_", target)])
@@ -47,8 +47,7 @@ def open_source(section: str, content: Any, request: Request) -> Source:
 def existing(key: str, given: str | None) -> Path:
     if not given:
         raise InputError(f"{key} is not set. Point it at a few hundred real samples: {_formats()}.")
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    if not path.exists():
+    if not (path := _expanded(given)).exists():
         beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = suggest(path.name, sorted(beside)) if beside else ""
         raise InputError(f"{key} is {path}, which does not exist. {hint if hint.endswith('?') else 'Check the path.'}")
@@ -76,6 +75,10 @@ def _as_source(content: Any, request: Request, what: str) -> Source:
     if request.settings.tokenizer and isinstance(content, list | tuple) and all(isinstance(x, str) for x in content):
         return TextSource(from_strings(list(content)), request.interface, request.settings, what)
     return open_object(content, request.interface, what, request.columns)
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
 
 
 def _listing(path: Path) -> Listing:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantmill.data import Batch, Samples, Split
+from quantmill.data.checks import leakage
 from quantmill.findings import some_of
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
 
 _MAX_REPEATED_SHARE = 0.5
 _MAX_UNKNOWN_SHARE = 0.5
-_MAX_VERIFY_HASHED, _MAX_FIT_HASHED = 1024, 4096
+_LEAKAGE_REMEDY = "Remove duplicates, give more samples, or give others as eval.path."
 _MIN_VARIATION = 1e-4  # Relative: -80 dB, far under the noise of quantization.
 
 
@@ -24,18 +25,22 @@ class Flaw(NamedTuple):
 
 def sample_flaws(split: Split, *, trains: bool) -> Iterator[Flaw]:
     """Calibration data is not judged: where it is poor, sound verification samples show that."""
+    share, overlap = leakage(split, trains)
     if _is_constant(split.verify):
         yield Flaw("the verification samples are constant", "Give real, varied samples.")
-    elif (share := _repeated_share(split, trains)) > _MAX_REPEATED_SHARE:
-        yield Flaw(
-            f"{share:.0%} of the verification samples were also used to fit the quantized model",
-            "Remove duplicates, give more samples, or give others as eval.path.",
-        )
+    elif share > _MAX_REPEATED_SHARE:
+        yield Flaw(overlap, _LEAKAGE_REMEDY)
     if (unknown := split.verify.unknown_token_share or 0) > _MAX_UNKNOWN_SHARE:
         yield Flaw(
             f"{unknown:.0%} of the verification samples' tokens are unknown to the tokenizer",
             "Give the model's own tokenizer, and text in a language that it covers.",
         )
+
+
+def leakage_warnings(split: Split, *, trains: bool) -> list[str]:
+    """Warn of an overlap that is too small to be a flaw."""
+    share, overlap = leakage(split, trains)
+    return [f"The metrics are optimistic, as {overlap}. {_LEAKAGE_REMEDY}"] if 0 < share <= _MAX_REPEATED_SHARE else []
 
 
 def all_flaws(of_samples: list[Flaw], details: Mapping[str, Any], model: Path) -> list[Flaw]:
@@ -129,14 +134,3 @@ def _is_constant(samples: Samples) -> bool:
         return all((array == array.flat[0]).all() for array in first.values() if array.size)
     others = (samples.source.read(int(index)).inputs for index in samples.indices[1:])
     return all(np.array_equal(other[name], first[name]) for other in others for name in first)
-
-
-def _repeated_share(split: Split, trains: bool) -> float:
-    """Without training, the samples of `fit` that calibration leaves are as good as held out."""
-    source, verify = split.fit.source, split.verify.some(_MAX_VERIFY_HASHED, seed=0)
-    used = np.concatenate([split.select.indices, (split.fit if trains else split.calibration).indices])
-    hashes = {source.fingerprint(int(index)) for index in used[:_MAX_FIT_HASHED]}
-    positions = set(used.tolist()) if verify.source.digest == source.digest else set()
-    return float(
-        np.mean([index in positions or verify.source.fingerprint(index) in hashes for index in verify.indices.tolist()])
-    )

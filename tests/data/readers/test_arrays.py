@@ -198,6 +198,7 @@ print(max(map(peak_after, sys.argv[2:])) - small)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak resident size from /proc")
 def test_memory_does_not_grow_with_the_samples(tmp_path):
     np.savez(tmp_path / "small.npz", x=np.zeros((50, 50_000), np.float32))

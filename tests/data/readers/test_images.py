@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from quantmill.data.checks import leakage
 from quantmill.errors import InputError
 from quantmill.settings import EvalSettings
 from tests.data.builders import gathered, in_order, labels_of, model, opened, spec
@@ -75,7 +76,7 @@ def test_evaluation_images_may_be_prepared_differently(tmp_path):
     split = opened(bytes_model(8, 8), tmp_path, evaluation=EvalSettings(path=str(tmp_path), resize="none"))
     np.testing.assert_array_equal(gathered(split.verify)[0], pixels[4:12, 4:12])
     assert not np.array_equal(gathered(split.fit), gathered(split.verify))
-    assert "1 are also calibration samples" in split.warnings[-1]
+    assert "(1 of" in leakage(split, trains=False)[1]
 
 
 def test_an_open_size_follows_the_settings_and_the_mask_follows_the_image(tmp_path):

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -83,10 +84,13 @@ def test_a_loader_gets_the_path_and_its_arguments(module):
 
 
 def test_the_digest_covers_the_loaders_code(module):
-    before = opened(VECTOR, loader={"_target_": "my_loader.rows"}).digest
-    assert before == opened(VECTOR, loader={"_target_": "my_loader.rows"}).digest
-    module.write_text(LOADER + "# changed\n")
-    assert before != opened(VECTOR, loader={"_target_": "my_loader.rows"}).digest
+    def digest(code):
+        module.write_text(code)
+        os.utime(module, (0, 0))  # As if it had been saved before this process began.
+        sys.modules.pop("my_loader", None)
+        return opened(VECTOR, loader={"_target_": "my_loader.rows"}).digest
+
+    assert digest(LOADER) == digest(LOADER) != digest(LOADER + "# changed\n")
 
 
 @pytest.mark.parametrize(

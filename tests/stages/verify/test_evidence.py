@@ -35,26 +35,27 @@ def missed(folder, cause, model, data, **settings):
         (np.tile(ROWS[:1], (200, 1)), None, "samples are constant"),
         (ROWS, np.zeros_like(ROWS[:1]), "samples are constant"),
         (ROWS * 1e-8, None, "same outputs for every sample"),
-        (ROWS[:1], None, "100% of the verification samples were also used"),
-        (ROWS[:7], None, "100% of the verification samples were also used"),
-        (np.tile(ROWS[:5], (40, 1)), None, "100% of the verification samples were also used"),
-        (ROWS, ROWS[::-1], "% of the verification samples were also used"),
+        (ROWS[:1], None, r"validation samples \(1 of 1\)"),
+        (ROWS[:7], None, r"validation samples \(7 of 7\)"),
+        (np.tile(ROWS[:5], (40, 1)), None, r"validation samples \(25 of 25\)"),
+        (ROWS, ROWS[::-1], r"validation samples \(153 of 200\)"),
     ],
 )
 def test_samples_that_show_nothing_meet_no_gate(data, evaluation, cause, tmp_path):
-    assert "Accuracy cannot be verified" in missed(tmp_path, cause, mlp(), data, eval=evaluation)
+    assert "Accuracy cannot be verified" in (warnings := missed(tmp_path, cause, mlp(), data, eval=evaluation))
+    assert warnings.count("evaluation samples include") <= 1
 
 
 def test_a_few_duplicates_get_a_warning_and_meet_the_gate(tmp_path):
     result = gated(tmp_path, mlp(), ROWS, eval=np.concatenate([ROWS[:10], normal(40, 16)]))
     warnings = "\n".join(result.warnings)
-    assert "also calibration samples" in warnings and "cannot be verified" not in warnings
+    assert "optimistic, as the evaluation samples include" in warnings and "cannot be verified" not in warnings
 
 
 def test_samples_that_only_training_would_use_are_held_out_without_it(tmp_path):
     rows = normal(6000, 16)
     assert gated(tmp_path, mlp(), rows, eval=rows, data__batch_size=500).metrics["sqnr_db"] > 25
-    missed(tmp_path, "100% of the", mlp(), rows, eval=rows, data__batch_size=500, train="lsq", train__steps=1)
+    missed(tmp_path, "6,000 of 6,000", mlp(), rows, eval=rows, data__batch_size=500, train="lsq", train__steps=1)
 
 
 def test_a_nan_weight_is_named(tmp_path):
