@@ -5,13 +5,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-all lint install
+.PHONY: run test test-slow test-all lint install
 
 run: $(INSTALLED)
 	$(BIN)/quantmill train=lsq
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder $(SELECT)
+
+test-slow:
+	$(MAKE) test SELECT="-m 'slow and not long'"
 
 test-all:
 	$(MAKE) test SELECT="-m ''"

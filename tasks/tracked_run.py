@@ -49,7 +49,7 @@ def open_run(model: _Path, data: _Path, *, eval: _Path | None = None, **settings
         **settings: As for `quantmill.quantize`.
     """
     paths = {f"{name}__path": path for name, path in dict(model=model, data=data, eval=eval).items() if path}
-    with started(settings_from_keywords(settings | paths), {}) as state:
+    with watched_flow_run(), explaining_faults(), started(settings_from_keywords(settings | paths), {}) as state:
         yield state
 
 
@@ -58,8 +58,6 @@ def started(settings: Settings, trial: Mapping[str, Any]) -> Iterator[RunState]:
     """`trial` places the run in a sweep."""
     tags = {"mlflow.parentRunId": trial["sweep"]} if trial else {}
     with (
-        watched_flow_run(),
-        explaining_faults(),
         workspaces.workspace() as workspace,
         tracked_run(trial.get("name") or run_name(settings), workspace, tags) as tracker,
     ):

@@ -130,16 +130,17 @@ def test_ctrl_c_during_start_up_gives_one_line(module, tmp_path):
 def test_ctrl_c_between_the_start_of_the_flow_and_its_first_task_gives_one_line(first, tmp_path):
     program = """
 import signal, sys
-from quantmill.flows import cli, running
+from quantmill.flows import cli
+from quantmill.flows.cli import handlers
 from contextlib import contextmanager
 
 @contextmanager
-def services(*arguments, services=running.services):
+def services(*arguments, services=handlers.services):
     with services(*arguments):
-        sys.modules["quantmill.flows.quantize"].check_inputs = lambda job: signal.raise_signal(signal.SIGTERM)
+        sys.modules["quantmill.tasks.tracked_run"].check_inputs = lambda runner: signal.raise_signal(signal.SIGTERM)
         yield
 
-running.services = services
+handlers.services = services
 sys.exit(cli.main())
 """
     run = dict(cwd=tmp_path, env=first.command.environment(), capture_output=True, text=True, check=False)
