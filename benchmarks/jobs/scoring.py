@@ -30,7 +30,7 @@ def _with_unsigned_weights(model: str | bytes) -> bytes:
     """The runtime's own switch skips the subgraphs of If and Loop."""
     import onnx_ir as ir
 
-    from quantmill.stages.verify.variants import make_weights_unsigned
+    from quantmill.stages.verify.runners import make_weights_unsigned
 
     graph = ir.from_proto(onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model))
     make_weights_unsigned(graph)

@@ -6,7 +6,7 @@ weights: {symmetric: true, signed: true, per_channel: true}
 activations: {symmetric: false, signed: true}
 rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
-  # These two kernels can write float, which saves a rounding.
+  # These two kernels can write float, which saves a quantization.
   - {ops: [Gemm, MatMul], ports: [input, weight, bias]}
   # No integer kernel, so only the storage shrinks.
   - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}

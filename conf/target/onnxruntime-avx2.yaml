@@ -6,7 +6,7 @@ weights: {symmetric: true, signed: true, per_channel: true, limits: [-64, 63]}
 activations: {symmetric: false, signed: false}
 rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
-  # These two kernels can write float, which saves a rounding.
+  # These two kernels can write float, which saves a quantization.
   - {ops: [Gemm, MatMul], ports: [input, weight, bias], dynamic: true}
   # No integer kernel, so only the storage shrinks.
   - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}

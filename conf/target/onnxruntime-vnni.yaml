@@ -11,7 +11,7 @@ rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
   # MatMulNBits.
   - {ops: [Gemm, MatMul], ports: [weight], blocks: true}
-  # These two kernels can write float, which saves a rounding.
+  # These two kernels can write float, which saves a quantization.
   - {ops: [Gemm, MatMul], ports: [input, weight, bias], dynamic: true}
   # No integer kernel, so only the storage shrinks.
   - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}

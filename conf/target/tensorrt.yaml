@@ -9,5 +9,5 @@ rules:
   # INT4 exists only in blocks.
   - {ops: [Conv, ConvTranspose, Gemm, MatMul], ports: [input, weight], least_bits: 8}
   - {ops: [Gather, MatMul], ports: [weight], least_bits: 8}
-  # With its other input rounded, a residual Add runs inside the Conv before it.
+  # With its other input quantized, a residual Add runs inside the Conv before it.
   - {ops: [Add], ports: [skip]}

@@ -34,13 +34,13 @@ class QNN(Backend):
         model = clone_model(plan.model.ir)
         set_opset(model, LOWEST_OPSET, opset)
         put_tuned_floats(plan, model)
-        marker = _Marker(plan, model)
+        encoder = _Encoder(plan, model)
         for node in list(model.graph.all_nodes()):
             if node.name in plan.operations:
-                marker.mark(node, plan.operations[name_of(node)])
+                encoder.encode(node, plan.operations[name_of(node)])
         RemoveUnusedNodesPass()(model)
         save_onnx(model, folder / "qnn/model.onnx")
-        sides = {"activation_encodings": marker.activations, "param_encodings": marker.parameters}
+        sides = {"activation_encodings": encoder.activations, "param_encodings": encoder.parameters}
         layouts: dict[str, dict[str, Any]] = {
             "0.6.1": {key: {name: _by_channel(config) for name, config in side.items()} for key, side in sides.items()},
             "1.0.0": {key: [_as_one(name, config) for name, config in side.items()] for key, side in sides.items()},
@@ -50,17 +50,17 @@ class QNN(Backend):
             (folder / f"qnn/encodings-{version}.json").write_text(text + "\n", encoding="utf-8")
 
 
-class _Marker:
-    """An encoding belongs to a tensor, and so to all its readers. Readers that differ get tensors of their own."""
+class _Encoder:
+    """An encoding belongs to a tensor, and so to all its consumers. Those that differ get copies of it."""
 
     def __init__(self, plan: Plan, model: ir.Model) -> None:
         self.activations: dict[str, Config] = {}
         self.parameters: dict[str, Config] = {}
         self._plan, self._editor = plan, ExportEditor(model)
-        self._rounded_weights: dict[ir.Value, ir.Value] = {}
+        self._quantized_weights: dict[ir.Value, ir.Value] = {}
         self._copies: dict[tuple[ir.Value, Config, int], ir.Value] = {}
 
-    def mark(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+    def encode(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
         if node.op_type == "Transpose" and stored_weight(operation.node.outputs[0]):
             return
         for index in weight_indices(operation.node):
@@ -68,14 +68,14 @@ class _Marker:
                 node.replace_input_with(index, self._weight(operand(operation.node, index), operation.inputs[index]))
         for index in activation_indices(operation.node):
             if operation.inputs[index].rounds:
-                self._mark_input(node, index, operand(operation.node, index), operation.inputs[index])
+                self._encode_input(node, index, operand(operation.node, index), operation.inputs[index])
         for value, config in zip(operation.node.outputs, operation.outputs, strict=True):
             if config.rounds or (config.state is State.OVERLAPPED and not operation.is_active):
                 self.activations[name_of(value)] = config
 
     def _weight(self, value: ir.Value, config: Config) -> ir.Value:
         """The values lie on the grid already, so that no converter can round them another way."""
-        if value not in self._rounded_weights:
+        if value not in self._quantized_weights:
             content = config.dominated_by.fake_quantize(self._plan.variable(stored_weight(value) or value).value)
             if (transpose := value.producer()) is not None:
                 content = content.permute(permutation(transpose, content.ndim))
@@ -85,15 +85,15 @@ class _Marker:
                 weight.const_value = tensor
             else:
                 weight = self._editor.constant(f"{value.name}_rounded", tensor)
-            self._rounded_weights[value] = weight
+            self._quantized_weights[value] = weight
             self.parameters[name_of(weight)] = config
-        return self._rounded_weights[value]
+        return self._quantized_weights[value]
 
-    def _mark_input(self, node: ir.Node, index: int, value: ir.Value, config: Config) -> None:
+    def _encode_input(self, node: ir.Node, index: int, value: ir.Value, config: Config) -> None:
         variable, root = self._plan.variable(value), config.dominated_by
-        readers_agree = all(other is not None and other.dominated_by is root for other in variable.dest_op_configs)
+        consumers_agree = all(other is not None and other.dominated_by is root for other in variable.dest_op_configs)
         is_float = variable.source_op_config is None or variable.source_op_config.state is State.FP32
-        if readers_agree and is_float and not value.is_graph_output():
+        if consumers_agree and is_float and not value.is_graph_output():
             self.activations[name_of(value)] = config
             return
         if (key := (value, root, id(node.graph))) not in self._copies:
@@ -104,7 +104,7 @@ class _Marker:
 
 
 def _as_one(name: str, config: Config) -> dict[str, Any]:
-    """Real = (code + offset) x scale, with unsigned codes."""
+    """Real = (q + offset) x scale, with q unsigned."""
     policy, (scale, offset) = config.policy, config.encoding()
     lowest = -(2 ** (policy.bits - 1)) if policy.signed else 0
     return {

@@ -63,20 +63,20 @@ class TensorRT(Backend):
 def _quantizer_faults(node: ir.Node) -> Iterator[str]:
     zero_point = input_at(node, 2)
     if zero_point is None or zero_point.dtype not in _BYTE_TYPES:
-        yield "rounds to a type other than int8 or float8"
-    if not all(is_op(reader, "DequantizeLinear") for reader in node.outputs[0].consumers()):
+        yield "quantizes to a type other than int8 or float8"
+    if not all(is_op(consumer, "DequantizeLinear") for consumer in node.outputs[0].consumers()):
         yield "is read by something other than a DequantizeLinear"
 
 
 def _dequantizer_faults(node: ir.Node) -> Iterator[str]:
-    codes, block_size = operand(node, 0), attribute(node, "block_size", 0)
-    if codes.const_value is None:
-        if not is_op(codes.producer(), "QuantizeLinear"):
+    quantized, block_size = operand(node, 0), attribute(node, "block_size", 0)
+    if quantized.const_value is None:
+        if not is_op(quantized.producer(), "QuantizeLinear"):
             yield "has no QuantizeLinear before it"
-    elif codes.dtype == ir.DataType.INT4:
-        if block_size not in _BLOCK_SIZES or codes.const_value.shape.rank() != 2:
+    elif quantized.dtype == ir.DataType.INT4:
+        if block_size not in _BLOCK_SIZES or quantized.const_value.shape.rank() != 2:
             yield "has int4 weights that are not a matrix in blocks of 64 or 128"
-    elif codes.dtype not in _BYTE_TYPES:
+    elif quantized.dtype not in _BYTE_TYPES:
         yield "stores a type other than int8, int4 or float8"
 
 
@@ -84,16 +84,16 @@ def _layer_faults(layer: ir.Node) -> Iterator[str]:
     source = operand(layer, 1).producer()
     transpose = source if is_op(source, "Transpose") else None
     source = source if transpose is None else operand(transpose, 0).producer()
-    codes = constant_of(operand(source, 0)) if source is not None and is_op(source, "DequantizeLinear") else None
-    if source is None or codes is None:
+    quantized = constant_of(operand(source, 0)) if source is not None and is_op(source, "DequantizeLinear") else None
+    if source is None or quantized is None:
         return
     scale = constant_of(operand(source, 1))
     if scale is None or scale.size == 1:
         return
-    outputs = codes.ndim - 1 if is_op(layer, "MatMul") else ops.weight_axis(layer, 1) or 0
-    outputs = outputs if transpose is None else permutation(transpose, codes.ndim)[outputs]
+    outputs = quantized.ndim - 1 if is_op(layer, "MatMul") else ops.weight_axis(layer, 1) or 0
+    outputs = outputs if transpose is None else permutation(transpose, quantized.ndim)[outputs]
     wanted = 1 - outputs if attribute(source, "block_size", 0) else outputs
-    if attribute(source, "axis", 1) % codes.ndim != wanted:
+    if attribute(source, "axis", 1) % quantized.ndim != wanted:
         yield f"has its weight's scales along axis {attribute(source, 'axis', 1)}, and not {wanted}"
 
 

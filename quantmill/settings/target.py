@@ -8,7 +8,7 @@ from quantmill.errors import InputError, require_choice, suggest
 from quantmill.plugins import Registry
 from quantmill.settings.precision import Precision
 
-ANY_WIDTH = range(2, 9)
+_BIT_WIDTHS = range(2, 9)
 BACKENDS = Registry[type]("target.runtime", "quantmill.backends")
 
 
@@ -19,7 +19,7 @@ class Format:
     per_channel: bool = False
     power_of_two: bool = False
     block_size: int | None = None  # Of the weights under a rule with `blocks`.
-    limits: list[int] | None = None  # The codes that an integer kernel may meet, if fewer than the type holds.
+    limits: list[int] | None = None  # The values that an integer kernel may meet, if fewer than the type holds.
     pair_limit: int | None = None  # The most that two neighbouring 8-bit weights may sum to, in magnitude.
 
     def __post_init__(self) -> None:
@@ -57,7 +57,7 @@ class Rule:
             raise InputError("Only an Add has a skip port, and then no other. Write {ops: [Add], ports: [skip]}.")
         if self.blocks and not (self.ports == ["weight"] and set(self.ops) <= {"Gemm", "MatMul"}):
             raise InputError("Blocks are for Gemm and MatMul, with ports: [weight]. Change the rule in target.rules.")
-        _require_width("A least_bits in target.rules", self.least_bits)
+        _require_bit_width("A least_bits in target.rules", self.least_bits)
         if "bias" in self.ports and not {"input", "weight"} <= set(self.ports):
             raise InputError("A bias takes its scale from the input and the weight. Add both to the rule's ports.")
         if self.dynamic and ("output" in self.ports or not set(self.ops) <= {"Gemm", "MatMul"}):
@@ -77,12 +77,12 @@ class Rule:
 class Target:
     name: str = ""
     runtime: str = "other"  # A backend's name, or the dotted path of its class.
-    precisions: list[str] = field(default_factory=list)  # N and M stand for any width from 2 to 8.
+    precisions: list[str] = field(default_factory=list)  # N and M stand for any bit width from 2 to 8.
     weights: Format = field(default_factory=Format)
     activations: Format = field(default_factory=Format)
-    edge_bits: int | None = None  # The least width of the first and last layers.
-    edge_share: float = 1.0  # The most of all weights that those layers may hold. The smallest are widened first.
-    table_bits: int | None = None  # The least width of embedding tables.
+    edge_bits: int | None = None  # The minimum bit width of the first and last layers.
+    edge_share: float = 1.0  # The largest share of the weights that those may hold. The smallest go first.
+    table_bits: int | None = None  # The minimum bit width of embeddings.
     integer_kernels: bool = True  # False: the file is for measuring accuracy, and is not expected to be fast.
     rules: list[Rule] = field(default_factory=list)
 
@@ -96,10 +96,10 @@ class Target:
             raise InputError("Symmetric, unsigned weights cannot be negative. Set target.weights.signed=true.")
         if self.weights.block_size is None and any(rule.blocks for rule in self.rules):
             raise InputError("A rule in target.rules asks for blocks. Set target.weights.block_size.")
-        _require_width("target.edge_bits", self.edge_bits)
+        _require_bit_width("target.edge_bits", self.edge_bits)
         if not 0 <= self.edge_share <= 1:
             raise InputError(f"target.edge_share is {self.edge_share}. Give a share from 0 to 1.")
-        _require_width("target.table_bits", self.table_bits)
+        _require_bit_width("target.table_bits", self.table_bits)
         for text in self.known_precisions():
             try:
                 Precision.parse(text)
@@ -129,11 +129,11 @@ class Target:
         return [
             pattern.replace("N", str(weight)).replace("M", str(activation))
             for pattern in self.precisions
-            for weight in ANY_WIDTH
-            for activation in ANY_WIDTH
+            for weight in _BIT_WIDTHS
+            for activation in _BIT_WIDTHS
         ]
 
 
-def _require_width(key: str, bits: int | None) -> None:
-    if bits is not None and bits not in ANY_WIDTH:
-        raise InputError(f"{key} is {bits}. Give a width from 2 to 8.")
+def _require_bit_width(key: str, bits: int | None) -> None:
+    if bits is not None and bits not in _BIT_WIDTHS:
+        raise InputError(f"{key} is {bits}. Give a bit width from 2 to 8.")

@@ -289,6 +289,7 @@ def test_help_lists_every_setting_and_choice():
         (["seed=0,1", "-m", "precision=w8a8,w4a4"], 2, "precision=w4a4 does not run"),
         (["-m", "hydra/sweeper=optuna", "seed=0,1"], 2, "Add --objective"),
         (["deploy", "nightly", "--interval", "60"], 2, "PREFECT_API_URL"),
+        (["target.runtime=qnnn"], 2, "Did you mean qnn?"),
         (["train=none,lsqq", "-m"], 2, "Did you mean lsq?"),
     ],
 )

@@ -15,7 +15,7 @@ from quantmill.quantization import State, TensorQuantizationConfig
 Config = TensorQuantizationConfig
 Step = tuple[str, list[ir.Value]]  # An op, and its inputs after the first.
 
-# ONNX Runtime rounds the float weight of these itself, when they stand between a DQ and a Q.
+# ONNX Runtime quantizes the float weight of these itself, when they stand between a DQ and a Q.
 _REQUANTIZED = {"Conv", "ConvTranspose", "Gemm"}
 # With one input this is a copy, which the runtime's optimizer neither removes nor looks through.
 OPAQUE_COPY = "Sum"
@@ -24,26 +24,27 @@ OPAQUE_COPY = "Sum"
 class ActivationWriter:
     def __init__(self, editor: ExportEditor, integer_kernels: bool, shares_dequantize: bool) -> None:
         self._editor, self._integer_kernels, self._shares_dequantize = editor, integer_kernels, shares_dequantize
-        self._dequantized: set[ir.Value] = set()  # The values that were rounded where they were made.
-        self._codes_at_reader: dict[tuple[ir.Value, Config, int], ir.Value] = {}
+        self._dequantized: set[ir.Value] = set()  # The values that were quantized at their producer.
+        self._quantized_at_consumer: dict[tuple[ir.Value, Config, int], ir.Value] = {}
 
     def write_input(self, node: ir.Node, index: int, config: Config) -> None:
         value = operand(node, index)
         if config.rounds:
             key = value, config.dominated_by, id(node.graph)
-            if key not in self._codes_at_reader:
+            if key not in self._quantized_at_consumer:
                 for op_type, others in self._quantizing(config, value):
                     value = self._editor.before(node, op_type, [value, *others])
-                self._codes_at_reader[key] = value
-            codes = self._codes_at_reader[key]
-            if self._shares_dequantize and codes.uses():
-                node.replace_input_with(index, codes.consumers()[0].outputs[0])
+                self._quantized_at_consumer[key] = value
+            quantized = self._quantized_at_consumer[key]
+            if self._shares_dequantize and quantized.uses():
+                node.replace_input_with(index, quantized.consumers()[0].outputs[0])
                 return
         elif config.state is State.OVERLAPPED and value in self._dequantized and value.graph is not node.graph:
-            codes = operand(value.producer(), 0)  # type: ignore[arg-type]  # A kernel fuses only with a DQ in its body.
+            quantized = operand(value.producer(), 0)  # type: ignore[arg-type]  # A kernel needs a DQ in its subgraph.
         else:
             return
-        node.replace_input_with(index, self._editor.before(node, "DequantizeLinear", [codes, *self._encoding(config)]))
+        inputs = [quantized, *self._encoding(config)]
+        node.replace_input_with(index, self._editor.before(node, "DequantizeLinear", inputs))
 
     def write_output(self, value: ir.Value, config: Config) -> None:
         steps = [*self._quantizing(config, value), ("DequantizeLinear", self._encoding(config))]
@@ -72,16 +73,16 @@ class ActivationWriter:
         if policy.qmax - policy.qmin + 1 < 2 ** container(policy).bitwidth:
             steps.append(("Clip", [self._editor.stored(f"{config.id}_bound", bound) for bound in _extremes(config)]))
         if not self._integer_kernels or policy.bits <= 4:
-            # Seeing the Q, the runtime would round the float bias before it, and fail on a Clip before a 4-bit one.
+            # Seeing the Q, the runtime would quantize the float bias before it, and fail on a Clip before a 4-bit one.
             steps.append((OPAQUE_COPY, []))
         elif policy.format is not NumberFormat.INTEGER and _may_end_in_a_relu(value):
             steps.append((OPAQUE_COPY, []))  # The runtime takes float8 for unsigned, and would drop the Relu.
         return [*steps, ("QuantizeLinear", self._encoding(config))]
 
     def _encoding(self, config: Config) -> list[ir.Value]:
-        (scale, offset), hint = config.encoding(), config.dominated_by.id
-        zero_point = self._editor.stored(f"{hint}_zero_point", offset, container(config.policy))
-        return [self._editor.stored(f"{hint}_scale", scale), zero_point]
+        (scale, zero_point), hint = config.encoding(), config.dominated_by.id
+        stored = self._editor.stored(f"{hint}_zero_point", zero_point, container(config.policy))
+        return [self._editor.stored(f"{hint}_scale", scale), stored]
 
 
 def _may_end_in_a_relu(value: ir.Value) -> bool:
@@ -99,5 +100,5 @@ def absorbs(config: Config, activation: ir.Node) -> bool:
 
 
 def _extremes(config: Config) -> tuple[torch.Tensor, torch.Tensor]:
-    scale, offset = config.encoding()
-    return (config.policy.qmin - offset) * scale, (config.policy.qmax - offset) * scale
+    scale, zero_point = config.encoding()
+    return (config.policy.qmin - zero_point) * scale, (config.policy.qmax - zero_point) * scale

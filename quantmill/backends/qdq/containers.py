@@ -1,4 +1,4 @@
-"""The ONNX types that hold each policy's codes."""
+"""The ONNX types that hold each policy's quantized values."""
 
 import onnx_ir as ir
 
@@ -12,11 +12,11 @@ _INTEGER_TYPES = {
 }
 
 
-def container(policy: Policy, least_bits: int = 4) -> ir.DataType:
+def container(policy: Policy, min_bits: int = 4) -> ir.DataType:
     """Return the narrowest type that fits."""
     if policy.format is NumberFormat.FLOAT8_E4M3:
         return ir.DataType.FLOAT8E4M3FN
-    return next(dtype for dtype in _INTEGER_TYPES[policy.signed] if dtype.bitwidth >= max(policy.bits, least_bits))
+    return next(dtype for dtype in _INTEGER_TYPES[policy.signed] if dtype.bitwidth >= max(policy.bits, min_bits))
 
 
 def opset_for(policy: Policy) -> int:

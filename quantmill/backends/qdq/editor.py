@@ -1,4 +1,4 @@
-"""The loader's graph edits, and constants of any quantized type."""
+"""The graph editor for export, which also stores constants of any quantized type."""
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +20,8 @@ class ExportEditor(Editor):
         array = content.detach().numpy()
         if dtype.is_integer():
             byte = np.int8 if dtype.is_signed() else np.uint8
-            array = array.astype(np.int32 if dtype.bitwidth > 8 else byte)
+            with np.errstate(invalid="ignore"):  # A run reports NaN weights itself.
+                array = array.astype(np.int32 if dtype.bitwidth > 8 else byte)
         tensor = ir.Tensor(array.astype(dtype.numpy(), copy=False), dtype)
         # The runtime's `session.x64quantprecision` fails on an int8 tensor that two layers share.
         if array.size > _LARGEST_SHARED_CONSTANT or dtype == ir.DataType.INT8:
@@ -33,6 +34,6 @@ class ExportEditor(Editor):
 
 def put_tuned_floats(plan: Plan, model: ir.Model) -> None:
     """Give a clone of the plan's model the tuned parameters that stay in float."""
-    rounded = {value.name for value in plan.rounded_parameters()}
-    for name in (plan.tuned.keys() - rounded) & model.graph.initializers.keys():
+    quantized = {value.name for value in plan.rounded_parameters()}
+    for name in (plan.tuned.keys() - quantized) & model.graph.initializers.keys():
         model.graph.initializers[name].const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)

@@ -49,9 +49,9 @@ def oldest_onnxruntime(model: ir.Model) -> str | None:
     """Return None for an opset that is newer than the table. Ops outside ONNX's own domain are not considered."""
     if (release := _RELEASES.get(model.opset_imports[""])) is None:
         return None
-    rounded_to = {zero.dtype for node in nodes_of(model, "QuantizeLinear") if (zero := input_at(node, 2)) is not None}
-    has_matmul, has_float8 = bool(list(nodes_of(model, "MatMul"))), ir.DataType.FLOAT8E4M3FN in rounded_to
-    has_bytes = not rounded_to.isdisjoint((ir.DataType.INT8, ir.DataType.UINT8))
+    q_types = {zero.dtype for node in nodes_of(model, "QuantizeLinear") if (zero := input_at(node, 2)) is not None}
+    has_matmul, has_float8 = bool(list(nodes_of(model, "MatMul"))), ir.DataType.FLOAT8E4M3FN in q_types
+    has_bytes = not q_types.isdisjoint((ir.DataType.INT8, ir.DataType.UINT8))
     in_blocks = [node for node in nodes_of(model, "DequantizeLinear") if attribute(node, "block_size")]
     # Kernels came later than their opsets, and the optimizer formed some before they existed.
     later = {
@@ -109,11 +109,11 @@ def _fits(node: ir.Node, newest: onnx.defs.OpSchema, older: onnx.defs.OpSchema) 
             return False
     inputs = node.inputs[:1] if _has_constant_axes(node) else node.inputs
     allowed = {item.type_param_str: item.allowed_type_strs for item in older.type_constraints}
-    for values, formals, most in (
+    for values, formals, limit in (
         (inputs, older.inputs, older.max_input),
         (node.outputs, older.outputs, older.max_output),
     ):
-        if len(values) > most:
+        if len(values) > limit:
             return False
         for index, value in enumerate(values):
             kind = formals[min(index, len(formals) - 1)].type_str

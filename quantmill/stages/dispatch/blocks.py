@@ -1,4 +1,4 @@
-"""Where a weight's blocks lie."""
+"""The channel and block axes of a stored weight."""
 
 import onnx_ir as ir
 

@@ -22,8 +22,8 @@ class ConfigBuilder:
         self.operations: dict[ir.Node, OperationQuantizationConfig] = {}
         self._target = target
         self._weight_policies = weight_policies(choices, target.weights)
-        self._rounded_at_source: dict[ir.Value, Config] = {}
-        self._first_reader: dict[tuple[ir.Value, Policy], Config] = {}
+        self._quantized_at_source: dict[ir.Value, Config] = {}
+        self._first_consumer: dict[tuple[ir.Value, Policy], Config] = {}
         for node, choice in choices.items():
             self._wire(node, choice)
 
@@ -33,26 +33,26 @@ class ConfigBuilder:
             inputs[index] = self._weight(node, index)
         if choice.precision.activation_bits is not None:
             policy = policy_of(self._target.activations, choice.precision.activation_bits, choice.precision.is_float8)
-            if choice.rule.constraint == "same_as_input" and node.inputs[0] in self._rounded_at_source:
-                policy = self._rounded_at_source[operand(node, 0)].policy
+            if choice.rule.constraint == "same_as_input" and node.inputs[0] in self._quantized_at_source:
+                policy = self._quantized_at_source[operand(node, 0)].policy
             for index in activation_indices(node) if choice.covers("input") else ():
-                inputs[index] = self._reader(node, index, policy)
+                inputs[index] = self._consumer_config(node, index, policy)
                 inputs[index].may_be_dynamic = choice.rule.dynamic and _has_dynamic_kernel(node, policy)
             if choice.skip is not None:
-                inputs[choice.skip] = self._reader(node, choice.skip, policy)
+                inputs[choice.skip] = self._consumer_config(node, choice.skip, policy)
             if choice.covers("bias") and not choice.precision.is_float8:
                 _derive_bias(node, inputs)
             if choice.covers("output"):
                 outputs = self._outputs(node, choice, policy, inputs)
         self.operations[node] = OperationQuantizationConfig(node, inputs, outputs, not ops.is_passive(node))
 
-    def _reader(self, node: ir.Node, index: int, policy: Policy) -> Config:
-        """A value is rounded once for each policy: by its producer, or else with the scale of its first reader."""
+    def _consumer_config(self, node: ir.Node, index: int, policy: Policy) -> Config:
+        """A value is quantized once for each policy: by its producer, or else with its first consumer's scale."""
         value, config = operand(node, index), Config(_input_id(node, index), policy)
-        source = self._rounded_at_source.get(value)
+        source = self._quantized_at_source.get(value)
         if source is not None and source.policy == policy:
             config.follow(source, State.OVERLAPPED)
-        elif (first := self._first_reader.setdefault((value, policy), config)) is not config:
+        elif (first := self._first_consumer.setdefault((value, policy), config)) is not config:
             config.follow(first, State.PASSIVE)
         return config
 
@@ -60,13 +60,13 @@ class ConfigBuilder:
         value = operand(node, index)
         transpose = value.producer()
         if transpose is None:
-            return self._reader(node, index, self._weight_policies[value])
+            return self._consumer_config(node, index, self._weight_policies[value])
         policy = self._weight_policies[operand(transpose, 0)]
         if transpose not in self.operations:
-            stored = self._reader(transpose, 0, policy)
-            moved = self._rounded_at_source[value] = _overlapped(_output_id(transpose, 0), stored)
+            stored = self._consumer_config(transpose, 0, policy)
+            moved = self._quantized_at_source[value] = _overlapped(_output_id(transpose, 0), stored)
             self.operations[transpose] = OperationQuantizationConfig(transpose, [stored], [moved], is_active=False)
-        return self._reader(node, index, policy)
+        return self._consumer_config(node, index, policy)
 
     def _outputs(self, node: ir.Node, choice: Choice, policy: Policy, inputs: list[Config]) -> list[Config]:
         last, rule = choice.fused or node, choice.rule
@@ -79,7 +79,7 @@ class ConfigBuilder:
         if rule.constraint is not None:
             for index in activation_indices(node):
                 _join(inputs[index], outputs[0])
-        self._rounded_at_source.update(zip(last.outputs, outputs, strict=True))
+        self._quantized_at_source.update(zip(last.outputs, outputs, strict=True))
         if choice.fused is None:
             return outputs
         fused_inputs, index = _float_ports(last)[0], last.inputs.index(node.outputs[0])

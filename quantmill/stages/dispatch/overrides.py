@@ -1,4 +1,4 @@
-"""The user's last word on the precision of single layers."""
+"""Per-layer precision overrides."""
 
 import glob
 from collections.abc import Sequence

@@ -8,15 +8,30 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.backends import backend_of
-from quantmill.graph.analysis.dataflow import Flow
+from quantmill.graph.analysis.dataflow import Edge, Flow
 from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import activation_indices, stored_weight, weight_indices
 from quantmill.graph.editor import is_op, only_consumer, operand
+from quantmill.ops import Role
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
 from quantmill.stages.dispatch.blocks import block_axis
-from quantmill.stages.dispatch.exact import exact_values
 from quantmill.stages.dispatch.overrides import overridden
+
+UNFUSED_ADVICE = "Give the model as it was before ONNX Runtime's optimizer."
+_FUSED_LAYERS = (
+    "Attention",
+    "EmbedLayerNormalization",
+    "Fused",
+    "GemmFastGelu",
+    "Nhwc",
+    "TransposeMatMul",
+)  # Prefixes.
+# These rank or compare scores, which tolerate noise. Without this stop, a detector would be exact from end to end.
+_DECISIONS = {
+    *("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"),
+    *("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class Choice:
     rule: Rule
     precision: Precision
     fused: ir.Node | None = None  # The activation function, or the Add of a bias, that runs inside this op's kernel.
-    skip: int | None = None  # The input of a residual Add that is rounded.
+    skip: int | None = None  # The input of a residual Add that is quantized.
 
     def covers(self, port: str) -> bool:
         return port in self.rule.ports and (port == "weight" or self.precision.activation_bits is not None)
@@ -34,7 +49,7 @@ class Choice:
         """Anchors are quantized for their own sake; the rest only to keep the values between anchors in integers."""
         return self.rule.always or "weight" in self.rule.ports or self.skip is not None
 
-    def widened(self, weight_bits: int | None, activation_bits: int | None = None) -> "Choice":
+    def with_min_bits(self, weight_bits: int | None, activation_bits: int | None = None) -> "Choice":
         old = self.precision
         weights = max(old.weight_bits, weight_bits or 0)
         activations = old.activation_bits and max(old.activation_bits, activation_bits or 0)
@@ -47,7 +62,7 @@ class Selection:
         self.left_out: dict[ir.Node, tuple[Platform, str]] = {}
         self._target = target
         self._flow = Flow(model)
-        self._exact = exact_values(self._flow)
+        self._exact = _exact_values(self._flow)
         self._overridden = overridden(self._flow.nodes, overrides)
         self._overridden_late = overridden(self._flow.nodes, [override for override in overrides if override.late])
         layers = [node for node in self._flow.nodes if weight_indices(node)]
@@ -55,14 +70,16 @@ class Selection:
         precisions = {text: target.precision(text) for text in {precision, *self._overridden.values()} - {"float"}}
         for node in self._flow.nodes:
             self._choose(node, precisions.get(self._overridden.get(node, precision)))
-        self._widen_edge_layers()
+        self._raise_first_and_last_layers()
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
         if backend_of(target).plans_for_cpu:
-            self._spare_lone_depthwise_layers()
+            self._fall_back_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:
-        if any(value in self._exact for value in node.outputs):
+        if fused_weight_count(node):
+            self._leave_float(node, "it is a fused com.microsoft op")
+        elif any(value in self._exact for value in node.outputs):
             self.left_out[node] = Platform.SHAPE, "it feeds a shape, an index or a mask"
         elif not any(value in self._computed for value in node.outputs):
             self.left_out[node] = Platform.SHAPE, "it is computed from shapes and constants alone"
@@ -76,8 +93,8 @@ class Selection:
             if rule is not None:
                 choice = Choice(rule, precision, skip=self._skip(node) if "skip" in rule.ports else None)
                 if is_op(node, "Gather") and node not in self._overridden:
-                    choice = choice.widened(self._target.table_bits)
-                self.choices[node] = self._with_fusion(node, choice.widened(rule.least_bits))
+                    choice = choice.with_min_bits(self._target.table_bits)
+                self.choices[node] = self._with_fusion(node, choice.with_min_bits(rule.least_bits))
             else:
                 misfit = self._misfit(node, rules[-1], precision) if rules else None
                 self._leave_float(node, misfit or f"the {self._target.name} target has no integer form of this op")
@@ -109,7 +126,7 @@ class Selection:
         return None if is_float else "not all of its tensors are float"
 
     def _skip(self, add: ir.Node) -> int | None:
-        """Return the input that goes round a Conv, whose kernel can then take the Add in."""
+        """Return the input that skips a Conv, whose kernel can then fuse the Add."""
         for index, value in enumerate(activations(add)):
             layer = value.producer()
             if layer in self.choices and is_op(layer, "Conv") and only_consumer(value) is add:
@@ -130,35 +147,35 @@ class Selection:
         )
         return dataclasses.replace(choice, fused=after) if fuses else choice
 
-    def _widen_edge_layers(self) -> None:
-        least = self._target.edge_bits
-        if least is None:
+    def _raise_first_and_last_layers(self) -> None:
+        bits = self._target.edge_bits
+        if bits is None:
             return
-        # An override of one layer must not change the width of another.
+        # An override of one layer must not change the bit width of another.
         layers = [node for node in self._flow.nodes if weight_indices(node)]
-        room = self._target.edge_share * sum(map(_weight_count, layers))
+        room = self._target.edge_share * sum(map(layer_weight_count, layers))
         layers = [node for node in layers if node in self.choices or node in self._overridden]
         after_a_layer = self._flow.downstream(_outputs(layers))
         before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
-        for node in sorted(layers, key=_weight_count):
+        for node in sorted(layers, key=layer_weight_count):
             is_inner = not after_a_layer.isdisjoint(activations(node)) and not before_a_layer.isdisjoint(node.outputs)
             if is_inner or node in self._overridden or self.choices[node].rule.blocks:
                 continue
-            wider = self.choices[node].widened(least, least)
-            if wider != self.choices[node] and (room := room - _weight_count(node)) >= 0:
-                self.choices[node] = wider
+            raised = self.choices[node].with_min_bits(bits, bits)
+            if raised != self.choices[node] and (room := room - layer_weight_count(node)) >= 0:
+                self.choices[node] = raised
 
     def _drop_followers_fed_floats(self) -> None:
         anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
-        rounded_anyway = {value for node in anchors for value in activations(node)}
-        rounded: set[ir.Value] = set()
+        quantized_anyway = {value for node in anchors for value in activations(node)}
+        quantized: set[ir.Value] = set()
         for node, choice in list(self.choices.items()):
             inputs = activations(node)
-            all_integers = all(value in rounded or value in rounded_anyway for value in inputs)
-            if not choice.is_anchor and not (all_integers and any(value in rounded for value in inputs)):
+            all_integers = all(value in quantized or value in quantized_anyway for value in inputs)
+            if not choice.is_anchor and not (all_integers and any(value in quantized for value in inputs)):
                 self._leave_float(node, "it is fed floats, so rounding would only add cost and error")
             elif choice.covers("output"):
-                rounded.update((choice.fused or node).outputs)
+                quantized.update((choice.fused or node).outputs)
 
     def _drop_followers_that_lead_nowhere(self) -> None:
         """This is what keeps the decoding tail of a detector in float."""
@@ -169,8 +186,8 @@ class Selection:
             elif choice.covers("input"):
                 read_as_integers.update(activations(node))
 
-    def _spare_lone_depthwise_layers(self) -> None:
-        """Between float ops, a depthwise Conv does too little work to pay for its two roundings."""
+    def _fall_back_lone_depthwise_layers(self) -> None:
+        """Between float ops, a depthwise Conv does too little work to pay for its Q and DQ."""
         layers = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
         if all(map(_is_depthwise, layers)):
             return
@@ -196,9 +213,19 @@ def activations(node: ir.Node) -> list[ir.Value]:
     return [value for index in activation_indices(node) if (value := node.inputs[index]) is not None]
 
 
-def _weight_count(node: ir.Node) -> int:
-    weights = (stored_weight(operand(node, index)) for index in weight_indices(node))
-    return sum(weight.const_value.size for weight in weights if weight is not None and weight.const_value is not None)
+def layer_weight_count(node: ir.Node) -> int:
+    return _stored_size(operand(node, index) for index in weight_indices(node))
+
+
+def fused_weight_count(node: ir.Node) -> int:
+    """Count the float weights of an op that ONNX Runtime's optimizer fused. No target quantizes those."""
+    is_fused = node.domain == "com.microsoft" and node.op_type.startswith(_FUSED_LAYERS)
+    return _stored_size(filter(None, node.inputs)) if is_fused else 0
+
+
+def _stored_size(values: Iterable[ir.Value]) -> int:
+    weights = filter(None, map(stored_weight, values))
+    return sum(weight.const_value.size for weight in weights if weight.const_value is not None)
 
 
 def _is_depthwise(node: ir.Node) -> bool:
@@ -208,3 +235,13 @@ def _is_depthwise(node: ir.Node) -> bool:
 
 def _outputs(nodes: Iterable[ir.Node]) -> list[ir.Value]:
     return [value for node in nodes for value in node.outputs]
+
+
+def _exact_values(flow: Flow) -> set[ir.Value]:
+    """Return what feeds a shape, an index or a mask, back to the nearest layer or decision."""
+
+    def must_be_exact_too(edge: Edge) -> bool:
+        return edge.node.op_type not in _DECISIONS and not weight_indices(edge.node)
+
+    operands = (edge.source for edge in flow.edges if edge.role in (Role.SHAPE, Role.INDEX, Role.MASK))
+    return flow.upstream(operands, must_be_exact_too)

@@ -13,7 +13,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
 from quantmill.settings import Override, Target
 from quantmill.stages.dispatch.configs import ConfigBuilder
-from quantmill.stages.dispatch.selection import Selection
+from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, Selection, fused_weight_count
 
 
 def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Sequence[Override] = ()) -> Plan:
@@ -29,15 +29,15 @@ def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Se
             plan.operations[name], plan.platforms[name] = operations[node], Platform.QUANTIZED
         else:
             plan.platforms[name], plan.reasons[name] = selection.left_out[node]
-    _pin_offsets_after_relu(plan)
+    _pin_zero_points_after_relu(plan)
     return plan
 
 
-def _pin_offsets_after_relu(plan: Plan) -> None:
+def _pin_zero_points_after_relu(plan: Plan) -> None:
     """A kernel absorbs a Relu only while the zero point is the type's minimum, so training must not move it."""
     for root, ports in plan.groups().items():
-        rounded = [port.value for port in ports if port.config.state is not State.OVERLAPPED]
-        if not root.policy.signed and all(map(_is_non_negative, rounded)):
+        quantized = [port.value for port in ports if port.config.state is not State.OVERLAPPED]
+        if not root.policy.signed and all(map(_is_non_negative, quantized)):
             pinned = dataclasses.replace(root.policy, symmetric=True)
             for port in ports:
                 port.config.policy = pinned
@@ -54,6 +54,8 @@ def _nothing_to_quantize(selection: Selection, target: Target, has_overrides: bo
         listed = "; ".join(f"{count} because {reason}" for reason, count in reasons.most_common())
         remedy = "Loosen the overrides, or try another target" if has_overrides else "Try another target or precision"
         return f"Nothing would be quantized. Layers left out: {listed}. {remedy}."
+    if any(map(fused_weight_count, selection.left_out)):
+        return f"Nothing would be quantized: the weights are all in fused com.microsoft ops. {UNFUSED_ADVICE}"
     kinds = sorted({op_type for rule in target.rules if "weight" in rule.ports for op_type in rule.ops})
     return (
         f"Nothing would be quantized: the model has no {', '.join(kinds)} with a constant float weight. "

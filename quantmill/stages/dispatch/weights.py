@@ -71,7 +71,7 @@ def _with_pair_limit(policy: Policy, uses: list[_Use], limit: int | None) -> Pol
 
 
 def _policy_for(uses: list[_Use], number_format: Format) -> Policy:
-    """Take the widest of the uses' widths, and the finest scales on which they all agree."""
+    """Take the largest of the uses' bit widths, and the finest scales on which they all agree."""
     if not any(use.choice.covers("input") for use in uses):
         number_format = dataclasses.replace(number_format, limits=None)
     precisions = [use.choice.precision for use in uses]

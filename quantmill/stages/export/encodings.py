@@ -29,9 +29,9 @@ _SEALED = ("quantized", "others", "model_sha256", "data_sha256", "graph", "store
 def write_encodings(
     plan: Plan, target: Target, exported: ir.Model, encoded: Mapping[str, Mapping[str, str]], folder: Path
 ) -> None:
-    """`encoded` names, for each rounded parameter, its codes and its scale in `exported`."""
+    """`encoded` names, for each quantized parameter, its values and its scale in `exported`."""
     content = plan.to_dict() | {"target": target.name} | model_digests(folder / MODEL_FILE)
-    content |= _describe_graph(plan, exported, encoded) | {"code_offsets": _code_offsets(plan)}
+    content |= _describe_graph(plan, exported, encoded) | {"code_offsets": _stored_zero_points(plan)}
     write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, content | {"plan_sha256": plan_digest(content)})
 
 
@@ -71,8 +71,8 @@ def _describe_graph(plan: Plan, exported: ir.Model, encoded: Mapping[str, Mappin
     return {"stored": stored, "graph": base64.b64encode(graph).decode()}
 
 
-def _code_offsets(plan: Plan) -> dict[str, Any]:
-    """The stored codes keep their meaning when a port's offset is edited."""
+def _stored_zero_points(plan: Plan) -> dict[str, Any]:
+    """The stored values keep their meaning when a port's zero point is edited."""
     ports = (port for port in plan.ports() if port.value.is_initializer() and port.config.state.rounds)
     offsets = {name_of(port.value): port.config.offset for port in ports}
     return {name: offset.int().tolist() for name, offset in offsets.items() if offset is not None and offset.any()}

@@ -105,14 +105,14 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
         found = {part: tensors[stored].const_value for part, stored in parts.items()}
         tensor = found.get("values")
         if found.get("codes") is not None:
-            codes = torch.from_numpy(found["codes"].numpy().astype(np.float32))  # type: ignore[union-attr]
+            quantized = torch.from_numpy(found["codes"].numpy().astype(np.float32))  # type: ignore[union-attr]
             root, policy = roots[name], roots[name].policy
-            shape = extremes(codes, policy)[0].shape
+            shape = extremes(quantized, policy)[0].shape
             if root.encoding()[0].shape != shape:
                 raise ValueError(f"{root.id} has the wrong number of scales: it takes {list(shape) or 'one'}")
             scale = ops.to_torch(found["scale"]).reshape(shape)
             offset = torch.tensor(content["code_offsets"].get(name, 0), dtype=scale.dtype).expand(shape)
-            plan.tuned[name] = codes.sub_(along(offset, codes, policy)).mul_(along(scale, codes, policy))
+            plan.tuned[name] = quantized.sub_(along(offset, quantized, policy)).mul_(along(scale, quantized, policy))
             tensor = ir.Tensor(plan.tuned[name].numpy(), name=name) if tensor is None else tensor
         assert tensor is not None
         value = model.graph.initializers[name]

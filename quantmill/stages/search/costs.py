@@ -25,7 +25,7 @@ from quantmill.stages.search.space import START, Space, is_junction, weight_poli
 from quantmill.stages.verify.saturation import can_saturate
 
 _FLOAT_BITS = 32
-_LEAST_ERROR = 1e-15
+_MIN_ERROR = 1e-15
 
 
 def errors(
@@ -45,12 +45,12 @@ def errors(
     }
 
     def own(name: str, option: str) -> float:
-        """Its weights, and the inputs that it rounds for itself alone."""
+        """Its weights, and the inputs that it quantizes for itself alone."""
         operation = space.operation(name, option)
         if operation is None:
-            return _LEAST_ERROR
+            return _MIN_ERROR
         ports = [config.id for config in operation.inputs if config.id not in shared[option]]
-        return sum((found[option].get(port, 0.0) for port in ports), _LEAST_ERROR)
+        return sum((found[option].get(port, 0.0) for port in ports), _MIN_ERROR)
 
     return space.costs((own(*pick) for pick in space.picks), rounding)
 
@@ -103,7 +103,7 @@ class Work:
         self.elements = [elements[junction.tensor] for junction in space.junctions]
 
     def bit_operations(self, space: Space) -> np.ndarray:
-        """Stands in for time where the target's runtime is not at hand."""
+        """Stands in for time where the target's runtime is not available."""
         own = (self.products.get(name, 0) * _bits(space.operation(name, option)) for name, option in space.picks)
         return space.costs(own, converting=(count * _FLOAT_BITS**2 for count in self.elements))
 

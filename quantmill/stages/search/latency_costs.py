@@ -27,7 +27,7 @@ def can_profile(target: Target) -> bool:
 
 
 def times(space: Space, work: Work, settings: Settings, feed: Mapping[str, Any]) -> np.ndarray:
-    """In seconds. A layer answers for the ops after it, up to the next layer."""
+    """In seconds. A layer is charged with the ops after it, up to the next layer."""
     profiler = _Profiler(space, work, settings, feed)
     options = dict.fromkeys(option for name, option in space.picks if name in space.layers)
     seconds = {option: profiler.by_layer(space.plans.get(option)) for option in options}
@@ -37,11 +37,11 @@ def times(space: Space, work: Work, settings: Settings, feed: Mapping[str, Any])
 
 
 def _conversion_rate(space: Space, profiler: "_Profiler", own: np.ndarray, work: Work) -> float:
-    """Make every other layer a float island. What that takes beyond the layers' own times goes to conversions."""
-    islands = {name: FLOAT for name in list(space.layers)[1::2] if FLOAT in space.columns[name]}
-    if not space.junctions or not islands:
+    """Keep every other layer in float. What that takes beyond the layers' own times goes to conversions."""
+    in_float = {name: FLOAT for name in list(space.layers)[1::2] if FLOAT in space.columns[name]}
+    if not space.junctions or not in_float:
         return 0.0
-    plan = space.replanner.with_overrides(space.overrides(islands))
+    plan = space.replanner.with_overrides(space.overrides(in_float))
     dropped = [name for name in space.columns if name not in plan.operations and space.operation(name, START)]
     vector = space.vector({name: FLOAT for name in dropped if FLOAT in space.columns[name]})
     converted = space.costs([0.0] * len(space.picks), converting=work.elements) @ vector
@@ -79,9 +79,9 @@ class _Profiler:
             elif known and node.op_type not in ("DynamicQuantizeLinear", "MatMulInteger"):
                 owner[node] = owner[max(known, key=places.__getitem__)]
         for node in reversed(nodes):  # What only prepares a layer's operands.
-            reader = next((item for item in node.successors() if item in owner), None)
-            if node not in owner and reader is not None:
-                owner[node] = owner[reader]
+            consumer = next((item for item in node.successors() if item in owner), None)
+            if node not in owner and consumer is not None:
+                owner[node] = owner[consumer]
         names = {node: [node.name, *(value.name for value in node.outputs)] for node in owner}
         return {name: layer for node, layer in owner.items() for name in names[node] if name}
 

@@ -1,4 +1,4 @@
-"""Verification: every figure comes from the exported file, run in a real runtime."""
+"""Verification: every metric comes from the exported file, run in a real runtime."""
 
 from quantmill.findings import Findings, VerificationError
 from quantmill.stages.verify.accuracy import verify

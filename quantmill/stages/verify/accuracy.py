@@ -22,11 +22,10 @@ from quantmill.stages.sqnr import SqnrMeter
 from quantmill.stages.verify.answers import Answers
 from quantmill.stages.verify.diagnosis import causes, diagnose
 from quantmill.stages.verify.kernels import check_kernels
-from quantmill.stages.verify.op_by_op import compare_steps
 from quantmill.stages.verify.rules import check_rules
 from quantmill.stages.verify.runners import exported_runners, float_runner
 from quantmill.stages.verify.selection_check import SelectionCheck
-from quantmill.stages.verify.simulation_check import SimulationCheck
+from quantmill.stages.verify.simulation import SimulationCheck, compare_steps
 from quantmill.storage import file_digest
 
 
@@ -40,7 +39,7 @@ def verify(
     device: torch.device | str = "cpu",
     load_float: Callable[[], PreparedModel] | None = None,
 ) -> Findings:
-    """Raise `VerificationError` if the file breaks the target's rules, or departs from the simulation.
+    """Raise `VerificationError` if the file breaks the target's rules, or does not match the simulation.
 
     `load_float` gives the cleaned float model, where the plan's own has lost its float weights.
     """
@@ -57,10 +56,16 @@ def verify(
             f"Output SQNR is {sqnr_db:.1f} dB, under the {POOR_SQNR_DB:.0f} dB at which a model usually keeps its "
             f"accuracy. {why}"
         )
+    if any(root.policy.dynamic for root in plan.groups()):
+        findings.notes.append(
+            "The file has dynamic scales, one for a whole batch, so its accuracy depends on the batch size. It was "
+            f"measured at {min(samples.batch_size, len(samples))}. Set data.batch_size to the size that you serve, "
+            "or use a static calibration, such as calibration=mse."
+        )
     findings.details["model_sha256"] = file_digest(exported)
     for output, names in compared_tensors(plan.model.ir).items():
         if output not in names:
-            findings.notes.append(f"{output} cannot be compared value by value, so it is judged at {some_of(names)}.")
+            findings.notes.append(f"{output} cannot be compared value by value, so it is compared at {some_of(names)}.")
     return Findings.merged(findings, structure, diagnosis)
 
 

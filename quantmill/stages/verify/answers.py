@@ -1,4 +1,4 @@
-"""The two models' answers: their scores, how often they agree, and the samples on which they differ most."""
+"""The two models' predictions: their scores, how often they agree, and the samples on which they differ most."""
 
 import heapq
 import math
@@ -23,10 +23,10 @@ _INTERVAL = 2.5, 97.5
 
 
 class Answers:
-    """`judged` names the tensors on which a sample's error is measured."""
+    """`compared` names the tensors on which a sample's error is measured."""
 
-    def __init__(self, interface: Interface, samples: Samples, evaluation: EvalSettings, judged: list[str]) -> None:
-        self._output, self._judged = interface.outputs[0].name, judged
+    def __init__(self, interface: Interface, samples: Samples, evaluation: EvalSettings, compared: list[str]) -> None:
+        self._output, self._compared = interface.outputs[0].name, compared
         self._scorers = [make_scorer(evaluation, samples, interface) for _ in ("float", "quantized")]
         self._classified = self._scorers[0].output if isinstance(self._scorers[0], Accuracy) else None
         self._embeds = self._classified is None and "ids" in token_roles(interface) and bool(embedding(interface))
@@ -42,27 +42,31 @@ class Answers:
         for scorer, outputs in zip(self._scorers, (reference, result), strict=True):
             if scorer is not None:
                 scorer.update(outputs, batch)
-        if winners := _winners(reference[self._output], result[self._output], batch):
-            self._same += int((winners[0] == winners[1]).sum())
-            self._total += winners[0].size
+        if predictions := _predictions(reference[self._output], result[self._output], batch):
+            self._same += int((predictions[0] == predictions[1]).sum())
+            self._total += predictions[0].size
         if self._classified not in (None, self._output):
-            winners = _winners(reference[str(self._classified)], result[str(self._classified)], batch)
-        changes = list(self._changes(reference, held, batch, None if self._embeds else winners))
+            predictions = _predictions(reference[str(self._classified)], result[str(self._classified)], batch)
+        changes = list(self._changes(reference, held, batch, None if self._embeds else predictions))
         self._flipped += sum(change.get("before") != change.get("after") for change in changes)
         self._most_changed = heapq.nsmallest(_SHOWN, self._most_changed + changes, key=_least_changed_last)
         self._seen += batch.count
 
     def _changes(
-        self, reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch, winners: list[np.ndarray] | None
+        self,
+        reference: Mapping[str, Any],
+        result: Mapping[str, Any],
+        batch: Batch,
+        predictions: list[np.ndarray] | None,
     ) -> Iterator[dict[str, Any]]:
-        pairs = [[_by_sample(side[name], batch) for side in (reference, result)] for name in self._judged]
+        pairs = [[_by_sample(side[name], batch) for side in (reference, result)] for name in self._compared]
         pairs = [pair for pair in pairs if all(pair)]
         labels = class_numbers(batch.labels) if self._classified and batch.labels is not None else None
         for row in range(batch.count if pairs else 0):
             sqnr_db = min(_sqnr_db(before[row], after[row]) for before, after in pairs)
             change: dict[str, Any] = {"position": self._seen + row, "sqnr_db": sqnr_db}
-            if winners and winners[0].size == batch.count and winners[0].dtype.kind in "biu":
-                change["before"], change["after"] = (int(side.flat[row]) for side in winners)
+            if predictions and predictions[0].size == batch.count and predictions[0].dtype.kind in "biu":
+                change["before"], change["after"] = (int(side.flat[row]) for side in predictions)
                 change["label"] = None if labels is None else int(labels[row])
             yield change
 
@@ -107,7 +111,7 @@ def _by_sample(output: Any, batch: Batch) -> list[torch.Tensor]:
     return list(tensor)
 
 
-def _winners(reference: Any, result: Any, batch: Batch) -> list[np.ndarray] | None:
+def _predictions(reference: Any, result: Any, batch: Batch) -> list[np.ndarray] | None:
     if not (isinstance(reference, np.ndarray) and isinstance(result, np.ndarray) and reference.shape == result.shape):
         return None
     sides = [np.asarray(batch.trim(side)) for side in (reference, result)]

@@ -35,7 +35,7 @@ def unverified_branches(model: PreparedModel, data: Split, device: torch.device 
     uncalibrated = _unreached(model, unverified, data.calibration, device)
     return _warning(
         {graph: place for graph, place in unverified.items() if graph not in uncalibrated},
-        "No verification sample reached {}, so the figures say nothing about it. Give samples that go that way in "
+        "No verification sample reached {}, so the metrics say nothing about it. Give samples that go that way in "
         "eval.path.",
     )
 
@@ -43,17 +43,17 @@ def unverified_branches(model: PreparedModel, data: Split, device: torch.device 
 def _branches(model: PreparedModel) -> Branches:
     def inside(graph: ir.Graph) -> Iterator[tuple[ir.Graph, tuple[ir.Node, str]]]:
         for node in graph:
-            for name, body in subgraphs(node).items():
+            for name, subgraph in subgraphs(node).items():
                 # The nodes of a subgraph that falls back to ONNX Runtime are not seen to run.
-                if _layer_count(body) and ops.is_native(node, model.ir.opset_imports):
-                    yield body, (node, name)
-                    yield from inside(body)
+                if _layer_count(subgraph) and ops.is_native(node, model.ir.opset_imports):
+                    yield subgraph, (node, name)
+                    yield from inside(subgraph)
 
     return dict(inside(model.ir.graph))
 
 
 def _unreached(model: PreparedModel, branches: Branches, samples: Samples, device: torch.device | str) -> Branches:
-    """An If of the main graph is decided by its condition alone, which spares running its branches."""
+    """An If of the main graph is decided by its condition alone, which saves running its branches."""
     left, executor = dict(branches), TorchExecutor(model, device)
 
     def note(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:

@@ -24,7 +24,7 @@ class Flaw(NamedTuple):
 
 
 def sample_flaws(split: Split, *, trains: bool) -> Iterator[Flaw]:
-    """Calibration data is not judged: where it is poor, sound verification samples show that."""
+    """Calibration data is not checked: where it is poor, sound verification samples show that."""
     share, overlap = leakage(split, trains)
     if _is_constant(split.verify):
         yield Flaw("the verification samples are constant", "Give real, varied samples.")
@@ -77,7 +77,7 @@ def _output_flaws(details: Mapping[str, Any], model: Path, explained: bool) -> I
 
 
 class FloatOutputs:
-    """Watches the float model's outputs for NaNs, and for whether they depend on the sample."""
+    """Checks the float model's outputs for NaNs, and for whether they depend on the sample."""
 
     def __init__(self) -> None:
         self._non_finite: dict[str, None] = {}

@@ -13,7 +13,9 @@ from quantmill.backends import Backend, backend_of
 from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
+from quantmill.graph.io.reader import read_model
 from quantmill.settings import Target
+from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count
 from quantmill.stages.verify.multiply_adds import has_multiply_adds
 from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP, Timing, time_pair
 
@@ -60,6 +62,8 @@ def timing_findings(timing: Timing, backend: Backend, advice: Callable[[], str])
 
 def speed_advice(backend: Backend, exported: Path, feed: Mapping[str, Any], threads: int) -> str:
     """Say why the file is not faster, and what to do."""
+    if any(map(fused_weight_count, read_model(exported).graph.all_nodes())):
+        return f"Its fused com.microsoft ops run in float. {UNFUSED_ADVICE}"
     if not backend.target.integer_kernels:
         return f"target={backend.target.name} is only simulated here, so time the file on its own hardware."
     if not backend.is_served_here():

@@ -40,17 +40,17 @@ def stored_behind(value: ir.Value | None) -> np.ndarray | None:
 
 
 def _faults(node: ir.Node, target: Target) -> Iterator[str]:
-    codes, scale, zero_point = (stored_behind(input_at(node, index)) for index in range(3))
+    quantized, scale, zero_point = (stored_behind(input_at(node, index)) for index in range(3))
     if scale is None:
         yield "has a scale that is not a constant"
         return
     if not (np.isfinite(scale) & (scale > 0)).all():
         yield "has a scale that is not positive and finite"
-    is_weight = codes is not None and is_op(node, "DequantizeLinear")
-    if codes is not None and is_weight and (codes.ndim == 0 or codes.dtype == np.int32):
+    is_weight = quantized is not None and is_op(node, "DequantizeLinear")
+    if quantized is not None and is_weight and (quantized.ndim == 0 or quantized.dtype == np.int32):
         return  # A bias, or the scale of a MatMulInteger: each follows from scales that are checked.
     number_format = target.weights if is_weight else target.activations
-    typed = codes if is_weight else zero_point
+    typed = quantized if is_weight else zero_point
     dtype = ir.DataType.UINT8 if typed is None else ir.DataType.from_numpy(typed.dtype)
     if dtype.is_integer():
         yield from _integer_faults(dtype, zero_point, number_format)
@@ -62,20 +62,20 @@ def _faults(node: ir.Node, target: Target) -> Iterator[str]:
     if scale.size > 1 and not (number_format.per_channel or block_size):
         yield "has more than one scale"
     if is_weight and _meets_integers(node):
-        yield from _limit_faults(codes, number_format)
+        yield from _limit_faults(quantized, number_format)
 
 
-def _limit_faults(codes: np.ndarray | None, number_format: Format) -> Iterator[str]:
-    if codes is not None and number_format.limits:
+def _limit_faults(quantized: np.ndarray | None, number_format: Format) -> Iterator[str]:
+    if quantized is not None and number_format.limits:
         low, high = number_format.limits
-        if not low <= codes.astype(np.int16).min() <= codes.astype(np.int16).max() <= high:
-            yield f"has codes beyond {low} to {high}"
+        if not low <= quantized.astype(np.int16).min() <= quantized.astype(np.int16).max() <= high:
+            yield f"has quantized values beyond {low} to {high}"
 
 
 def _pair_faults(layer: ir.Node, limit: int) -> Iterator[str]:
-    codes = _codes_as_read(operand(layer, 1)) if _reads_bytes(layer) else None
-    if codes is not None and codes.dtype == np.int8 and (axes := reduction_axes(layer, codes.shape)):
-        sums = PairLimit(limit, axes).sums(torch.from_numpy(codes.astype(np.int16)))
+    quantized = _weight_as_read(operand(layer, 1)) if _reads_bytes(layer) else None
+    if quantized is not None and quantized.dtype == np.int8 and (axes := reduction_axes(layer, quantized.shape)):
+        sums = PairLimit(limit, axes).sums(torch.from_numpy(quantized.astype(np.int16)))
         if sums.abs().max() > limit:
             yield f"has neighbouring weights that sum to more than {limit}"
 
@@ -88,15 +88,15 @@ def _reads_bytes(layer: ir.Node) -> bool:
     return zero_point is None or zero_point.itemsize == 1
 
 
-def _codes_as_read(value: ir.Value) -> np.ndarray | None:
+def _weight_as_read(value: ir.Value) -> np.ndarray | None:
     """Return a stored weight in the layout in which its consumer gets it."""
     producer = value.producer()
     if producer is None or not is_op(producer, "Cast", "DequantizeLinear", "Transpose"):
         return constant_of(value)
-    codes = _codes_as_read(operand(producer, 0))
-    if codes is None or not is_op(producer, "Transpose"):
-        return codes
-    return codes.transpose(permutation(producer, codes.ndim))
+    quantized = _weight_as_read(operand(producer, 0))
+    if quantized is None or not is_op(producer, "Transpose"):
+        return quantized
+    return quantized.transpose(permutation(producer, quantized.ndim))
 
 
 def _integer_faults(dtype: ir.DataType, zero_point: np.ndarray | None, number_format: Format) -> Iterator[str]:

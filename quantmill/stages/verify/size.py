@@ -15,10 +15,11 @@ from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
+from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count, layer_weight_count
 
 _MEGABYTE = 1e6
-_LEAST_LISTED_WEIGHT = 1024
-_MOST_NAMED = 12
+_MIN_LISTED_WEIGHT = 1024
+_MAX_NAMED = 12
 _MIN_SIZE_RATIO = 1.1
 
 
@@ -32,9 +33,20 @@ def measure_size(plan: Plan, source: SourceModel, exported: Path) -> Findings:
     notes = [f"In float, as {reason}: {some_of(names)}." for reason, names in by_reason.items()]
     findings = Findings(metrics, notes=notes, details={"ops": _census(plan, by_reason)})
     model = read_model(exported)
-    if float_size < _MIN_SIZE_RATIO * size:
+    if fused := _fused_warning(plan):
+        findings.warnings.append(fused)
+    elif float_size < _MIN_SIZE_RATIO * size:
         findings.warnings.append(_no_smaller(model, size, float_size))
     return Findings.merged(findings, _versions(model))
+
+
+def _fused_warning(plan: Plan) -> str | None:
+    nodes = list(plan.model.ir.graph.all_nodes())
+    if not (fused := sum(map(fused_weight_count, nodes))):
+        return None
+    share = fused / (fused + sum(map(layer_weight_count, nodes)))
+    op_types = ", ".join(sorted({node.op_type for node in nodes if fused_weight_count(node)}))
+    return f"{share:.0%} of the weights stay in float, in fused com.microsoft ops ({op_types}). {UNFUSED_ADVICE}"
 
 
 def _no_smaller(model: ir.Model, size: int, float_size: int) -> str:
@@ -50,7 +62,8 @@ def _no_smaller(model: ir.Model, size: int, float_size: int) -> str:
             f"{in_float / size:.0%} of it is tensors that stay in float; the report gives the reason for each layer."
         )
     else:
-        cause = "The added nodes and scales take about as much room as the quantized weights save."
+        room = "more room than" if size > float_size else "most of the room that"
+        cause = f"The added nodes and scales take {room} the quantized weights save."
     return (
         f"The quantized file is {'larger' if size > float_size else 'hardly smaller'} than float: {size:,} bytes "
         f"against {float_size:,}. {cause} Keep the float model if size is what you need."
@@ -70,7 +83,7 @@ def _census(plan: Plan, layers_in_float: dict[str, list[str]]) -> dict[str, Any]
             "layers": len(layers_in_float.get(reason, ())),
             "op_types": Counter(op_types[name] for name in names).most_common(),
             "count": len(names),
-            "names": list(names)[:_MOST_NAMED],
+            "names": list(names)[:_MAX_NAMED],
         }
         for reason, names in by_reason.items()
     ]
@@ -105,6 +118,6 @@ def _why_float(plan: Plan, node: ir.Node) -> str | None:
 def _holds_a_large_matrix(node: ir.Node) -> bool:
     tensors = [value.const_value for value in node.inputs if value is not None and value.const_value is not None]
     return any(
-        tensor.dtype.is_floating_point() and tensor.shape.rank() > 1 and tensor.size >= _LEAST_LISTED_WEIGHT
+        tensor.dtype.is_floating_point() and tensor.shape.rank() > 1 and tensor.size >= _MIN_LISTED_WEIGHT
         for tensor in tensors
     )

@@ -19,7 +19,7 @@ _BULK = 0.99
 
 
 def configs_by_tensor(plan: Plan) -> dict[str, TensorQuantizationConfig]:
-    """Return the config that says most of each tensor: the narrowest that rounds it, or else one that covers it."""
+    """Return the config that says most of each tensor: the narrowest that quantizes it, or else one that covers it."""
     found = defaultdict(list)
     for _, value, config in plan.ports():
         if config.state is not State.FP32:
@@ -72,8 +72,8 @@ def clip_range(config: TensorQuantizationConfig) -> tuple[float, float] | None:
     """Return the values beyond which the config clips: the widest of them, where it has many scales."""
     if config.policy.dynamic or config.derived_from or config.scale is None:
         return None
-    scale, offset = (part.numpy(force=True).astype(np.float64) for part in config.encoding())
-    low, high = ((config.policy.qmin - offset) * scale).min(), ((config.policy.qmax - offset) * scale).max()
+    scale, zero_point = (part.numpy(force=True).astype(np.float64) for part in config.encoding())
+    low, high = ((config.policy.qmin - zero_point) * scale).min(), ((config.policy.qmax - zero_point) * scale).max()
     return (_short(low), _short(high)) if np.isfinite(high - low) else None
 
 

@@ -13,8 +13,8 @@ from quantmill.backends import backend_of
 from quantmill.graph.io.reader import read_model
 from quantmill.stages.verify import VerificationError
 from quantmill.stages.verify.multiply_adds import multiply_adds
-from quantmill.stages.verify.op_by_op import compare_steps
 from quantmill.stages.verify.rules import check_rules
+from quantmill.stages.verify.simulation import compare_steps
 from tests.ops.random_graphs import random_model
 from tests.support.models import (
     Case,
@@ -133,7 +133,7 @@ def test_a_scale_that_is_not_a_power_of_two():
 def test_weights_that_can_saturate_are_refused_for_avx2():
     case = Case(transformer(), token_ids())
     for path in (cnn().path, case.exported(case.calibrated("dynamic"))):
-        with pytest.raises(VerificationError, match="has codes beyond -64 to 63"):
+        with pytest.raises(VerificationError, match="has quantized values beyond -64 to 63"):
             check_rules(read_model(path), target_of("onnxruntime-avx2"))
 
 

@@ -13,7 +13,7 @@ from quantmill.settings import GateSettings
 from quantmill.stages.verify import stopwatch
 from quantmill.stages.verify.latency import speed_advice, timing_findings
 from quantmill.stages.verify.stopwatch import Timing, time_pair
-from tests.support.models import model_from, normal, target_of, weight
+from tests.support.models import Case, images, model_from, normal, residual_cnn, target_of, weight
 
 
 def rounds(speedup, noise=0.02, count=200, float_ms=0.01):
@@ -42,7 +42,9 @@ def test_a_timing_is_called_slower_only_where_it_shows_that(timing, expected):
 
 
 def test_a_simulated_target_is_not_blamed_for_this_machines_speed():
-    assert "only simulated here" in speed_advice(backend_of(target_of("academic")), None, {}, 1)
+    case = Case(residual_cnn(), images(), "academic")
+    advice = speed_advice(backend_of(target_of("academic")), case.exported(case.calibrated()), case.feed, 1)
+    assert "only simulated here" in advice
 
 
 def test_stalls_and_drift_do_not_move_the_speedup():
@@ -90,7 +92,7 @@ def test_one_thread_is_timed_without_the_waits_for_its_core(shared_core):
     ("width", "overrides", "expected"),
     [
         (128, [], None),
-        (2, [], ("larger than float", "added nodes and scales")),
+        (2, [], ("larger than float", "scales take more room than")),
         (128, [{"name": "H"}], ("hardly smaller than float", "stay in float")),
     ],
 )

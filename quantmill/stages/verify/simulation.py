@@ -1,4 +1,4 @@
-"""The file against the simulation, op by op. Each op is simulated on the file's own inputs, so no error piles up."""
+"""The exported file against the simulation: op by op, on the file's own values, and end to end."""
 
 import math
 from collections import defaultdict
@@ -10,27 +10,36 @@ import onnx_ir as ir
 import torch
 
 from quantmill import ops
-from quantmill.data import Samples, first
+from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.findings import Findings, VerificationError
+from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.graph.analysis.operands import stored_weight, weight_indices
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import NumberFormat
 from quantmill.ort_session import runner_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
+from quantmill.settings import Target
 from quantmill.stages.hooks import repeatable
-from quantmill.stages.verify.variants import session_exposing
+from quantmill.stages.sqnr import SqnrMeter
+from quantmill.stages.verify.runners import session_exposing
+from quantmill.stages.verify.saturation import can_saturate, saturation_remedy
 
 _SAMPLES = 2
-_MOST_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, and break ties their own way.
-_MOST_ON_AVERAGE = 0.05  # A rounding that is missing moves values by a quarter of a step.
+_MAX_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, and break ties their own way.
+_MAX_MEAN_STEPS = 0.05  # A missing Q moves values by a quarter of a step.
 _FLOAT_ERROR = 2e-5  # Of a tensor's largest value: sums in another order.
+_SAMPLES_TO_SIMULATE = 16
+# Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
+_MAX_MISMATCH_DB = 3.0
+_NOTICEABLE_SATURATION_DB = 1.0
+_FLOAT_NOISE_DB = 60.0
 
 
 @dataclass
-class _Gap:
+class _Mismatch:
     """How far one tensor is from its simulation, in steps, beyond what float32 accounts for."""
 
     largest: float = 0.0
@@ -53,31 +62,31 @@ class _Gap:
 
     @property
     def mean(self) -> float:
-        return max(self.total - _MOST_STEPS, 0) / max(self.count, 1)  # In a small tensor, one tie is no trend.
+        return max(self.total - _MAX_STEPS, 0) / max(self.count, 1)  # In a small tensor, one tie is no trend.
 
 
 @torch.no_grad()
 def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torch.device | str = "cpu") -> Findings:
-    """Raise `VerificationError` at the first tensor that departs."""
+    """Raise `VerificationError` at the first tensor that does not match."""
     operations = [item for item in plan.operations.values() if item.node.graph is plan.model.ir.graph]
     names = _shared_tensors(plan, operations, exported)
     run = runner_of(session_exposing(exported, names, exact=True))
-    executor, gaps = TorchExecutor(plan, device), defaultdict[str, _Gap](_Gap)
+    executor, mismatches = TorchExecutor(plan, device), defaultdict[str, _Mismatch](_Mismatch)
     with repeatable(executor.device):
         for batch in first(samples, _SAMPLES).batches():
             values = {**batch.inputs, **run(batch.inputs)}
             seen = {name: ops.to_torch(values[name]) for name in (*batch.inputs, *names)}
             for operation in operations:
-                _measure(executor, operation, seen, gaps)
-    for name, gap in gaps.items():
-        if gap.largest > _MOST_STEPS + _MOST_ON_AVERAGE or gap.mean > _MOST_ON_AVERAGE:
+                _measure(executor, operation, seen, mismatches)
+    for name, mismatch in mismatches.items():
+        if mismatch.largest > _MAX_STEPS + _MAX_MEAN_STEPS or mismatch.mean > _MAX_MEAN_STEPS:
             raise VerificationError(
-                f"The exported file departs from the simulation, first at the tensor '{name}': by up to "
-                f"{gap.largest:.3g} steps and {gap.mean:.2g} on average, where kernels differ by up to {_MOST_STEPS:g} "
-                f"and {_MOST_ON_AVERAGE:g}. Keep the op that makes it in float with an override."
+                f"The exported file does not match the simulation, first at the tensor '{name}': by up to "
+                f"{mismatch.largest:.3g} steps and {mismatch.mean:.2g} on average, where kernels differ by up to "
+                f"{_MAX_STEPS:g} and {_MAX_MEAN_STEPS:g}. Keep the op that makes it in float with an override."
             )
-    largest = max((gap.largest for gap in gaps.values()), default=0.0)
-    findings = Findings({"compared_tensors": len(gaps), "max_departure_steps": largest})
+    largest = max((mismatch.largest for mismatch in mismatches.values()), default=0.0)
+    findings = Findings({"compared_tensors": len(mismatches), "max_departure_steps": largest})
     if inner := len(plan.operations) - len(operations):
         findings.notes.append(f"{inner} quantized ops lie inside If, Loop or Scan, and were compared only end to end.")
     return findings
@@ -91,8 +100,10 @@ def _shared_tensors(plan: Plan, operations: list[OperationQuantizationConfig], e
         values += [_before_exact_ops(plan, value) for value in node.inputs if value is not None]
         values += [] if _is_fused(operation) else node.outputs
     made = {name_of(value) for node in exported.graph for value in node.outputs}
-    hidden = {operation.node.outputs[0] for operation in operations if _is_fused(operation)}
-    kept = (value for value in values if value.name in made and value not in hidden and not stored_weight(value))
+    inside_kernels = {operation.node.outputs[0] for operation in operations if _is_fused(operation)}
+    kept = (
+        value for value in values if value.name in made and value not in inside_kernels and not stored_weight(value)
+    )
     return list(dict.fromkeys(map(name_of, kept)))
 
 
@@ -108,7 +119,10 @@ def _is_fused(operation: OperationQuantizationConfig) -> bool:
 
 
 def _measure(
-    executor: TorchExecutor, operation: OperationQuantizationConfig, seen: Mapping[str, Any], gaps: dict[str, _Gap]
+    executor: TorchExecutor,
+    operation: OperationQuantizationConfig,
+    seen: Mapping[str, Any],
+    mismatches: dict[str, _Mismatch],
 ) -> None:
     """Simulate one op, with any that is fused into it, from the file's values."""
     wanted = [name_of(value) for value in operation.node.outputs if value.name in seen]
@@ -117,9 +131,9 @@ def _measure(
     last: dict[str, Any] = {}
 
     def interceptor(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
-        def remembering(rounded: Sequence[Any]) -> Sequence[Any]:
-            last.update(inputs=rounded, compute=compute)
-            return compute(rounded)
+        def remembering(quantized: Sequence[Any]) -> Sequence[Any]:
+            last.update(inputs=quantized, compute=compute)
+            return compute(quantized)
 
         return executor.compute_quantized(node, inputs, remembering)
 
@@ -132,15 +146,17 @@ def _measure(
             step = _step_seen_through(operation, last["inputs"], last["compute"], expected, index)
         else:
             step = _step_of(config, expected)
-        gaps[name].add(expected, actual, step, config.scale is not None and not _ends_a_layer(executor.plan, operation))
+        mismatches[name].add(
+            expected, actual, step, config.scale is not None and not _ends_a_layer(executor.plan, operation)
+        )
 
 
 def _nearest_before(node: ir.Node, seen: Mapping[str, Any]) -> dict[str, Any]:
     """Return the few of the file's values from which `node` can be computed."""
     given, visited, pending = {}, {node}, [node]
     while pending:
-        reader = pending.pop()
-        for value in filter(None, (*reader.inputs, *ops.outer_values(reader))):
+        consumer = pending.pop()
+        for value in filter(None, (*consumer.inputs, *ops.outer_values(consumer))):
             if value.name in seen:
                 given[name_of(value)] = seen[name_of(value)]
             elif (producer := value.producer()) is not None and producer not in visited:
@@ -150,7 +166,7 @@ def _nearest_before(node: ir.Node, seen: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _ends_a_layer(plan: Plan, operation: OperationQuantizationConfig) -> bool:
-    """A layer's long sums hardly ever tie, whereas the mean of two codes does every other time."""
+    """A layer's long sums hardly ever tie, whereas the mean of two quantized values does every other time."""
     before = (plan.operations.get(name_of(node)) for node in operation.node.predecessors())
     kernel = next((item for item in before if item is not None and _is_fused(item)), operation)
     return bool(weight_indices(kernel.node))
@@ -171,9 +187,45 @@ def _step_of(config: TensorQuantizationConfig, tensor: torch.Tensor) -> float:
 def _step_seen_through(
     operation: OperationQuantizationConfig, inputs: list[Any], compute: Compute, result: torch.Tensor, output: int
 ) -> float:
-    """A float output has no step of its own. It gets the one whose rounding is as loud as that of the op's input."""
+    """A float output has no step of its own. It gets the one whose noise equals that of the op's input."""
     index = next((index for index, config in enumerate(operation.inputs) if config.state is not State.FP32), 0)
     config, tensor = operation.inputs[index], inputs[index]
     noise = torch.rand_like(tensor).sub_(0.5).mul_(_step_of(config, tensor))
     moved = compute([*inputs[:index], tensor + noise, *inputs[index + 1 :]])[output]
     return max(float((moved - result).nan_to_num_(0, 0, 0).square_().mean().mul(12).sqrt()), 1e-30)
+
+
+class SimulationCheck:
+    def __init__(self, plan: Plan, names: list[str], device: torch.device | str) -> None:
+        self._executor = TorchExecutor(plan, device)
+        lenient = between_selections(plan.model.ir)
+        self._simulated, self._file, self._match = (SqnrMeter(names, lenient) for _ in range(3))
+        self._seen = 0
+
+    @torch.no_grad()
+    def add(
+        self, feed: Mapping[str, Any], reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch
+    ) -> None:
+        if self._seen >= _SAMPLES_TO_SIMULATE:
+            return
+        self._seen += batch.count
+        simulated = self._executor.run(feed, self._match.names)
+        self._simulated.add(reference, simulated, batch)
+        self._file.add(reference, result, batch)
+        self._match.add(simulated, result, batch)
+
+    def findings(self, target: Target) -> Findings:
+        findings = Findings({"simulation_sqnr_db": self._match.sqnr_db})
+        simulated_db, file_db = self._simulated.sqnr_db, self._file.sqnr_db
+        comparison = f"{file_db:.1f} dB at {self._file.worst} where the simulation gives {simulated_db:.1f} dB"
+        if file_db < min(simulated_db - _MAX_MISMATCH_DB, _FLOAT_NOISE_DB):
+            findings.details["departure"] = {"file_db": file_db, "simulated_db": simulated_db}
+        if file_db < simulated_db - _NOTICEABLE_SATURATION_DB and can_saturate(self._executor.plan, target):
+            findings.details["saturation_remedy"] = saturation_remedy(target)
+            findings.warnings.append(
+                f"This processor has no VNNI, and its 8-bit kernels saturate: the file gives {comparison}. "
+                f"To serve on such processors, use {saturation_remedy(target)}."
+            )
+        elif "departure" in findings.details:
+            findings.warnings.append(f"End to end, the file gives {comparison}.")
+        return findings
