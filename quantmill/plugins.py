@@ -60,6 +60,11 @@ class Registry(Generic[Method]):
         """Return the keywords that the method was registered with."""
         return self._traits[self._imported(name)]
 
+    def in_order(self) -> list[str]:
+        """Return the names of the methods that were registered with an `order`, sorted by it."""
+        orders = {name: self.traits(name).get("order") for name in self.names(aliases=False)}
+        return [name for _, name in sorted((order, name) for name, order in orders.items() if order is not None)]
+
     def _imported(self, given: str) -> str:
         require_choice(self._key, given, self._declared)
         name, module = self._declared[given]
@@ -151,11 +156,11 @@ def code_digest(key: str, dotted_path: str) -> str:
     plugin = resolve(key, dotted_path)
     if dotted_path in _objects:
         return uuid.uuid4().hex  # Its state can be anything, and can change between two calls.
-    # Hashed once: the process goes on running that code however the file is edited.
+    # Hashed once, as the process goes on running what it imported. That may predate a file written since its start.
     if (dotted_path, id(plugin)) not in _digests:
         files = _source_files(dotted_path, plugin)
-        is_known = files and all(file.stat().st_mtime < _STARTED for file in files)  # Else edited since its import?
-        digest = json_digest([dotted_path, *map(file_digest, files)]) if is_known else uuid.uuid4().hex
+        may_be_stale = not files or any(_STARTED <= file.stat().st_mtime <= time.time() for file in files)
+        digest = uuid.uuid4().hex if may_be_stale else json_digest([dotted_path, *map(file_digest, files)])
         _digests[dotted_path, id(plugin)] = digest, plugin
     return _digests[dotted_path, id(plugin)][0]
 

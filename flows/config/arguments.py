@@ -14,6 +14,7 @@ from hydra.errors import HydraException
 
 from quantmill.errors import InputError, require_choice, suggest
 from quantmill.settings import Settings, choice_names
+from quantmill.settings.methods import REGISTRIES
 from quantmill.settings.target_file import is_target_file, read_target_file
 from quantmill.storage import json_digest
 
@@ -64,6 +65,8 @@ def setting_names(schema: Any = Settings, prefix: str = "") -> dict[str, Any]:
     """Return the type of every section and setting, by dotted name."""
     names = {}
     for name, hint in typing.get_type_hints(schema).items():
+        if name == "arguments":  # A plugin's, which stand beside its `_target_`.
+            continue
         names[prefix + name] = hint
         for option in typing.get_args(hint) if type(None) in typing.get_args(hint) else [hint]:
             if dataclasses.is_dataclass(option):
@@ -94,7 +97,8 @@ def _require_searchable(override: Override, searching: bool) -> None:
 
 def require_known(key: str) -> None:
     names = setting_names()
-    if key in names or key in GROUPS or _lies_in_collection(key, names):
+    may_be_argument = key.partition(".")[0] in REGISTRIES  # `build` refuses it if there is no `_target_`.
+    if key in names or key in GROUPS or may_be_argument or _lies_in_collection(key, names):
         return
     elsewhere = [name for name in names if name.endswith(f".{key}")]
     section, _, leaf = key.rpartition(".")

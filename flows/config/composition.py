@@ -22,6 +22,7 @@ from quantmill.errors import InputError
 from quantmill.flows.config.arguments import GROUPS, literal, parse, to_overrides
 from quantmill.flows.config.config_file import as_sections, read_config, with_whole_target
 from quantmill.settings import Settings, build, changed, choice
+from quantmill.settings.methods import REGISTRIES, with_arguments_inline
 from quantmill.settings.saved_config import is_saved_config
 from quantmill.settings.unused import dotted_keys, warn_of_unused
 
@@ -34,6 +35,9 @@ def hydra_session(overrides: Sequence[str], saved: Path | dict[str, Any] | None)
     OmegaConf.register_new_resolver("packaged", lambda name: str(Path(conf.__file__).parent / name), replace=True)
     OmegaConf.register_new_resolver("oc.env", _public_variable, replace=True)
     ConfigStore.instance().store("schema", defaults())
+    for group, registry in REGISTRIES.items():
+        for name in registry.names():
+            ConfigStore.instance().store(name, choice(group, name), group=group)
     content = _read_file(saved) if isinstance(saved, Path) else saved or {}
     ConfigStore.instance().store("saved", _without_chosen(with_whole_target(content), overrides))
     with initialize_config_module(conf.__name__, version_base="1.3", job_name="quantmill"):
@@ -86,7 +90,8 @@ def defaults() -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    return dataclasses.asdict(cast(Any, value)) if dataclasses.is_dataclass(value) else value
+    is_section = dataclasses.is_dataclass(value)
+    return dataclasses.asdict(cast(Any, value), dict_factory=with_arguments_inline) if is_section else value
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -105,7 +110,9 @@ def _without_chosen(saved: dict[str, Any], overrides: Sequence[str]) -> dict[str
     kept = {name: value for name, value in saved.items() if not (name == "target" and name in chosen)}
     for group in chosen & set(kept):
         if isinstance(kept[group], dict):
-            kept[group] = {name: value for name, value in kept[group].items() if name != "method"}
+            # A plugin goes with its arguments.
+            names = defaults()[group].keys() - {"_target_"} if kept[group].get("_target_") else kept[group]
+            kept[group] = {name: value for name, value in kept[group].items() if name in names and name != "method"}
     return kept
 
 

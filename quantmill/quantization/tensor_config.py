@@ -54,6 +54,8 @@ class TensorQuantizationConfig:
         scale = self.scale
         return None if scale is None else torch.zeros_like(scale)
 
+    zero_point = offset
+
     @property
     def rounds(self) -> bool:
         """Whether values change here: the state says so, and the group is no longer waiting for calibration."""

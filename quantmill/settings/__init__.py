@@ -4,12 +4,11 @@ from quantmill.settings.builder import build, changed, choice, choice_names
 from quantmill.settings.data import DataSettings, EvalSettings
 from quantmill.settings.export import ExportSettings
 from quantmill.settings.gate import GateSettings
+from quantmill.settings.methods import CalibrationSettings, RefineSettings
 from quantmill.settings.precision import Precision
 from quantmill.settings.run import (
-    CalibrationSettings,
     ModelSettings,
     Override,
-    RefineSettings,
     Settings,
     VerifySettings,
 )

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import yaml
 
 from quantmill.errors import InputError, require_choice, suggest
+from quantmill.settings.methods import REGISTRIES, MethodSettings
 
 Schema = TypeVar("Schema")
 
@@ -21,13 +22,15 @@ _KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", 
 
 
 def choice_names(group: str) -> list[str]:
-    return sorted(file.stem for file in (_GROUPS / group).glob("*.yaml"))
+    registered = REGISTRIES[group].names() if group in REGISTRIES else []
+    return sorted([*registered, *(file.stem for file in (_GROUPS / group).glob("*.yaml"))])
 
 
 def choice(group: str, name: str) -> dict[str, Any]:
     """Return what `group=name` means on the command line."""
     require_choice(group, name, choice_names(group))
-    return dict(yaml.safe_load((_GROUPS / group / f"{name}.yaml").read_text(encoding="utf-8")))
+    file = _GROUPS / group / f"{name}.yaml"
+    return dict(yaml.safe_load(file.read_text(encoding="utf-8"))) if file.is_file() else {"method": name}
 
 
 def build(schema: type[Schema], values: Any, key: str = "") -> Schema:
@@ -36,6 +39,8 @@ def build(schema: type[Schema], values: Any, key: str = "") -> Schema:
     prefix = f"{key}." if key else ""
     if not isinstance(values, Mapping):
         raise InputError(f"{key} is a section, and cannot be {values!r}. Set one of its keys: {', '.join(hints)}.")
+    if issubclass(schema, MethodSettings):
+        values = _with_arguments_apart(values, hints, prefix)
     for name in values:
         if name not in hints:
             raise InputError(f"There is no setting {prefix}{name}. {suggest(str(name), hints)}")
@@ -49,6 +54,13 @@ def changed(settings: Schema, **values: Any) -> Schema:
         name, _, inner = keyword.partition("__")
         own[name] = changed(own.get(name, getattr(settings, name)), **{inner: value}) if inner else value
     return dataclasses.replace(typing.cast(Any, settings), **own)
+
+
+def _with_arguments_apart(values: Mapping[str, Any], hints: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Beside a `_target_`, each key that is no setting is an argument for it."""
+    given = _convert(hints["arguments"], values.get("arguments", {}), f"{prefix}arguments") | dict(values)
+    arguments = {name: given.pop(name) for name in list(given) if name not in hints and given.get("_target_")}
+    return given | {"arguments": arguments}
 
 
 def _convert(hint: Any, value: Any, key: str) -> Any:

@@ -9,6 +9,7 @@ from quantmill.errors import InputError, require_choice, require_positive
 from quantmill.settings.data import DataSettings, EvalSettings
 from quantmill.settings.export import ExportSettings
 from quantmill.settings.gate import GateSettings
+from quantmill.settings.methods import CalibrationSettings, RefineSettings
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.target import Target
 from quantmill.settings.training import TrainSettings
@@ -16,16 +17,6 @@ from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
 POOR_SQNR_DB = 20.0  # Under this, a model often loses accuracy.
-REFINEMENTS = (
-    "bypass",
-    "unfolding",
-    "sparing",
-    "equalization",
-    "smoothing",
-    "gptq",
-    "bias_correction",
-    "reconstruction",
-)
 
 
 @dataclass(frozen=True)
@@ -51,26 +42,6 @@ class Override:
     def __post_init__(self) -> None:
         if self.name is None and self.op_type is None:
             raise InputError("An entry of overrides selects nothing. Give it a name pattern, an op_type or both.")
-
-
-@dataclass(frozen=True)
-class CalibrationSettings:
-    method: str = "auto"
-    percentile: float = 99.99
-
-    def __post_init__(self) -> None:
-        require_choice("calibration.method", self.method, ["auto", "minmax", "percentile", "mse", "kl", "dynamic"])
-        if not 50 < self.percentile <= 100:
-            raise InputError(f"calibration.percentile is {self.percentile}. Give a number above 50, up to 100.")
-
-
-@dataclass(frozen=True)
-class RefineSettings:
-    method: str = "auto"
-    reconstruct: bool = True  # Whether auto tries reconstruction, its slowest step, on weights under 8 bits.
-
-    def __post_init__(self) -> None:
-        require_choice("refine.method", self.method, ["auto", "none", *REFINEMENTS])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings.builder import build
+from quantmill.settings.methods import with_arguments_inline
 from quantmill.settings.run import Settings
 from quantmill.settings.yaml_file import read_yaml
 
@@ -37,7 +38,8 @@ def _unescaped(value: Any) -> Any:
 
 
 def as_yaml(settings: Settings) -> str:
-    return yaml.dump(dataclasses.asdict(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    content = dataclasses.asdict(settings, dict_factory=with_arguments_inline)
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def without_interpolations(text: str) -> str:

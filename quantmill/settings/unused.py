@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from quantmill.settings.methods import CUSTOM
 from quantmill.settings.run import Settings
 
 _PLAN = ("precision", "overrides", "calibration", "refine", "search", "train")
@@ -84,9 +85,11 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
             train.scope == "blocks",
             "in block-wise training. Use train.scope=both or model.",
         ),
+        (("calibration.method",), settings.calibration.method == CUSTOM, "with calibration._target_. Leave one out."),
+        (("refine.method",), settings.refine.method == CUSTOM, "with refine._target_. Leave one out."),
         (
             ("calibration.percentile",),
-            settings.calibration.method not in ("auto", "percentile"),
+            settings.calibration.method not in ("auto", "percentile", CUSTOM),
             f"with calibration={settings.calibration.method}. Use calibration=percentile.",
         ),
         (("refine.reconstruct",), settings.refine.method != "auto", "without refine=auto. Leave it out."),

@@ -13,6 +13,7 @@ from typing import Any
 from mlflow import MlflowClient
 
 from quantmill.settings import Settings
+from quantmill.settings.methods import with_arguments_inline
 from quantmill.settings.saved_config import as_yaml
 from quantmill.tasks.cache import workspaces
 from quantmill.tasks.cache.fingerprint import package_versions
@@ -106,8 +107,8 @@ def flat_params(settings: Settings) -> dict[str, str]:
 
 
 def _flatten(section: Any, prefix: str) -> Iterator[tuple[str, str]]:
-    for name, plain in dataclasses.asdict(section).items():
-        value = getattr(section, name)
+    for name, plain in dataclasses.asdict(section, dict_factory=with_arguments_inline).items():
+        value = vars(section).get(name, plain)
         if prefix + name == "target":
             yield name, value.name
         elif dataclasses.is_dataclass(value):

@@ -17,6 +17,7 @@ from quantmill.flows.config.composition import compose_settings, hydra_session, 
 from quantmill.flows.sweep.sweeper import plan_trials, sweep, trial_named
 from quantmill.pipeline.outputs import write_outputs
 from quantmill.settings import Settings, build, choice, choice_names
+from quantmill.settings.methods import REGISTRIES
 
 ODD_NAMES = [
     "my model.onnx",
@@ -77,7 +78,8 @@ def test_the_defaults_are_those_of_the_python_api(tmp_path):
 @pytest.mark.parametrize(("group", "name"), [(g, n) for g in GROUPS if g != "experiment" for n in choice_names(g)])
 def test_every_choice_composes(group, name):
     section = dataclasses.asdict(getattr(settings_of(f"{group}={name}"), group))
-    assert section["name" if group == "target" else "method"] == name
+    expected = REGISTRIES[group].canonical(name) if group in REGISTRIES else name
+    assert section["name" if group == "target" else "method"] == expected
 
 
 @pytest.mark.parametrize("word", ["+experiment=minilm", "experiment=minilm"])

@@ -11,9 +11,8 @@ from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.numerics import scale_from_range
 from quantmill.quantization import Plan, TensorQuantizationConfig
-from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.calibration.losses import squared_errors
-from quantmill.stages.calibration.observers import Range
+from quantmill.stages.calibration.histogram import Histogram, Range
+from quantmill.stages.calibration.mse import squared_errors
 from quantmill.stages.calibration.statistics import rounded_activations
 from quantmill.stages.sensitivity import sensitivities
 

@@ -12,6 +12,8 @@ from itertools import repeat
 import numpy as np
 import torch
 
+Range = tuple[float, float]
+
 _BINS = 1 << 16
 _SIGN = 1 << 15
 _FEW = 4096  # Sorting so many values is quicker than going through every bin.
@@ -67,6 +69,14 @@ class Histogram:
         left, right = (edge(inner, outer).clip(self.low, self.high) for edge in (np.minimum, np.maximum))
         counts = self.counts.numpy()[order].astype(np.float64)
         return torch.from_numpy(left), torch.from_numpy(right), torch.from_numpy(counts)
+
+    def quantiles(self, *shares: float) -> list[float]:
+        """Return the value under which each share (0 to 1) of the elements lies, interpolated within its bin."""
+        left, right, counts = self.intervals()
+        below = counts.cumsum(0)
+        ranks = torch.tensor(shares, dtype=torch.float64) * below[-1]
+        index = torch.searchsorted(below, ranks).clamp(max=len(below) - 1)
+        return torch.lerp(right[index], left[index], (below[index] - ranks) / counts[index]).tolist()
 
 
 def _flat(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

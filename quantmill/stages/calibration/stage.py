@@ -1,24 +1,29 @@
 """From statistics to a plan in which every config has its scale."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import torch
 
 from quantmill.data import Samples
-from quantmill.numerics import NumberFormat, scale_from_range
+from quantmill.errors import InputError
+from quantmill.numerics import NumberFormat, Policy, scale_from_range
+from quantmill.plugins import blamed_on
 from quantmill.progress import track
 from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
 from quantmill.settings import CalibrationSettings
+from quantmill.settings.methods import OBSERVERS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration.auto import choose_ranges
-from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.calibration.observers import OBSERVERS, Observer, Range, minmax
+from quantmill.stages.calibration.histogram import Histogram, Range
 from quantmill.stages.calibration.statistics import Statistics, rounded_activations
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 
 Config = TensorQuantizationConfig
 Groups = Mapping[Config, list[Port]]
+Observer = Callable[[Histogram, Policy], Range]
 
 
 @torch.no_grad()
@@ -49,7 +54,11 @@ def calibrate(
 
 
 def needs_only_extremes(settings: CalibrationSettings) -> bool:
-    return settings.method in ("minmax", "dynamic")
+    return settings.method == "dynamic" or _has_trait(settings.method, "extremes_only")
+
+
+def _has_trait(method: str, trait: str) -> bool:
+    return method in OBSERVERS.names() and OBSERVERS.traits(method).get(trait, False)
 
 
 def _calibrate_weights(plan: Plan, method: str, device: torch.device | str) -> None:
@@ -57,7 +66,7 @@ def _calibrate_weights(plan: Plan, method: str, device: torch.device | str) -> N
     for _, value, config in track(roots, "Scaling weights", len(roots)):
         # At 8 full bits, clipping gains too little to pay for the search.
         is_coarse = config.policy.qmax < 127 or config.policy.power_of_two
-        clips = method == "mse" or (method == "auto" and is_coarse)
+        clips = _has_trait(method, "clips_weights") or (method == "auto" and is_coarse)
         encode = least_error_encoding if clips else full_range_encoding
         scale, offset = encode(plan.variable(value).value.to(device), config.policy)
         config.activate(scale.cpu(), offset.cpu())
@@ -80,19 +89,36 @@ def _ranges(
     select: Samples,
     device: torch.device | str,
 ) -> Mapping[Config, Range | None]:
-    def observers(root: Config) -> Iterable[Observer]:
-        if settings.method != "auto":
-            return [OBSERVERS.get(settings.method, minmax)]
-        # The candidates' errors are worked out for an even grid.
-        return OBSERVERS.values() if root.policy.format is NumberFormat.INTEGER else [minmax]
+    names = {"auto": OBSERVERS.in_order(), "dynamic": ["minmax"]}.get(settings.method, [settings.method])
+    observers = {name: _observer(settings, name) for name in names}
+
+    def applicable(root: Config) -> list[str]:
+        """`auto` computes the candidates' errors for a uniform grid."""
+        return ["minmax"] if settings.method == "auto" and root.policy.format is not NumberFormat.INTEGER else names
 
     candidates = {
-        root: [observer(histogram, root.policy, settings) for observer in observers(root)]
+        root: [observers[name](histogram, root.policy) for name in applicable(root)]
         for root, histogram in track(histograms.items(), "Scaling activations", len(histograms))
     }
     if settings.method == "auto":
         return choose_ranges(plan, candidates, histograms, select, device)
     return {root: ranges[0] for root, ranges in candidates.items()}
+
+
+def _observer(settings: CalibrationSettings, name: str) -> Observer:
+    observer = settings.instantiate("calibration", name, percentile=settings.percentile)
+    what = f"The observer {settings._target_}"
+
+    def checked(histogram: Histogram, policy: Policy) -> Range:
+        with blamed_on(what):
+            found = observer(histogram, policy)
+        with suppress(TypeError, ValueError, RuntimeError):
+            low, high = torch.tensor([float(end) for end in found]).tolist()  # As float32, which scales are.
+            if -math.inf < low <= high < math.inf and (low, high) != (0, 0):
+                return low, high
+        raise InputError(f"{what} returned {found!r}. Return (low, high): finite, in order and not both 0.")
+
+    return checked if settings._target_ else observer
 
 
 def _make_dynamic(root: Config, ports: list[Port]) -> None:

@@ -13,26 +13,26 @@ from quantmill.executor import TorchExecutor
 from quantmill.graph.editor import input_at, is_op, only_consumer
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
-from quantmill.stages.biases import make_room_for_biases
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.hooks import run_with_hook
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 
 _SAMPLES = 24
 _ROWS_PER_BATCH = 1024
 
 
-@torch.no_grad()
-def correct_biases(plan: Plan, samples: Samples, device: torch.device | str) -> Plan | None:
-    """Return a copy with tuned biases, or None if no layer has one."""
-    plan = plan.copy()
+@REFINEMENTS.register("bias_correction", order=70)
+def bias_correction(plan: Plan, context: RefineContext) -> Plan | None:
     biases = {layer: found for layer in layers_of(plan) if (found := bias_of(layer)) is not None}
-    for layer, mean in _mean_inputs(plan, list(biases), first(samples, _SAMPLES), device).items():
+    for layer, mean in _mean_inputs(
+        plan, list(biases), first(context.data.calibration, _SAMPLES), context.device
+    ).items():
         weight, bias = plan.variable(layer.weight), plan.variable(biases[layer])
         assert weight.stored_value is not None
         errors = weight.stored_value - layer.config.fake_quantize(weight.value)
         lost = layer.blocks(errors).flatten(2) @ mean[:, :, None]
         plan.tuned[bias.name] = bias.value + lost.reshape(bias.value.shape).nan_to_num(0, 0, 0)
-    make_room_for_biases(plan)
     return plan if biases else None
 
 

@@ -3,10 +3,21 @@
 import torch
 
 from quantmill.quantization import Plan
+from quantmill.settings.methods import REFINEMENTS
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer
 from quantmill.stages.refine.regions import Region, find_regions
+from quantmill.stages.refine.rescaler import rescale
 
 _SWEEPS = 8
+
+
+@REFINEMENTS.register("equalization", "cross_layer_equalization", order=40)
+def cross_layer_equalization(plan: Plan, context: RefineContext) -> Plan | None:
+    if context.is_auto and context.settings.target.weights.per_channel:
+        return None  # Per-channel scales leave nothing to equalize.
+    factors = equalizing_factors(plan)
+    return context.recalibrate(plan, *rescale(plan.model, factors)) if factors else None
 
 
 def equalizing_factors(plan: Plan) -> dict[Region, torch.Tensor]:

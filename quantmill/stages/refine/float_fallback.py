@@ -5,19 +5,24 @@ integer kernel.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 import torch
 
-from quantmill.data import Batch, Samples, first
+from quantmill.backends import backend_of
+from quantmill.data import Batch, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.graph.editor import is_op
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.hooks import run_with_hook
 from quantmill.stages.refine.layers import Layer, layers_of
+
+if TYPE_CHECKING:
+    from quantmill.stages.refine.context import RefineContext
 
 # Converting an element to or from integers, with its change of layout, takes the time that this many products save.
 _PRODUCTS_PER_CONVERSION = 32
@@ -27,10 +32,12 @@ _REASON = "its integer kernels would save less time than the conversions around 
 Run = set[ir.Node]
 
 
-def spare_light_runs(
-    plan: Plan, samples: Samples, device: torch.device | str, untouchable: Collection[ir.Node]
-) -> Plan | None:
-    """Return a copy in which those runs read floats, or None if there are none. The busiest run always stays."""
+@REFINEMENTS.register("sparing", "float_fallback", order=30)
+def float_fallback(plan: Plan, context: "RefineContext") -> Plan | None:
+    """The subgraph with the most multiply-adds always stays in integers."""
+    target = context.settings.target
+    if not target.integer_kernels or (context.is_auto and not backend_of(target).plans_for_cpu):
+        return None
     layers = {layer.node: layer for layer in layers_of(plan)}
     runs = [run for run in _runs(plan) if any(_rounds_its_result(layers.get(node)) for node in run)]
     if len(runs) < 2:
@@ -41,7 +48,9 @@ def spare_light_runs(
         sizes[name] += tensor.numel()
 
     names = {name_of(value) for run in runs for node in run for value in (*_activations(plan, node), *node.outputs)}
-    run_with_hook(TorchExecutor(plan, device), names, first(samples, 1), "Measuring sizes", count)
+    run_with_hook(
+        TorchExecutor(plan, context.device), names, first(context.data.calibration, 1), "Measuring sizes", count
+    )
 
     def products(run: Run) -> int:
         return sum(sizes[name_of(node.outputs[0])] * layers[node].row_length for node in run if node in layers)
@@ -49,11 +58,12 @@ def spare_light_runs(
     def conversions(run: Run) -> int:
         return sum(sizes[name_of(value)] for value in _converted(plan, run))
 
-    free = [run for run in sorted(runs, key=products)[:-1] if run.isdisjoint(untouchable)]
+    overridden = context.overridden(plan)
+    free = [run for run in sorted(runs, key=products)[:-1] if run.isdisjoint(overridden)]
     light = [run for run in free if products(run) < _PRODUCTS_PER_CONVERSION * conversions(run)]
     if sum(map(conversions, light)) < _LEAST_CONVERSIONS:
         return None
-    return _spared(plan.copy(), [name_of(node) for run in light for node in run])
+    return _spared(plan, [name_of(node) for run in light for node in run])
 
 
 def spared_again(plan: Plan, earlier: Plan) -> Plan:

@@ -16,7 +16,9 @@ from quantmill.numerics import along, quantize
 from quantmill.ops.onednn import product
 from quantmill.progress import track
 from quantmill.quantization import Plan
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.hooks import enough_for, run_with_hook
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.gptq_solver import compensated
 from quantmill.stages.refine.layers import Layer, layers_of
 
@@ -34,6 +36,11 @@ _BYTES_PER_PASS = 600e6
 class _Hessians:
     sums: torch.Tensor | float = 0.0
     rows: int = 0
+
+
+@REFINEMENTS.register("gptq", order=60)
+def gptq(plan: Plan, context: RefineContext) -> Plan | None:
+    return round_weights(plan, context.data.calibration, context.device)
 
 
 @torch.no_grad()

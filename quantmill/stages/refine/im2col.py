@@ -19,6 +19,8 @@ from quantmill.graph.editor import Editor, attribute, constant_of, input_at, is_
 from quantmill.graph.nodes import name_of
 from quantmill.graph.passes.shape_inference import annotate
 from quantmill.quantization import Plan
+from quantmill.settings.methods import REFINEMENTS
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.sensitivity import sensitivities
 
@@ -26,6 +28,15 @@ _SAMPLES = 16
 # Copying the patches costs time. Only a wide layer does enough work on each, and only a large gain is worth it.
 _LEAST_OUTPUTS = 128
 _LEAST_SHARE_OF_ERROR = 0.15
+
+
+@REFINEMENTS.register("unfolding", "im2col", order=20)
+def im2col(plan: Plan, context: RefineContext) -> Plan | None:
+    rules = (rule for rule in context.settings.target.rules if "MatMul" in rule.ops)
+    if not any("input" in rule.ports and "output" not in rule.ports for rule in rules):
+        return None
+    model = unfold_convolutions(plan, context.data.calibration, context.device, context.overridden(plan))
+    return None if model is None else context.recalibrate(plan, model)
 
 
 def unfold_convolutions(

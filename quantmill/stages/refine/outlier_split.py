@@ -12,13 +12,21 @@ from quantmill.graph import PreparedModel, clone_model
 from quantmill.graph.editor import Editor, only_consumer, operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.hooks import run_with_hook
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 
 _SAMPLES = 32
 _MOST_BYPASSED = 1 / 64  # Their weights are stored again in float, which adds a sixteenth to the layer's size.
 _LEAST_NARROWING = 4.0
 _CLOSE_ENOUGH = 1.25
+
+
+@REFINEMENTS.register("bypass", "outlier_split", order=10)
+def outlier_split(plan: Plan, context: RefineContext) -> Plan | None:
+    model = bypass_outliers(plan, context.data.calibration, context.device)
+    return None if model is None else context.recalibrate(plan, model)
 
 
 def bypass_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> PreparedModel | None:

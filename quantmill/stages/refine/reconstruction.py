@@ -12,16 +12,19 @@ import onnx_ir as ir
 import torch
 
 from quantmill.data import Samples, first
+from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
 from quantmill.graph.analysis.selections import holding
 from quantmill.graph.editor import attribute, is_op, only_consumer
 from quantmill.graph.nodes import name_of
 from quantmill.progress import track
 from quantmill.quantization import Plan
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.biases import make_room_for_biases
 from quantmill.stages.blocks import STUDENT, TEACHER, Block, Streams, activation_cache, find_blocks
 from quantmill.stages.hooks import repeatable, rows_in_a_sample
 from quantmill.stages.refine.bias_correction import bias_of
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.refine.regression import Moments, fit_layer
 
@@ -32,6 +35,19 @@ _LEAST_ROWS_PER_INPUT, _ROWS_PER_INPUT = 4, 8
 _LEAST_ROWS = 8192
 _CACHE_BYTES = 1 << 30
 _MOST_STREAM_BYTES = 1 << 31  # The cache holds three streams, and spills to disk.
+
+
+@REFINEMENTS.register("reconstruction", order=80)
+def reconstruction(plan: Plan, context: RefineContext) -> Plan | None:
+    if context.is_auto and not (context.settings.tries_reconstruction and needs_reconstruction(plan, context.data.fit)):
+        return None
+    try:
+        return reconstruct_layers(plan, context.data.fit, context.device)
+    except InputError as error:  # It alone reads the later samples, and needs room on a disk.
+        if not context.is_auto:
+            raise
+        context.warnings.append(f"Reconstruction was left out. {error}")
+        return None
 
 
 def needs_reconstruction(plan: Plan, samples: Samples) -> bool:

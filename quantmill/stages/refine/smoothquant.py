@@ -10,21 +10,24 @@ from typing import NamedTuple
 
 import torch
 
-from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import Policy
 from quantmill.progress import track
 from quantmill.quantization import Plan
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.refine.channels import Channels, survey
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.cross_layer_equalization import peak_weights
 from quantmill.stages.refine.layers import Layer
 from quantmill.stages.refine.regions import Region, find_regions
+from quantmill.stages.refine.rescaler import rescale
 
 _STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0)
 _FLOORS = (0.1, 0.6)  # Channels below this quantile are treated as at it: a quiet one may not stay quiet.
 _CLIPPED_TOGETHER = 4  # A value that is clipped has neighbours that are too.
 _LEAST_GAIN = 1.05
+_WEIGHT_NOISE_AFTER_GPTQ = 0.25  # The share of the weights' quantization error that GPTQ is expected to leave.
 _PEAKS_AT_ONCE = 1 << 20
 # New ops cost time, so the least useful are left out until they would have saved this share of the error.
 _ERROR_SPARED_FOR_SPEED = 0.1
@@ -43,10 +46,9 @@ class _Proposal:
     gain: float
 
 
-def smoothing_factors(
-    plan: Plan, samples: Samples, device: torch.device | str, weight_noise: float = 1.0
-) -> dict[Region, torch.Tensor]:
-    """`weight_noise` is the share of the weights' rounding error that later refinements are expected to leave."""
+@REFINEMENTS.register("smoothing", "smoothquant", order=50)
+def smoothquant(plan: Plan, context: RefineContext) -> Plan | None:
+    weight_noise = _WEIGHT_NOISE_AFTER_GPTQ if context.is_auto else 1.0
     policies = {
         port.value: port.config.policy
         for port in plan.ports()
@@ -56,7 +58,7 @@ def smoothing_factors(
     ranged = {name_of(value): axis for region in regions for value, axis in region.values.items() if value in policies}
     sinks = [layer for region in regions for layer in region.sinks]
     ends = {name_of(value): layer.channel_axis for layer in sinks for value in (layer.input, layer.node.outputs[0])}
-    seen = survey(TorchExecutor(plan, device), ranged | ends, set(ranged), samples)
+    seen = survey(TorchExecutor(plan, context.device), ranged | ends, set(ranged), context.data.calibration)
     proposals = []
     for region in track(regions, "Smoothing", len(regions)):
         reached = (value for value in region.values if value in policies and value.name in seen)
@@ -64,7 +66,8 @@ def smoothing_factors(
         rounded = [item for item in found if item.channels.highs.any() or item.channels.lows.any()]
         if rounded:
             proposals.append(_ErrorModel(plan, region, rounded, seen, weight_noise).best())
-    return {proposal.region: proposal.factors for proposal in _worthwhile(proposals, seen)}
+    factors = {proposal.region: proposal.factors for proposal in _worthwhile(proposals, seen)}
+    return context.recalibrate(plan, *rescale(plan.model, factors)) if factors else None
 
 
 class _ErrorModel:

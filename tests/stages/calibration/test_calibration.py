@@ -4,10 +4,9 @@ import torch
 
 from quantmill.numerics import Policy
 from quantmill.quantization import State
-from quantmill.settings import CalibrationSettings
+from quantmill.settings.methods import OBSERVERS
 from quantmill.stages.calibration import Statistics, collect_statistics
 from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.calibration.observers import OBSERVERS
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 from tests.support.models import Case, images, model_from, normal, residual_cnn, run, weight
 
@@ -26,7 +25,7 @@ def histogram_of(values, batches=1):
 
 def observe(method, values, bits=8, **settings):
     policy = Policy(bits=bits, signed=False, symmetric=False)
-    return OBSERVERS[method](histogram_of(values, 7), policy, CalibrationSettings(method, **settings))
+    return OBSERVERS[method](histogram_of(values, 7), policy, **settings)
 
 
 def squared_error(values, low, high, bits):

@@ -8,10 +8,11 @@ import torch
 import quantmill
 from quantmill import TorchExecutor
 from quantmill.graph import prepared
-from quantmill.stages.refine import stage
+from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.refine.cross_layer_equalization import equalizing_factors
 from quantmill.stages.refine.gptq_solver import compensated
 from quantmill.stages.refine.layers import layers_of
+from quantmill.stages.refine.outlier_split import bypass_outliers
 from quantmill.stages.refine.regions import find_regions
 from quantmill.stages.refine.rescaler import rescale
 from tests.ops.random_graphs import random_model
@@ -162,7 +163,7 @@ def test_equalization_evens_out_the_weights_and_leaves_the_float_outputs_unchang
 
 def test_a_bypass_leaves_the_float_outputs_unchanged_and_the_table_stored_once():
     case = Case(tied_language_model(), {"x": np.arange(192).reshape(32, 6) % 50})
-    model = stage.bypass_outliers(case.calibrated(), case.data.calibration, "cpu")
+    model = bypass_outliers(case.calibrated(), case.data.calibration, "cpu")
     assert_same_floats(case, model)
     assert model.ir.graph.initializers["Y_outliers"].const_value.numpy().tolist() == [7]
     assert [value.const_value.size for value in model.ir.graph.initializers.values()].count(50 * 128) == 1
@@ -194,15 +195,15 @@ def test_gptq_equals_the_papers_update_by_the_inverse_hessian():
 
 
 def test_auto_drops_a_refinement_that_does_harm(tmp_path, monkeypatch):
-    def harmful(plan, samples, device):
-        plan = plan.copy()
+    def harmful(plan, context):
         plan.tuned["b"] = torch.zeros(8)
         return plan
 
-    monkeypatch.setattr(stage, "correct_biases", harmful)
+    assert "bias_correction" in REFINEMENTS.in_order()
+    monkeypatch.setitem(REFINEMENTS._methods, "bias_correction", harmful)
     result = quantmill.quantize(linear(), correlated(200, 0), output_dir=tmp_path)
     assert result.metrics["bias_correction_gain_db"] == 0 and result.metrics["sqnr_db"] > 35
-    assert "(dropped)" in result.notes[-1]
+    assert any("bias_correction" in note and "(dropped)" in note for note in result.notes)
 
 
 def test_a_large_model_gets_the_same_file_in_less_memory(tmp_path, monkeypatch):

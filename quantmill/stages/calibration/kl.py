@@ -1,49 +1,23 @@
-"""What each of several candidate ranges would cost the values in a histogram."""
+"""`calibration=kl`: entropy calibration, which clips where the Kullback-Leibler divergence is least."""
 
 import numpy as np
 import torch
 
 from quantmill.numerics import Policy
-from quantmill.stages.calibration.histogram import Histogram
+from quantmill.settings.methods import OBSERVERS
+from quantmill.stages.calibration.histogram import Histogram, Range
+from quantmill.stages.calibration.mse import CLIP_RATIOS
 
 _CELLS = 2048
 
 
-def squared_errors(
-    left: torch.Tensor,
-    right: torch.Tensor,
-    counts: torch.Tensor,
-    scales: torch.Tensor,
-    offsets: torch.Tensor,
-    policy: Policy,
-) -> torch.Tensor:
-    """Return each candidate's total error, exact if the values are spread evenly within each bin."""
-    starts, ends, masses = left.numpy(), right.numpy(), counts.numpy()
-    step, zero = (side.numpy().astype(np.float64)[:, None] for side in (scales, offsets))
-
-    def codes_and_errors(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        steps = values / step
-        codes = np.rint(steps)
-        np.maximum(np.minimum(codes, policy.qmax - zero, out=codes), policy.qmin - zero, out=codes)
-        return codes, np.subtract(steps, codes, out=steps)
-
-    is_wide = ends > starts
-    edges, falls = _falls_in_density(starts[is_wide], ends[is_wide], masses[is_wide])
-    codes, errors = codes_and_errors(edges)
-    # Up to an edge, the squared error's integral is code / 12 + error**3 / 3: each whole step adds 1/12.
-    spread = np.einsum("ce,e->c", codes, falls) / 12 + np.einsum("ce,ce,e->c", errors * errors, errors, falls) / 3
-    at_points = (codes_and_errors(starts[~is_wide])[1] ** 2 * masses[~is_wide]).sum(1)
-    return torch.from_numpy((spread * step[:, 0] + at_points) * step[:, 0] ** 2)
-
-
-def _falls_in_density(starts: np.ndarray, ends: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the edges of sorted bins, and the fall at each. Neighbours share an edge, which halves the work."""
-    densities = masses / (ends - starts)
-    is_shared = starts[1:] == ends[:-1]
-    at_ends, is_own = densities.copy(), np.ones(len(starts), bool)
-    at_ends[:-1] -= densities[1:] * is_shared
-    is_own[1:] = ~is_shared
-    return np.concatenate([ends, starts[is_own]]), np.concatenate([at_ends, -densities[is_own]])
+@OBSERVERS.register("kl", order=40)
+def kl(histogram: Histogram, policy: Policy) -> Range:
+    low, high = min(histogram.low, 0), max(histogram.high, 0)
+    clips = max(-low, high) * CLIP_RATIOS[:, None]
+    lows, highs = (-clips).clamp(min=low), clips.clamp(max=high)
+    best = int(divergences(histogram, lows, highs, policy.qmax - policy.qmin + 1).argmin())
+    return float(lows[best]), float(highs[best])
 
 
 def divergences(histogram: Histogram, lows: torch.Tensor, highs: torch.Tensor, levels: int) -> torch.Tensor:
