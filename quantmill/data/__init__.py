@@ -1,8 +1,7 @@
 """Samples from files, memory or the user's loader, split once and batched to fit a model."""
 
-from quantmill.data.batch import Batch
 from quantmill.data.dataset import first_inputs, open_data
-from quantmill.data.samples import Samples, first
+from quantmill.data.samples import Batch, Samples, first
 from quantmill.data.split import Split
 
 __all__ = ["Batch", "Samples", "Split", "first", "first_inputs", "open_data"]

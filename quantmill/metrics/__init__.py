@@ -1,7 +1,7 @@
 """Task scores, such as accuracy and perplexity."""
 
 from quantmill.metrics.bootstrap import score_changes
-from quantmill.metrics.scorer import Scorer
+from quantmill.metrics.scorer import NotApplicable, Scorer
 from quantmill.metrics.selection import make_scorer
 
-__all__ = ["Scorer", "make_scorer", "score_changes"]
+__all__ = ["NotApplicable", "Scorer", "make_scorer", "score_changes"]

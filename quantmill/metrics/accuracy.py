@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from quantmill.data.batch import Batch
 from quantmill.data.input_shapes import is_float
-from quantmill.data.samples import Samples
+from quantmill.data.samples import Batch, Samples
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.metrics.scorer import SIGNIFICANCE, USUAL_CAUSE, NotApplicable, Scorer, probe_labels, values_per_sample

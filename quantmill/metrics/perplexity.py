@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from quantmill.data.batch import Batch
 from quantmill.data.input_shapes import is_float
-from quantmill.data.samples import Samples
+from quantmill.data.samples import Batch, Samples
 from quantmill.data.source import IGNORED_TOKEN
 from quantmill.data.token_roles import rank, token_logits, token_roles
 from quantmill.errors import InputError

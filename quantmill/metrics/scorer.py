@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from quantmill.data.batch import Batch
 from quantmill.data.input_shapes import fixed, is_float
 from quantmill.data.readers.arrays import to_numpy
-from quantmill.data.samples import Samples
+from quantmill.data.samples import Batch, Samples
 from quantmill.data.token_roles import rank
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec

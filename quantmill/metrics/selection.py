@@ -54,7 +54,8 @@ def _pick(evaluation: EvalSettings, samples: Samples, interface: Interface) -> S
 def _create(evaluation: EvalSettings, name: str, samples: Samples, interface: Interface) -> Scorer:
     metric = resolve("eval.score", name) if evaluation.has_own_score else METRICS[name]
     if isinstance(metric, type) and issubclass(metric, Scorer):
+        if evaluation.has_own_score and metric.higher_is_better and not evaluation.higher_is_better:
+            raise InputError(f"eval.higher_is_better is false, but {name} states the opposite. Set it in the class.")
         return metric.create(samples, interface, strict=evaluation.score != "auto")
-    if evaluation.has_own_score:
-        return FunctionScorer(metric, name, evaluation.higher_is_better)
-    return FunctionScorer(metric, name, METRICS.traits(name).get("higher_is_better", True))
+    traits = {"higher_is_better": evaluation.higher_is_better} if evaluation.has_own_score else METRICS.traits(name)
+    return FunctionScorer(metric, name, traits.get("higher_is_better", True))

@@ -6,9 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from quantmill.data.batch import Batch
 from quantmill.data.input_shapes import is_float
-from quantmill.data.samples import Samples
+from quantmill.data.samples import Batch, Samples
 from quantmill.data.token_roles import embedding, rank, token_roles
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface

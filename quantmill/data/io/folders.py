@@ -1,8 +1,10 @@
-"""The files of a folder, and their labels from labels.csv or class folders."""
+"""The files of a folder as samples, with labels from labels.csv or class folders."""
 
+import hashlib
 import os
 import re
 import unicodedata
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +17,9 @@ from quantmill.data.io.columns import named_label
 from quantmill.data.io.labels import Labels, encode_labels
 from quantmill.data.io.numerals import is_number
 from quantmill.data.io.table import FILE_NAMES, Table, open_table
-from quantmill.data.source import counted, listed
+from quantmill.data.source import Sample, Source, counted, listed
+from quantmill.progress import track
+from quantmill.storage import file_digest
 
 LABEL_FILE = "labels.csv"
 _SYSTEM_FILES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
@@ -28,6 +32,53 @@ class Listing:
     root: Path
     names: list[str]  # Relative and sorted, with forward slashes.
     is_folder: bool = True  # False for a file given alone, whose neighbours are not read.
+
+
+class FileSource(Source):
+    """The base of formats with one file for each sample."""
+
+    warning: str  # The warning about files that `is_suspect` picks out, with {files} and {names} to fill in.
+
+    def __init__(self, listing: Listing, label_column: Any, transform: object) -> None:
+        """Check and hash every file. The `repr` of `transform` must cover all that affects the values."""
+        super().__init__()
+        kept, labels = label_files(listing, label_column, self.warnings)
+        self._root, self._names = listing.root, [listing.names[index] for index in kept]
+        self._labels = None if labels is None else labels.values
+        self.has_labels, self.classes = labels is not None, labels.classes if labels else ()
+        self._hashes: list[bytes] = []
+        suspect = []
+        for name in track(self._names, "Reading the data", len(self._names)):
+            if self.is_suspect(self._root / name):
+                suspect.append(name)
+            self._hashes.append(bytes.fromhex(file_digest(self._root / name)))
+        if suspect:
+            files = f"{counted(len(suspect), 'file')} in {self._root}"
+            self.warnings.append(self.warning.format(files=files, names=listed(suspect)))
+        truth = b"" if labels is None else labels.values.tobytes() + str(len(labels.classes)).encode()
+        self.digest = hashlib.sha256(repr(transform).encode() + b"".join(self._hashes) + truth).hexdigest()
+
+    @abstractmethod
+    def is_suspect(self, path: Path) -> bool:
+        """Refuse a file that cannot be used, and return whether a usable one gets `warning`."""
+
+    @abstractmethod
+    def load(self, path: Path) -> dict[str, np.ndarray]: ...
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def stored(self, index: int) -> Sample:
+        return Sample(self.load(self._root / self._names[index]), self.label(index))
+
+    def label(self, index: int) -> np.ndarray | None:
+        return None if self._labels is None else self._labels[index, ...]
+
+    def name(self, index: int) -> str:
+        return self._names[index]
+
+    def fingerprint(self, index: int) -> bytes:
+        return self._hashes[index]
 
 
 def list_files(root: Path) -> Iterator[str]:

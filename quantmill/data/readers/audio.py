@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
+from quantmill.data.io.folders import FileSource
 from quantmill.data.readers import READERS, Request
-from quantmill.data.readers.file_source import FileSource
 from quantmill.data.source import counted
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
@@ -85,7 +85,7 @@ class AudioSource(FileSource):
     def __init__(self, path: str, *, request: Request) -> None:
         self._spec, data = _audio_input(request.interface, request.listing.root), request.settings
         self._transform = _transform(self._spec, data)
-        super().__init__(request, self._transform)
+        super().__init__(request.listing, data.label_column, self._transform)
         self.description = f"{counted(len(self), 'recording')}, {self._transform}"
         self.settings_used = frozenset(["sample_rate", "standardize"] + ["seconds"] * (not self._transform.padded))
 
