@@ -97,7 +97,7 @@ def _fetch(home: str, file: str) -> Path | None:
 def _word_pieces(file: Path, config: dict[str, Any]) -> dict[str, Any]:
     """Return the definition of BERT's tokenizer, for the many models that ship only its word list.
 
-    As JSON, because tokenizers 1.0 no longer has `BertWordPieceTokenizer`.
+    As JSON, because tokenizers 1.0 has neither `BertWordPieceTokenizer` nor `BertProcessing`.
     """
     words = file.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
     vocabulary = {word: number for number, word in enumerate(words)}
