@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
     from quantmill.findings import VerificationError
     from quantmill.numerics import Policy
+    from quantmill.ops import register_op
     from quantmill.pipeline.gates import GateError
     from quantmill.quantization import (
         OperationQuantizationConfig,
@@ -43,6 +44,7 @@ __all__ = [
     "load_plan",
     "prepare",
     "quantize",
+    "register_op",
 ]
 
 # The first of these modules that has a public name is its home. Later ones may use the name for something else.
@@ -53,6 +55,7 @@ _HOMES = (
     "pipeline.gates",
     "quantization",
     "numerics",
+    "ops",
     "executor",
     "stages.training",
     "backends",

@@ -1,4 +1,4 @@
-"""Runs a graph, or a block of it, node by node."""
+"""The interpreter: runs a graph, or a block of it, node by node."""
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from quantmill import ops
 from quantmill.graph.nodes import name_of, subgraphs
 
 Compute = Callable[[Sequence[Any]], Sequence[Any]]
-# Stands between the runner and each node: it gets the inputs, and returns the outputs.
+# Wraps each node: it gets the node, its inputs and its float function, and returns the outputs.
 Interceptor = Callable[[ir.Node, list[Any], Compute], Sequence[Any]]
 
 _NEVER_MOVED = ops.Role.SHAPE, ops.Role.MEASURED

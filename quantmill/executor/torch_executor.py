@@ -19,26 +19,37 @@ from quantmill.quantization import Plan, TensorQuantizationConfig
 
 
 class TorchExecutor:
-    """Differentiable and re-entrant. Given a bare model, or `quantized=False`, it computes in float."""
+    """Runs a plan's graph in torch with fake quantization. It is differentiable and re-entrant.
+
+    Args:
+        subject: A plan, as from `quantmill.prepare`. A bare model runs in float.
+        device: Where to compute.
+    """
 
     def __init__(self, subject: Plan | PreparedModel, device: torch.device | str = "cpu") -> None:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
-        self._rounded = self.plan.rounded_parameters()
-        self._runner = GraphRunner(self.plan.model.ir, self.device, Parameters(self.plan.model, self.device))
+        self._quantized_parameters = self.plan.rounded_parameters()
+        self._runner = GraphRunner(self.plan.model.ir, self.device, _Parameters(self.plan.model, self.device))
 
     def run(
         self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, *, quantized: bool = True
     ) -> dict[str, Any]:
-        """Return the named values, by default the graph's outputs. Feed inner values to run just a block."""
+        """Return tensors by name.
+
+        Args:
+            feed: Arrays or tensors by name. Feed intermediate tensors to run only the nodes after them.
+            outputs: The tensors to return. By default, the graph's outputs.
+            quantized: False runs the float model.
+        """
         with full_float32():
             return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
 
     def run_through(
         self, interceptor: Interceptor, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """Run with `interceptor` in charge of each node: it gets the node, its inputs and its float function."""
+        """As `run`, but `interceptor(node, inputs, compute)` gives each node's outputs. `compute` is the float op."""
         names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
         tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
         try:
@@ -49,30 +60,33 @@ class TorchExecutor:
             raise
 
     def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
+        """The interceptor that fake-quantizes a node's inputs and outputs."""
         operation = self.plan.operations.get(name_of(node))
         inputs = [
-            tensor if operation is None and value in self._rounded else self._tuned(value, tensor)
+            tensor if operation is None and value in self._quantized_parameters else self._tuned(value, tensor)
             for value, tensor in zip(node.inputs, inputs, strict=True)
         ]
         if operation is None:
             return compute(inputs)
         results = compute(
-            [self._round(tensor, config) for tensor, config in zip(inputs, operation.inputs, strict=True)]
+            [self._fake_quantize(tensor, config) for tensor, config in zip(inputs, operation.inputs, strict=True)]
         )
-        return [self._round(tensor, config) for tensor, config in zip(results, operation.outputs, strict=False)]
+        return [self._fake_quantize(tensor, config) for tensor, config in zip(results, operation.outputs, strict=False)]
 
     def register_quantize_delegate(self, config: TensorQuantizationConfig, delegate: TorchQuantizeDelegate) -> None:
+        """Let `delegate` quantize in place of `config`, an input or output of one of `plan.operations`."""
         _require_type(config, TensorQuantizationConfig)
         _require_type(delegate, TorchQuantizeDelegate)
         self._delegates[config] = delegate
 
     def remove_quantize_delegate(self, config: TensorQuantizationConfig) -> TorchQuantizeDelegate | None:
+        """Unregister the delegate of `config`, and return it if there was one."""
         _require_type(config, TensorQuantizationConfig)
         return self._delegates.pop(config, None)
 
     @contextmanager
     def delegating(self, delegates: Mapping[TensorQuantizationConfig, TorchQuantizeDelegate]) -> Iterator[None]:
-        """Register `delegates` for a while, and put back the earlier ones however the block ends."""
+        """Register `delegates`, by config, within a `with` block. The earlier ones are restored after it."""
         earlier = dict(self._delegates)
         try:
             for config, delegate in delegates.items():
@@ -88,7 +102,7 @@ class TorchExecutor:
         if is_on_host and feed.keys() == {value.name for value in model.graph.inputs}:
             require_runnable(model, {name: ops.to_numpy(value) for name, value in feed.items()})
 
-    def _round(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
+    def _fake_quantize(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
         if config in self._delegates and config.rounds:
             return self._delegates[config](tensor, config)
         return config.fake_quantize(tensor)
@@ -106,7 +120,9 @@ def _require_type(given: object, expected: type) -> None:
         raise TypeError(f"Expected a {expected.__name__}, not {type(given).__name__}.")
 
 
-class Parameters:
+class _Parameters:
+    """A model's constants as torch tensors, each on the device that its consumers need."""
+
     def __init__(self, model: PreparedModel, device: torch.device) -> None:
         self._device = device
         # On the CPU, a large model's weights are mapped from their file for one op at a time.

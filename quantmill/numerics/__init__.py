@@ -1,4 +1,4 @@
-"""Number formats and the arithmetic of rounding to them."""
+"""Number formats, and the arithmetic of quantization."""
 
 from quantmill.numerics.fake_quantize import along, fake_quantize, pact_fake_quantize, quantize, recomputing_in_backward
 from quantmill.numerics.pairs import SAFE_PAIR_SUM, PairLimit

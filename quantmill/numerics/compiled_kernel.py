@@ -1,4 +1,4 @@
-"""Runs a rounding kernel as one compiled loop where that pays and is possible, and op by op elsewhere."""
+"""Runs a fake-quant kernel as one loop from torch.compile where that is faster and possible, and op by op elsewhere."""
 
 import functools
 import logging
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from quantmill.numerics.policy import NumberFormat, Policy, Rounding
 
-# Takes tensors of one shape, then scale-like ones that broadcast against them, then qmin, qmax and the rounding.
+# Takes tensors of one shape, then scale-like ones that broadcast against them, then qmin, qmax and the rounding mode.
 # Returns a tensor of the first shape, then any sums of the second.
 Kernel = Callable[..., tuple[Tensor, ...]]
 
-LEAST_FUSED_ELEMENTS = 1 << 17  # Smaller tensors stay in the cache, so compiling would not repay its seconds.
+MIN_FUSED_ELEMENTS = 1 << 17  # Smaller tensors stay in the cache, so compiling would not repay its seconds.
 
 # The shapes of the values and of the scales for which each loop is laid out. Fixed examples make the order of its
 # sums, and so its last bits, independent of what it meets first.
@@ -26,7 +26,7 @@ _log = logging.getLogger("quantmill")
 def run_kernel(kernel: Kernel, values: Sequence[Tensor], scales: Sequence[Tensor], policy: Policy) -> Sequence[Tensor]:
     first = values[0]
     is_usual = policy.format is NumberFormat.INTEGER and policy.rounding is Rounding.HALF_EVEN
-    layout = _layout(first, scales[0]) if is_usual and first.numel() >= LEAST_FUSED_ELEMENTS else None
+    layout = _layout(first, scales[0]) if is_usual and first.numel() >= MIN_FUSED_ELEMENTS else None
     loop = layout and _compiled(kernel, layout[0], len(values), len(scales), first.dtype, first.device)
     if not layout or not loop:
         return kernel(*values, *scales, policy.qmin, policy.qmax, policy.rounding)
@@ -67,13 +67,14 @@ def _compiled(
     example = [torch.ones(shape, dtype=dtype, device=device) for _ in range(values)]
     example += [torch.ones(scale_shape, device=device) for _ in range(scales)]
     try:
+        # These two are torch's private APIs. If they change, the kernel runs unfused.
         # Triton's default division is approximate, which would move values that lie near a tie.
         exact = {name: True for name in torch._inductor.list_options() if name.endswith("division_rounding")}
         loop = torch.compile(kernel, dynamic=True, fullgraph=True, options=dict(exact))
         with torch._dynamo.config.patch(recompile_limit=64):
             _call(loop, example, Policy())
     except Exception as error:  # Mostly a missing compiler. Torch's errors here share no narrower base.
-        _log.debug("Rounding is not fused: %s", error)
+        _log.debug("Fake quantization is not fused: %s", error)
         return None
     return loop
 
@@ -85,5 +86,5 @@ def _call(loop: Kernel, tensors: Sequence[Tensor], policy: Policy) -> tuple[Tens
 
 @functools.cache
 def _limits(qmin: int, qmax: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """As tensors, so that one loop serves every width."""
+    """As tensors, so that one loop serves every bit width."""
     return torch.full((), float(qmin), device=device), torch.full((), float(qmax), device=device)

@@ -11,8 +11,8 @@ from quantmill.numerics.policy import NumberFormat, Policy, Rounding
 from quantmill.numerics.scales import scale_from_range
 
 
-def along(values: torch.Tensor, tensor: torch.Tensor, policy: Policy) -> torch.Tensor:
-    """Shape a scale or an offset so that it broadcasts against `tensor`."""
+def along(values: Tensor, tensor: Tensor, policy: Policy) -> Tensor:
+    """Shape a scale or a zero point so that it broadcasts against `tensor`."""
     values = values.to(tensor.device)
     if policy.axis is None:
         return values
@@ -21,108 +21,108 @@ def along(values: torch.Tensor, tensor: torch.Tensor, policy: Policy) -> torch.T
     return values.repeat_interleave(policy.block_size, policy.axis).narrow(policy.axis, 0, tensor.shape[policy.axis])
 
 
-def quantize(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
-    """Return the stored codes, as floats."""
-    return _codes(tensor / along(scale, tensor, policy), along(offset, tensor, policy).round(), policy)
+def quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    """Return the quantized values, as floats."""
+    return _quantized(tensor / along(scale, tensor, policy), along(zero_point, tensor, policy).round(), policy)
 
 
-def fake_quantize(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
-    """Return `tensor` on the grid. The scale's gradient is multiplied by 1/sqrt(N qmax), N elements to a scale."""
+def fake_quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    """Quantize and dequantize. The scale's gradient is multiplied by 1/sqrt(N qmax), N elements to a scale."""
     covered = max(tensor.numel() // scale.numel(), 1)
-    scale, offset = along(scale, tensor, policy), along(offset, tensor, policy)
-    if torch.is_grad_enabled() and (tensor.requires_grad or scale.requires_grad or offset.requires_grad):
-        return _FakeQuantize.apply(tensor, scale, offset, policy, (covered * policy.qmax) ** -0.5)
-    return _on_grid(tensor, scale, offset, policy)
+    scale, zero_point = along(scale, tensor, policy), along(zero_point, tensor, policy)
+    if torch.is_grad_enabled() and (tensor.requires_grad or scale.requires_grad or zero_point.requires_grad):
+        return _FakeQuantize.apply(tensor, scale, zero_point, policy, (covered * policy.qmax) ** -0.5)
+    return _unfused(tensor, scale, zero_point, policy)
 
 
-def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """Rounding is never done in less than float32."""
+def _upcast(tensor: Tensor) -> Tensor:
+    """Quantization is never computed in less than float32."""
     return tensor.float() if tensor.dtype.itemsize < 4 else tensor
 
 
 def forward_kernel(
-    tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, qmin: Any, qmax: Any, rounding: Rounding
-) -> tuple[torch.Tensor]:
-    offset = offset.round()
-    codes = rounding.apply(widened(tensor) / scale).add_(offset).clamp_(qmin, qmax)
-    return (codes.sub_(offset).mul_(scale).to(tensor.dtype),)
+    tensor: Tensor, scale: Tensor, zero_point: Tensor, qmin: Any, qmax: Any, rounding: Rounding
+) -> tuple[Tensor]:
+    zero_point = zero_point.round()
+    quantized = rounding.apply(_upcast(tensor) / scale).add_(zero_point).clamp_(qmin, qmax)
+    return (quantized.sub_(zero_point).mul_(scale).to(tensor.dtype),)
 
 
 def backward_kernel(
-    tensor: torch.Tensor,
-    gradient: torch.Tensor,
-    scale: torch.Tensor,
-    offset: torch.Tensor,
+    tensor: Tensor,
+    gradient: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
     qmin: Any,
     qmax: Any,
     rounding: Rounding,
-) -> tuple[torch.Tensor, ...]:
-    steps, gradient, offset = widened(tensor) / scale, widened(gradient), offset.round()
-    unclipped = rounding.apply(steps).add_(offset)
-    codes = unclipped.clamp(qmin, qmax)
-    inside = codes == unclipped
+) -> tuple[Tensor, ...]:
+    steps, gradient, zero_point = _upcast(tensor) / scale, _upcast(gradient), zero_point.round()
+    unclipped = rounding.apply(steps).add_(zero_point)
+    quantized = unclipped.clamp(qmin, qmax)
+    inside = quantized == unclipped
     to_tensor = torch.where(inside, gradient, 0)
-    to_scale = codes.sub_(offset).sub_(torch.where(inside, steps, 0)).mul_(gradient).sum_to_size(scale.shape)
+    to_scale = quantized.sub_(zero_point).sub_(torch.where(inside, steps, 0)).mul_(gradient).sum_to_size(scale.shape)
     return to_tensor.to(tensor.dtype), to_scale, (to_tensor - gradient).sum_to_size(scale.shape) * scale
 
 
-def _codes(steps: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
+def _quantized(steps: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
     if policy.format is NumberFormat.FLOAT8_E4M3:
         return steps.clamp(policy.qmin, policy.qmax).to(torch.float8_e4m3fn).to(steps.dtype)
-    codes = policy.rounding.apply(steps).add_(offset).clamp_(policy.qmin, policy.qmax)
-    return codes if policy.pairs is None else policy.pairs.enforce(codes)
+    quantized = policy.rounding.apply(steps).add_(zero_point).clamp_(policy.qmin, policy.qmax)
+    return quantized if policy.pairs is None else policy.pairs.enforce(quantized)
 
 
-def _on_grid(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
-    offset = offset.round()
-    return _codes(widened(tensor) / scale, offset, policy).sub_(offset).mul_(scale).to(tensor.dtype)
+def _unfused(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    zero_point = zero_point.round()
+    return _quantized(_upcast(tensor) / scale, zero_point, policy).sub_(zero_point).mul_(scale).to(tensor.dtype)
 
 
-def _rounded(tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy) -> torch.Tensor:
+def _forward(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
     if policy.format is not NumberFormat.INTEGER or policy.pairs is not None:
-        return _on_grid(tensor, scale, offset, policy)
-    return run_kernel(forward_kernel, [tensor], [scale, offset], policy)[0]
+        return _unfused(tensor, scale, zero_point, policy)
+    return run_kernel(forward_kernel, [tensor], [scale, zero_point], policy)[0]
 
 
 class _FakeQuantize(torch.autograd.Function):
-    """Saves only its inputs, and works the rest out again on the way back."""
+    """Saves only its inputs, and recomputes the rest in backward."""
 
     @staticmethod
     def forward(
-        context: Any, tensor: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, policy: Policy, factor: float
-    ) -> torch.Tensor:
-        context.save_for_backward(tensor, scale, offset)
-        context.policy, context.factor, context.redo = policy, factor, _rounded
-        return _rounded(tensor, scale, offset, policy)
+        context: Any, tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy, factor: float
+    ) -> Tensor:
+        context.save_for_backward(tensor, scale, zero_point)
+        context.policy, context.factor, context.recompute = policy, factor, _forward
+        return _forward(tensor, scale, zero_point, policy)
 
     @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         tensor, *encoding = context.saved_tensors
-        to_tensor, to_scale, to_offset = run_kernel(backward_kernel, [tensor, *gradients], encoding, context.policy)
-        return to_tensor, to_scale * context.factor, to_offset, None, None
+        to_tensor, to_scale, to_zero_point = run_kernel(backward_kernel, [tensor, *gradients], encoding, context.policy)
+        return to_tensor, to_scale * context.factor, to_zero_point, None, None
 
 
 def pact_fake_quantize(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
-    """Each bound gets the gradient of what it clips, and the tensor gets the rest."""
+    """Clip and fake-quantize. Each bound gets the gradient of what it clips, and the tensor gets the rest."""
     if torch.is_grad_enabled():
-        return _ClipAndRound.apply(tensor, low, high, policy)
+        return _PactFakeQuantize.apply(tensor, low, high, policy)
     return _pact_unfused(tensor, low, high, policy)
 
 
 def _pact_unfused(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
-    return fake_quantize(widened(tensor).clamp(low, high), *scale_from_range(low, high, policy), policy).to(
+    return fake_quantize(_upcast(tensor).clamp(low, high), *scale_from_range(low, high, policy), policy).to(
         tensor.dtype
     )
 
 
-def _pact_forward_kernel(tensor: Tensor, low: Tensor, high: Tensor, *encoding_and_grid: Any) -> tuple[Tensor]:
-    return (forward_kernel(widened(tensor).clamp(low, high), *encoding_and_grid)[0].to(tensor.dtype),)
+def _pact_forward_kernel(tensor: Tensor, low: Tensor, high: Tensor, *encoding: Any) -> tuple[Tensor]:
+    return (forward_kernel(_upcast(tensor).clamp(low, high), *encoding)[0].to(tensor.dtype),)
 
 
 def _pact_backward_kernel(
-    tensor: Tensor, gradient: Tensor, low: Tensor, high: Tensor, *grid: Any
+    tensor: Tensor, gradient: Tensor, low: Tensor, high: Tensor, *limits: Any
 ) -> tuple[Tensor, ...]:
-    above, below, gradient = widened(tensor) >= high, widened(tensor) < low, widened(gradient)
+    above, below, gradient = _upcast(tensor) >= high, _upcast(tensor) < low, _upcast(gradient)
     to_tensor = torch.where(above | below, 0, gradient).to(tensor.dtype)
     return to_tensor, torch.where(below, gradient, 0).sum(), torch.where(above, gradient, 0).sum()
 
@@ -133,11 +133,11 @@ def _pact_forward(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> 
     return run_kernel(_pact_forward_kernel, [tensor], [low, high, *scale_from_range(low, high, policy)], policy)[0]
 
 
-class _ClipAndRound(torch.autograd.Function):
+class _PactFakeQuantize(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
         context.save_for_backward(tensor, low, high)
-        context.policy, context.redo = policy, _pact_forward
+        context.policy, context.recompute = policy, _pact_forward
         return _pact_forward(tensor, low, high, policy)
 
     @staticmethod
@@ -147,13 +147,13 @@ class _ClipAndRound(torch.autograd.Function):
 
 
 def recomputing_in_backward() -> AbstractContextManager:
-    """Within this, an op that would save a rounded tensor saves the rounding's node, which holds its inputs anyway."""
+    """Recompute fake-quant outputs in backward instead of saving them. Their autograd nodes hold the inputs anyway."""
     return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
 
 
-def _pack(tensor: torch.Tensor) -> Any:
-    return tensor.grad_fn if hasattr(tensor.grad_fn, "redo") else tensor.detach()
+def _pack(tensor: Tensor) -> Any:
+    return tensor.grad_fn if hasattr(tensor.grad_fn, "recompute") else tensor.detach()
 
 
-def _unpack(kept: Any) -> torch.Tensor:
-    return kept if isinstance(kept, torch.Tensor) else kept.redo(*kept.saved_tensors, kept.policy)
+def _unpack(kept: Any) -> Tensor:
+    return kept if isinstance(kept, Tensor) else kept.recompute(*kept.saved_tensors, kept.policy)

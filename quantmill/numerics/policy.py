@@ -50,17 +50,34 @@ class NumberFormat(enum.Enum):
 
 @dataclass(frozen=True)
 class Policy:
-    """One scale for the tensor; with `axis`, one a channel; with `block_size` too, one a block along that axis."""
+    """How a tensor is quantized: its number format and granularity. Frozen; change it with `dataclasses.replace`.
+
+    Args:
+        bits: The bit width, from 2 to 16, or 32.
+        format: Integer, or float8 E4M3.
+        signed: Whether quantized values may be negative.
+        symmetric: The zero point is fixed at 0. If not `signed`, the range is then non-negative.
+        axis: Gives each channel along this axis a scale. By default the tensor has one.
+        block_size: Gives each block of this many values along `axis` a scale instead.
+        power_of_two: Scales are powers of two.
+        dynamic: The scale is computed from each tensor at run time.
+        limits: The minimum and maximum quantized value, if narrower than the type's, such as (-127, 127).
+        rounding: The rounding mode.
+        pairs: A limit on the sum of neighbouring weights, which keeps x86 kernels without VNNI from saturating.
+
+    Raises:
+        ValueError: The combination is impossible.
+    """
 
     bits: int = 8
     format: NumberFormat = NumberFormat.INTEGER
     signed: bool = True
-    symmetric: bool = True  # The offset is fixed at 0. With `signed` off, the range is non-negative.
+    symmetric: bool = True
     axis: int | None = None
     block_size: int | None = None
     power_of_two: bool = False
     dynamic: bool = False
-    limits: tuple[int, int] | None = None  # Narrower than the type's own, such as (-127, 127).
+    limits: tuple[int, int] | None = None
     rounding: Rounding = Rounding.HALF_EVEN
     pairs: PairLimit | None = None
 

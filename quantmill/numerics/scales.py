@@ -6,13 +6,13 @@ from torch.nn import functional
 from quantmill.numerics.policy import Policy
 
 # The product of two scales, which a bias uses, is then still a normal and finite float32.
-_SMALLEST = 2.0**-60
-_LARGEST = 2.0**60
+_MIN_SCALE = 2.0**-60
+_MAX_SCALE = 2.0**60
 
 
 def valid_scale(scale: torch.Tensor, policy: Policy) -> torch.Tensor:
     """Return the nearest finite, positive float32 scale that `policy` allows."""
-    scale = scale.nan_to_num(nan=_SMALLEST).clamp(_SMALLEST, _LARGEST).float()
+    scale = scale.nan_to_num(nan=_MIN_SCALE).clamp(_MIN_SCALE, _MAX_SCALE).float()
     if not policy.power_of_two:
         return scale
     mantissa, exponent = torch.frexp(scale)
@@ -20,7 +20,7 @@ def valid_scale(scale: torch.Tensor, policy: Policy) -> torch.Tensor:
 
 
 def scale_from_range(low: torch.Tensor, high: torch.Tensor, policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the scale and offset that cover `low` to `high`, widened to hold 0 exactly."""
+    """Return the scale and zero point that cover `low` to `high`, extended to hold 0 exactly."""
     low, high = low.clamp(max=0), high.clamp(min=0)
     if policy.symmetric:
         needed = high / policy.qmax
@@ -31,7 +31,7 @@ def scale_from_range(low: torch.Tensor, high: torch.Tensor, policy: Policy) -> t
 
 
 def extremes(tensor: torch.Tensor, policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the least and greatest value under each of the policy's scales."""
+    """Return the minimum and maximum under each of the policy's scales."""
     if policy.axis is None:
         return tensor.amin(), tensor.amax()
     if policy.block_size is None:

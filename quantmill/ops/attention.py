@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.casts import torch_type
-from quantmill.ops.registry import Role, op
+from quantmill.ops.registry import Role, register_op
 
 
-@op("Attention", *[Role.DATA] * 3, Role.MASK, Role.DATA, Role.DATA, Role.INDEX, since=23)
+@register_op("Attention", *[Role.DATA] * 3, Role.MASK, Role.DATA, Role.DATA, Role.INDEX, since=23)
 def attention(
     query: Tensor,
     key: Tensor,
@@ -53,7 +53,7 @@ def attention(
     return y.transpose(1, 2).flatten(2) if packed else y, key, value, shown
 
 
-@op("RotaryEmbedding", *[Role.DATA] * 3, Role.INDEX, since=23)
+@register_op("RotaryEmbedding", *[Role.DATA] * 3, Role.INDEX, since=23)
 def rotary_embedding(
     x: Tensor,
     cos: Tensor,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.conversion import HELD_TYPES
-from quantmill.ops.registry import NotNative, Role, op
+from quantmill.ops.registry import NotNative, Role, register_op
 
 
 def torch_type(onnx_type: int) -> torch.dtype:
@@ -28,19 +28,19 @@ def _types_are_held(node: ir.Node) -> bool:
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are left to the runtime.
-@op("Cast", handles=_types_are_held, any_type=True)
+@register_op("Cast", handles=_types_are_held, any_type=True)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     _require_tensors(x)
     return x.to(torch_type(to))
 
 
-@op("CastLike", Role.DATA, Role.MEASURED, handles=_types_are_held, any_type=True)
+@register_op("CastLike", Role.DATA, Role.MEASURED, handles=_types_are_held, any_type=True)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     _require_tensors(x, like)
     return x.to(like.dtype)
 
 
-@op("QuantizeLinear", handles=_types_are_held, any_type=True)
+@register_op("QuantizeLinear", handles=_types_are_held, any_type=True)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -59,7 +59,7 @@ def quantize_linear(
     return steps.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
 
 
-@op("DequantizeLinear", handles=_types_are_held, any_type=True)
+@register_op("DequantizeLinear", handles=_types_are_held, any_type=True)
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,

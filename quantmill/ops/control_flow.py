@@ -1,4 +1,4 @@
-"""If, Loop and Scan. Each body arrives as a callable from its inputs to its outputs."""
+"""If, Loop and Scan. Each subgraph arrives as a callable from its inputs to its outputs."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.conversion import to_torch
-from quantmill.ops.registry import Role, op
+from quantmill.ops.registry import Role, register_op
 
-Body = Callable[..., list]
+Subgraph = Callable[..., list]
 
 
-@op("If", Role.SHAPE, any_type=True)
-def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
+@register_op("If", Role.SHAPE, any_type=True)
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
     return tuple(then_branch() if condition else else_branch())
 
 
-@op("Loop", Role.SHAPE, Role.SHAPE, any_type=True)
+@register_op("Loop", Role.SHAPE, Role.SHAPE, any_type=True)
 def loop(
-    trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Body, node: ir.Node
+    trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Subgraph, node: ir.Node
 ) -> tuple[Any, ...]:
     going = torch.tensor(True) if condition is None else condition
     state, rows = list(carried), []
@@ -35,10 +35,10 @@ def loop(
     return *state, *_stacked(rows, node, 1 + len(carried))
 
 
-@op("Scan", since=9, any_type=True)
+@register_op("Scan", since=9, any_type=True)
 def scan(
     *operands: Any,
-    body: Body,
+    body: Subgraph,
     node: ir.Node,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),

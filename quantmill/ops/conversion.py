@@ -64,7 +64,7 @@ def to_numpy(value: Any) -> Any:
     return value.numpy(force=True)
 
 
-def widened(x: torch.Tensor) -> torch.Tensor:
+def upcast(x: torch.Tensor) -> torch.Tensor:
     """Return half precision as float32, for sums that would overflow and kernels that torch lacks."""
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from quantmill.ops.casts import torch_type
 from quantmill.ops.conversion import integers
-from quantmill.ops.registry import NotNative, Role, op
+from quantmill.ops.registry import NotNative, Role, register_op
 
 
-@op("Constant")
+@register_op("Constant")
 def constant(
     *,
     value: Any = None,
@@ -32,7 +32,7 @@ def constant(
     return torch.tensor(value_ints if value_int is None else value_int, dtype=torch.int64)
 
 
-@op("ConstantOfShape", Role.SHAPE)
+@register_op("ConstantOfShape", Role.SHAPE)
 def constant_of_shape(shape: Tensor, *, value: Any = None) -> Tensor:
     if value is None:
         return torch.zeros(integers(shape), dtype=torch.float32)
@@ -41,7 +41,7 @@ def constant_of_shape(shape: Tensor, *, value: Any = None) -> Tensor:
     return torch.full(integers(shape), value.item(), dtype=value.dtype)
 
 
-@op("Range", *[Role.SHAPE] * 3)
+@register_op("Range", *[Role.SHAPE] * 3)
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, step = start.item(), delta.item()
     count = max(math.ceil((limit.item() - first) / step), 0)
@@ -49,51 +49,51 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     return (first + step * counts).to(start.dtype)
 
 
-@op("EyeLike", Role.MEASURED)
+@register_op("EyeLike", Role.MEASURED)
 def eye_like(like: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
     rows, columns = (torch.arange(size, device=like.device) for size in like.shape)
     return (rows[:, None] + k == columns).to(_type_or_same(dtype, like))
 
 
-@op("RandomNormal")
+@register_op("RandomNormal")
 def random_normal(
     *, shape: Sequence[int], dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0
 ) -> Tensor:
     return torch.empty(shape, dtype=torch_type(dtype)).normal_(mean, scale)
 
 
-@op("RandomNormalLike", Role.MEASURED)
+@register_op("RandomNormalLike", Role.MEASURED)
 def random_normal_like(
     like: Tensor, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0
 ) -> Tensor:
     return like.new_empty(like.shape, dtype=_type_or_same(dtype, like)).normal_(mean, scale)
 
 
-@op("RandomUniform")
+@register_op("RandomUniform")
 def random_uniform(
     *, shape: Sequence[int], dtype: int = 1, high: float = 1.0, low: float = 0.0, seed: float = 0.0
 ) -> Tensor:
     return torch.empty(shape, dtype=torch_type(dtype)).uniform_(low, high)
 
 
-@op("RandomUniformLike", Role.MEASURED)
+@register_op("RandomUniformLike", Role.MEASURED)
 def random_uniform_like(
     like: Tensor, *, dtype: int = 0, high: float = 1.0, low: float = 0.0, seed: float = 0.0
 ) -> Tensor:
     return like.new_empty(like.shape, dtype=_type_or_same(dtype, like)).uniform_(low, high)
 
 
-@op("Bernoulli")
+@register_op("Bernoulli")
 def bernoulli(probabilities: Tensor, *, dtype: int = 0, seed: float = 0.0) -> Tensor:
     return torch.bernoulli(probabilities).to(_type_or_same(dtype, probabilities))
 
 
-@op("Multinomial")
+@register_op("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0) -> Tensor:
     return torch.multinomial(logits.softmax(-1), sample_size, replacement=True).to(torch_type(dtype))
 
 
-@op("Dropout", Role.DATA, Role.SHAPE, Role.SHAPE, passive=lambda node: not any(node.inputs[2:]), since=12)
+@register_op("Dropout", Role.DATA, Role.SHAPE, Role.SHAPE, passive=lambda node: not any(node.inputs[2:]), since=12)
 def dropout(
     x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int = 0
 ) -> tuple[Tensor, Tensor]:

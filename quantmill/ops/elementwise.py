@@ -1,4 +1,4 @@
-"""Elementwise ops: arithmetic, comparisons, Boolean and bitwise."""
+"""Elementwise ops: arithmetic, plain activations, comparisons, Boolean and bitwise."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -6,9 +6,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from quantmill.ops.conversion import is_free_to_read
-from quantmill.ops.registry import Role, op
+from quantmill.ops.registry import Role, register_op
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,
@@ -18,6 +19,7 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Asinh": torch.asinh,
     "Atan": torch.atan,
     "Atanh": torch.atanh,
+    "BitwiseNot": torch.bitwise_not,
     "Ceil": torch.ceil,
     "Cos": torch.cos,
     "Cosh": torch.cosh,
@@ -25,35 +27,45 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Exp": torch.exp,
     "Expm1": torch.expm1,
     "Floor": torch.floor,
+    "HardSwish": F.hardswish,
+    "IsNaN": torch.isnan,
     "Log": torch.log,
     "Log1p": torch.log1p,
+    "Mish": F.mish,
     "Neg": torch.neg,
+    "Not": torch.logical_not,
     "Reciprocal": torch.reciprocal,
+    "Relu": torch.relu,
     "Round": torch.round,
+    "Sigmoid": torch.sigmoid,
     "Sign": torch.sign,
     "Sin": torch.sin,
     "Sinh": torch.sinh,
+    "Softplus": F.softplus,
+    "Softsign": F.softsign,
     "Sqrt": torch.sqrt,
     "Tan": torch.tan,
+    "Tanh": torch.tanh,
 }
 _FOLDED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": torch.add,
+    "And": torch.logical_and,
+    "BitwiseAnd": torch.bitwise_and,
+    "BitwiseOr": torch.bitwise_or,
+    "BitwiseXor": torch.bitwise_xor,
+    "Equal": torch.eq,
+    "Greater": torch.gt,
+    "GreaterOrEqual": torch.ge,
+    "Less": torch.lt,
+    "LessOrEqual": torch.le,
     "Max": torch.maximum,
     "Min": torch.minimum,
     "Mul": torch.mul,
+    "Or": torch.logical_or,
     "Sub": torch.sub,
     "Sum": torch.add,
+    "Xor": torch.logical_xor,
 }
-
-
-def register_unary(functions: dict[str, Callable[[Tensor], Tensor]]) -> None:
-    for op_type, function in functions.items():
-        op(op_type)(_applying(function))
-
-
-def register_folded(functions: dict[str, Callable[[Tensor, Tensor], Tensor]]) -> None:
-    for op_type, function in functions.items():
-        op(op_type)(_folding(function))
 
 
 def _applying(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -64,21 +76,23 @@ def _folding(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tens
     return lambda *operands: reduce(function, operands)
 
 
-register_unary(_UNARY)
-register_folded(_FOLDED)
+for _op_type, _unary in _UNARY.items():
+    register_op(_op_type)(_applying(_unary))
+for _op_type, _binary in _FOLDED.items():
+    register_op(_op_type)(_folding(_binary))
 
 
-@op("Div")
+@register_op("Div")
 def div(a: Tensor, b: Tensor) -> Tensor:
     return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
 
 
-@op("Mod")
+@register_op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return torch.fmod(a, b) if fmod else torch.remainder(a, b)
 
 
-@op("Pow")
+@register_op("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if not base.is_floating_point():
         return torch.pow(base.double() if exponent.is_floating_point() else base, exponent).to(base.dtype)
@@ -87,12 +101,12 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return torch.pow(base, exponent).to(base.dtype)
 
 
-@op("Mean")
+@register_op("Mean")
 def mean(*operands: Tensor) -> Tensor:
     return reduce(torch.add, operands) / len(operands)
 
 
-@op("Clip", since=11)
+@register_op("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if low is None and high is None:
         return x
@@ -101,34 +115,16 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     return x.clamp(None if low is None else low.reshape(()), None if high is None else high.reshape(()))
 
 
-register_unary({"BitwiseNot": torch.bitwise_not, "IsNaN": torch.isnan, "Not": torch.logical_not})
-register_folded(
-    {
-        "And": torch.logical_and,
-        "BitwiseAnd": torch.bitwise_and,
-        "BitwiseOr": torch.bitwise_or,
-        "BitwiseXor": torch.bitwise_xor,
-        "Equal": torch.eq,
-        "Greater": torch.gt,
-        "GreaterOrEqual": torch.ge,
-        "Less": torch.lt,
-        "LessOrEqual": torch.le,
-        "Or": torch.logical_or,
-        "Xor": torch.logical_xor,
-    }
-)
-
-
-@op("BitShift")
+@register_op("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     return x << count if direction == "LEFT" else x >> count
 
 
-@op("IsInf")
+@register_op("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     return (x.isneginf() & bool(detect_negative)) | (x.isposinf() & bool(detect_positive))
 
 
-@op("Where", Role.MASK)
+@register_op("Where", Role.MASK)
 def where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     return torch.where(condition, if_true, if_false)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.conversion import integers, is_free_to_read, is_given
-from quantmill.ops.registry import Role, input_rank, op
+from quantmill.ops.registry import Role, input_rank, register_op
 from quantmill.ops.windows import along
 
 Reduction = Literal["none", "add", "mul", "max", "min"]
@@ -18,7 +18,7 @@ _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"
 _OPEN_ENDS = 2**31 - 1, 2**63 - 1  # The runtime reads these as "to the end" in either direction.
 
 
-@op("Slice", Role.DATA, *[Role.SHAPE] * 4, passive=True, since=10)
+@register_op("Slice", Role.DATA, *[Role.SHAPE] * 4, passive=True, since=10)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
     chosen = integers(axes) if is_given(axes) else range(starts.numel())
     strides = integers(steps) if is_given(steps) else [1] * starts.numel()
@@ -41,7 +41,7 @@ def _gather_axis(node: ir.Node, index: int) -> int | None:
     return None if rank is None else axis + rank
 
 
-@op("Gather", Role.WEIGHT, Role.INDEX, weight_axis=_gather_axis, passive=True)
+@register_op("Gather", Role.WEIGHT, Role.INDEX, weight_axis=_gather_axis, passive=True)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if indices.ndim == 0 and is_free_to_read(indices):
         return x.select(axis, int(indices))
@@ -50,12 +50,12 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@op("GatherElements", *_INDEXED, passive=True)
+@register_op("GatherElements", *_INDEXED, passive=True)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return x.gather(axis, _from_start(indices, x.shape[axis]))
 
 
-@op("GatherND", *_INDEXED, passive=True)
+@register_op("GatherND", *_INDEXED, passive=True)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     batches = [
         torch.arange(x.shape[axis], device=x.device).reshape(-1, *[1] * (indices.ndim - 2 - axis))
@@ -64,7 +64,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return x[(*batches, *indices.long().unbind(-1))]
 
 
-@op("ScatterElements", *_INDEXED)
+@register_op("ScatterElements", *_INDEXED)
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
@@ -74,7 +74,7 @@ def scatter_elements(
     return x.scatter_reduce(axis, indices, updates, _SCATTER_REDUCTIONS[reduction])
 
 
-@op("ScatterND", *_INDEXED)
+@register_op("ScatterND", *_INDEXED)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     depth = indices.shape[-1]
     rows = indices.new_zeros(indices.shape[:-1])
@@ -88,7 +88,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
     return table.scatter_reduce(0, spread, updates, _SCATTER_REDUCTIONS[reduction]).reshape(x.shape)
 
 
-@op("TensorScatter", Role.DATA, Role.DATA, Role.INDEX)
+@register_op("TensorScatter", Role.DATA, Role.DATA, Role.INDEX)
 def tensor_scatter(
     cache: Tensor,
     update: Tensor,
@@ -105,25 +105,25 @@ def tensor_scatter(
     return cache.scatter(axis, positions.expand_as(update), update)
 
 
-@op("Compress", Role.DATA, Role.MASK, passive=True)
+@register_op("Compress", Role.DATA, Role.MASK, passive=True)
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     if axis is None:
         x, axis = x.flatten(), 0
     return x.index_select(axis, condition[: x.shape[axis]].nonzero().flatten())
 
 
-@op("NonZero")
+@register_op("NonZero")
 def non_zero(x: Tensor) -> Tensor:
     return torch.atleast_1d(x).nonzero().T
 
 
-@op("OneHot", Role.INDEX, Role.SHAPE)
+@register_op("OneHot", Role.INDEX, Role.SHAPE)
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     classes = along(torch.arange(int(depth), device=indices.device), axis, indices.ndim + 1)
     return torch.where(_from_start(indices.long(), int(depth)).unsqueeze(axis) == classes, values[1], values[0])
 
 
-@op("ReverseSequence", *_INDEXED, passive=True)
+@register_op("ReverseSequence", *_INDEXED, passive=True)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     times = along(torch.arange(x.shape[time_axis], device=x.device), time_axis, x.ndim)
     lengths = along(lengths, batch_axis, x.ndim)

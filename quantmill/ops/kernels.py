@@ -10,29 +10,29 @@ from quantmill.ops.conversion import COMPUTED_TYPES, to_torch
 from quantmill.ops.ort_fallback import OrtFallback
 from quantmill.ops.registry import NotNative, Op, declaration_of
 
-Bodies = Mapping[str, Callable[..., list]]
+Subgraphs = Mapping[str, Callable[..., list]]
 # Takes the node's inputs (None where absent) and its subgraphs by attribute name; returns its outputs in order.
-Kernel = Callable[[Sequence[Any], Bodies], Sequence[Any]]
+Kernel = Callable[[Sequence[Any], Subgraphs], Sequence[Any]]
 
 _COMPUTED = frozenset(COMPUTED_TYPES.values())
 
 
 def kernel_for(node: ir.Node, opset_imports: Mapping[str, int]) -> Kernel:
     """Return the node's kernel. One that is not native also takes the node's `outer_values`, after its inputs."""
-    island = OrtFallback(node, opset_imports)
+    fallback = OrtFallback(node, opset_imports)
     declared = declaration_of(node)
     if declared is None or not is_native(node, opset_imports):
-        return island
-    keywords = _keywords(declared, node, _onnx_opset(opset_imports))
+        return fallback
+    keywords = _keywords(declared, node, _opset_of(node, opset_imports))
     output_count = len(node.outputs)
 
-    def kernel(inputs: Sequence[Any], subgraphs: Bodies) -> Sequence[Any]:
+    def kernel(inputs: Sequence[Any], subgraphs: Subgraphs) -> Sequence[Any]:
         if not declared.any_type and not all(map(_is_computable, inputs)):
-            return island(inputs, subgraphs)
+            return fallback(inputs, subgraphs)
         try:
             result = declared.function(*inputs, **keywords, **subgraphs)
         except NotNative:
-            return island(inputs, subgraphs)
+            return fallback(inputs, subgraphs)
         return result[:output_count] if isinstance(result, tuple) else (result,)
 
     return kernel
@@ -41,7 +41,7 @@ def kernel_for(node: ir.Node, opset_imports: Mapping[str, int]) -> Kernel:
 def is_native(node: ir.Node, opset_imports: Mapping[str, int]) -> bool:
     """Whether torch runs the node, as far as its attributes and declared types tell."""
     declared = declaration_of(node)
-    if declared is None or _onnx_opset(opset_imports) < declared.since:
+    if declared is None or _opset_of(node, opset_imports) < declared.since:
         return False
     if not all(map(declared.takes, node.attributes.values())):
         return False
@@ -51,8 +51,8 @@ def is_native(node: ir.Node, opset_imports: Mapping[str, int]) -> bool:
     return declared.any_type or all(dtype in COMPUTED_TYPES for dtype in types)
 
 
-def _onnx_opset(opset_imports: Mapping[str, int]) -> int:
-    return opset_imports.get("", opset_imports.get("ai.onnx", 0))
+def _opset_of(node: ir.Node, opset_imports: Mapping[str, int]) -> int:
+    return opset_imports.get(node.domain) or opset_imports.get(node.domain or "ai.onnx", 0)
 
 
 def _is_computable(value: Any) -> bool:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.conversion import widened
+from quantmill.ops.conversion import upcast
 from quantmill.ops.onednn import conv2d, product
-from quantmill.ops.registry import NotNative, Role, input_rank, op
+from quantmill.ops.registry import NotNative, Role, input_rank, register_op
 from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes, per_channel, split_padding
 
 _LAYER = Role.DATA, Role.WEIGHT, Role.BIAS
@@ -17,7 +17,7 @@ _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {3: F.conv1d, 4: conv2d, 5: F.
 _TRANSPOSED: dict[int, Callable[..., Tensor]] = {3: F.conv_transpose1d, 4: F.conv_transpose2d, 5: F.conv_transpose3d}
 
 
-@op("Conv", *_LAYER, weight_axis=0)
+@register_op("Conv", *_LAYER, weight_axis=0)
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -41,7 +41,7 @@ def conv(
     return _CONVOLUTIONS[x.ndim](x, weight, bias, window.strides, padding, window.dilations, group)
 
 
-@op("ConvTranspose", *_LAYER, weight_axis=1, since=11)
+@register_op("ConvTranspose", *_LAYER, weight_axis=1, since=11)
 def conv_transpose(
     x: Tensor,
     weight: Tensor,
@@ -83,7 +83,7 @@ def _gemm_axis(node: ir.Node, index: int) -> int:
     return 0 if node.attributes.get_int("transB", 0) else 1
 
 
-@op("Gemm", *_LAYER, weight_axis=_gemm_axis)
+@register_op("Gemm", *_LAYER, weight_axis=_gemm_axis)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -106,21 +106,21 @@ def _matmul_axis(node: ir.Node, index: int) -> int | None:
     return index if input_rank(node, index) == 2 else None
 
 
-@op("MatMul", Role.WEIGHT, Role.WEIGHT, weight_axis=_matmul_axis)
+@register_op("MatMul", Role.WEIGHT, Role.WEIGHT, weight_axis=_matmul_axis)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     _require_product_kernel(a)
     return product(a, b)
 
 
-@op("Einsum")
+@register_op("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     _require_product_kernel(operands[0])
     return torch.einsum(equation.replace(" ", ""), *operands).to(operands[0].dtype)
 
 
-@op("Det")
+@register_op("Det")
 def det(x: Tensor) -> Tensor:
-    return torch.linalg.det(widened(x)).to(x.dtype)
+    return torch.linalg.det(upcast(x)).to(x.dtype)
 
 
 def _require_product_kernel(x: Tensor) -> None:

@@ -10,55 +10,55 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.conversion import integers, is_free_to_read, is_given
-from quantmill.ops.registry import Role, op
+from quantmill.ops.registry import Role, register_op
 from quantmill.ops.windows import Ints, pad_last_axes
 
 _SHAPED = Role.DATA, Role.SHAPE
 
 
-@op("Shape", Role.MEASURED, any_type=True)
+@register_op("Shape", Role.MEASURED, any_type=True)
 def shape_of(x: Any, *, start: int = 0, end: int | None = None) -> Tensor:
     return torch.tensor(x.shape[start:end], dtype=torch.int64)
 
 
-@op("Size", Role.MEASURED, any_type=True)
+@register_op("Size", Role.MEASURED, any_type=True)
 def size_of(x: Any) -> Tensor:
     return torch.tensor(math.prod(x.shape))
 
 
-@op("Identity", passive=True, any_type=True)
+@register_op("Identity", passive=True, any_type=True)
 def identity(x: Any) -> Any:
     return x
 
 
-@op("Reshape", *_SHAPED, passive=True)
+@register_op("Reshape", *_SHAPED, passive=True)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(integers(shape))])
 
 
-@op("Flatten", passive=True)
+@register_op("Flatten", passive=True)
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@op("Squeeze", *_SHAPED, passive=True, since=13)
+@register_op("Squeeze", *_SHAPED, passive=True, since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     return x.squeeze(integers(axes)) if is_given(axes) else x.squeeze()
 
 
-@op("Unsqueeze", *_SHAPED, passive=True, since=13)
+@register_op("Unsqueeze", *_SHAPED, passive=True, since=13)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
     for axis in sorted(axis % (x.ndim + axes.numel()) for axis in integers(axes)):
         x = x.unsqueeze(axis)
     return x
 
 
-@op("Transpose", passive=True)
+@register_op("Transpose", passive=True)
 def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
     return x.permute(list(perm or reversed(range(x.ndim))))
 
 
-@op("Expand", *_SHAPED, passive=True)
+@register_op("Expand", *_SHAPED, passive=True)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     sizes = integers(shape)
     sizes = [1] * (x.ndim - len(sizes)) + sizes
@@ -66,18 +66,18 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     return x.expand([-1 if size == 1 and axis >= new_axes else size for axis, size in enumerate(sizes)])
 
 
-@op("Tile", *_SHAPED, passive=True)
+@register_op("Tile", *_SHAPED, passive=True)
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     return x.repeat(integers(repeats))
 
 
-@op("Concat")
+@register_op("Concat")
 def concat(*parts: Tensor, axis: int) -> Tensor:
     # The runtime ignores the other sizes of an empty part.
     return torch.cat([part for part in parts if part.numel()] or parts, axis)
 
 
-@op("Split", *_SHAPED, passive=True, since=13)
+@register_op("Split", *_SHAPED, passive=True, since=13)
 def split(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0, output_count: int
 ) -> tuple[Tensor, ...]:
@@ -87,20 +87,20 @@ def split(
     return tuple(x.tensor_split([width * part for part in range(1, output_count)], axis))
 
 
-@op("DepthToSpace", passive=True)
+@register_op("DepthToSpace", passive=True)
 def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     if mode == "DCR":
         x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return F.pixel_shuffle(x, blocksize)
 
 
-@op("SpaceToDepth", passive=True)
+@register_op("SpaceToDepth", passive=True)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     blocks = x.unflatten(3, (-1, blocksize)).unflatten(2, (-1, blocksize))
     return blocks.permute((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)).flatten(1, 3)
 
 
-@op("Trilu", *_SHAPED, passive=True)
+@register_op("Trilu", *_SHAPED, passive=True)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     diagonal = 0 if k is None else int(k)
     return x.triu(diagonal) if upper else x.tril(diagonal)
@@ -114,7 +114,7 @@ def _adds_only_zeros(node: ir.Node) -> bool:
     return constant is not None and not constant.numpy().any()
 
 
-@op("Pad", Role.DATA, Role.SHAPE, Role.DATA, Role.SHAPE, passive=_adds_only_zeros, since=11)
+@register_op("Pad", Role.DATA, Role.SHAPE, Role.DATA, Role.SHAPE, passive=_adds_only_zeros, since=11)
 def pad(
     x: Tensor,
     pads: Tensor,
@@ -136,7 +136,7 @@ def pad(
     return torch.where(inside, pad_last_axes(x, before, after), filler.reshape(()))
 
 
-@op("CenterCropPad", *_SHAPED, passive=True)
+@register_op("CenterCropPad", *_SHAPED, passive=True)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
     before, after = [0] * x.ndim, [0] * x.ndim
     for axis, size in zip(axes or range(x.ndim), integers(shape), strict=True):

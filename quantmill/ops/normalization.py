@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.conversion import widened
-from quantmill.ops.registry import op
+from quantmill.ops.conversion import upcast
+from quantmill.ops.registry import register_op
 from quantmill.ops.windows import pad_last_axes, per_channel
 
 
-@op(
+@register_op(
     "BatchNormalization",
     handles=lambda node: len(node.outputs) == 1 or "training_mode" in node.attributes,
 )
@@ -28,17 +28,17 @@ def batch_normalization(
 ) -> Tensor | tuple[Tensor, ...]:
     if not training_mode:
         return _normalize_channels(x, scale, bias, mean, variance, epsilon)
-    seen_variance, seen_mean = torch.var_mean(widened(x), [0, *range(2, x.ndim)], correction=0)
+    seen_variance, seen_mean = torch.var_mean(upcast(x), [0, *range(2, x.ndim)], correction=0)
     y = _normalize_channels(x, scale, bias, seen_mean, seen_variance, epsilon)
     return y, seen_mean.to(mean.dtype).lerp(mean, momentum), seen_variance.to(mean.dtype).lerp(variance, momentum)
 
 
-@op("InstanceNormalization")
+@register_op("InstanceNormalization")
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     return torch.group_norm(x, x.shape[1], scale, bias, epsilon)
 
 
-@op("GroupNormalization", since=18)
+@register_op("GroupNormalization", since=18)
 def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
@@ -46,7 +46,7 @@ def group_normalization(
     return torch.group_norm(x, num_groups, scale.repeat_interleave(repeats), bias.repeat_interleave(repeats), epsilon)
 
 
-@op("LayerNormalization")
+@register_op("LayerNormalization")
 def layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -69,33 +69,33 @@ def layer_normalization(
     return y, mean, torch.rsqrt(variance + epsilon)
 
 
-@op("RMSNormalization")
+@register_op("RMSNormalization")
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    return F.rms_norm(widened(x), list(x.shape[axis:]), eps=epsilon).to(scale.dtype) * scale
+    return F.rms_norm(upcast(x), list(x.shape[axis:]), eps=epsilon).to(scale.dtype) * scale
 
 
-@op("LpNormalization")
+@register_op("LpNormalization")
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     norm = torch.linalg.vector_norm(x, p, axis, keepdim=True)
     return x / torch.where(norm == 0, 1, norm)
 
 
-@op("MeanVarianceNormalization")
+@register_op("MeanVarianceNormalization")
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
-    deviation, mean = torch.std_mean(widened(x), list(axes or range(x.ndim)), correction=0, keepdim=True)
+    deviation, mean = torch.std_mean(upcast(x), list(axes or range(x.ndim)), correction=0, keepdim=True)
     return ((x - mean) / (deviation + epsilon)).to(x.dtype)
 
 
-@op("LRN")
+@register_op("LRN")
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    squares = pad_last_axes(widened(x).square().movedim(1, -1), [(size - 1) // 2], [size // 2])
+    squares = pad_last_axes(upcast(x).square().movedim(1, -1), [(size - 1) // 2], [size // 2])
     means = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
     return (x / (bias + alpha * means) ** beta).to(x.dtype)
 
 
 def _normalize_channels(x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
     # Unlike F.batch_norm, this has gradients for the statistics and takes them in any float type.
-    gain = scale * torch.rsqrt(widened(variance) + eps)
+    gain = scale * torch.rsqrt(upcast(variance) + eps)
     return torch.addcmul(per_channel(bias - mean * gain, x), x, per_channel(gain, x)).to(x.dtype)

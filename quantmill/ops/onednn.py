@@ -13,8 +13,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 _NEEDED = "_reorder_convolution_weight", "_convolution_pointwise", "_reorder_linear_weight", "_linear_pointwise"
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in _NEEDED)
-_LEAST_ELEMENTS = 1 << 14
-_MOST_ELEMENTS_IN_ALL = 1 << 26  # Each is a second copy.
+_MIN_ELEMENTS = 1 << 14
+_MAX_TOTAL_ELEMENTS = 1 << 26  # Each is a second copy.
 
 
 class _Entry(NamedTuple):
@@ -26,16 +26,16 @@ _entries = WeakTensorKeyDictionary()  # An entry lasts as long as its weight.
 
 
 def packed(weight: Tensor, use: Hashable, pack: Callable[[], Tensor]) -> Tensor | None:
-    """Return `pack()` for a float32 weight that has been put to this use before, and has not changed since."""
+    """Return a cached `pack()` for a float32 weight that was used this way before, and has not changed since."""
     is_plain = HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32 and not weight.is_inference()
-    if not is_plain or torch.is_grad_enabled() or weight.numel() < _LEAST_ELEMENTS:
+    if not is_plain or torch.is_grad_enabled() or weight.numel() < _MIN_ELEMENTS:
         return None
     owner = weight if weight._base is None else weight._base  # A Transpose makes a new view for every batch.
     state = use, weight._version, weight.shape, weight.stride(), weight.storage_offset()
     entry = _entries.get(owner)
     if entry is None or entry.state != state:
         _entries[owner] = _Entry(state, None)
-    elif entry.packed is None and _elements_held() + weight.numel() <= _MOST_ELEMENTS_IN_ALL:
+    elif entry.packed is None and _elements_held() + weight.numel() <= _MAX_TOTAL_ELEMENTS:
         _entries[owner] = _Entry(state, pack())
     return _entries[owner].packed
 
@@ -62,13 +62,13 @@ def conv2d(
 
 # Torch's own choice, MKL, leaves out AVX-512 on AMD processors and runs at half the speed of oneDNN there.
 _LINEAR = torch.ops.mkldnn._linear_pointwise if HAS_ONEDNN else None
-_LEAST_PRODUCTS = 1 << 24  # Below this, setting the kernel up costs more than it saves.
+_MIN_PRODUCTS = 1 << 24  # Below this, setting the kernel up costs more than it saves.
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """Return `a @ b`."""
     is_plain = a.is_cpu and a.dtype == b.dtype == torch.float32 and a.ndim >= b.ndim == 2 and a.shape[-1] == len(b)
-    if _LINEAR is None or not is_plain or a.numel() * b.shape[1] < _LEAST_PRODUCTS:
+    if _LINEAR is None or not is_plain or a.numel() * b.shape[1] < _MIN_PRODUCTS:
         return a @ b
     rows = a.numel() // len(b)
     ready = packed(b, "product", lambda: torch.ops.mkldnn._reorder_linear_weight(b.detach().T.contiguous(), rows))

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from quantmill.ops.registry import Role, declaration_of, in_onnx_domain
+from quantmill.ops.registry import Role, declaration_of
 from quantmill.ort_session import operator_schemas
 
 _INDEX_TYPES = frozenset({"tensor(int32)", "tensor(int64)"})
@@ -14,9 +14,10 @@ _MASK_NAMES = frozenset({"attention_bias", "relative_position_bias"})
 def roles_of(node: ir.Node) -> tuple[Role, ...]:
     """Return a role for each entry of `node.inputs`, absent ones too."""
     declared = declaration_of(node)
-    if declared is None:
-        return tuple(_inferred_role(node, index) for index in range(len(node.inputs)))
-    return (declared.roles + (Role.DATA,) * len(node.inputs))[: len(node.inputs)]
+    roles = () if declared is None else declared.roles[: len(node.inputs)]
+    is_inferred = declared is None or node.domain
+    rest = range(len(roles), len(node.inputs))
+    return roles + tuple(_inferred_role(node, index) if is_inferred else Role.DATA for index in rest)
 
 
 def weight_axis(node: ir.Node, index: int) -> int | None:
@@ -36,7 +37,7 @@ def is_passive(node: ir.Node) -> bool:
 
 
 def _inferred_role(node: ir.Node, index: int) -> Role:
-    """Judge an undeclared op's operand by its name in the schema and by its type."""
+    """Infer an operand's role from its type, and from its name in the schema."""
     name, types = _formal_input(node, index)
     value = node.inputs[index]
     if value is not None and value.dtype is not None:
@@ -50,11 +51,10 @@ def _inferred_role(node: ir.Node, index: int) -> Role:
 
 
 def _formal_input(node: ir.Node, index: int) -> tuple[str, frozenset[str]]:
-    domain = "" if in_onnx_domain(node) else node.domain
-    if onnx.defs.has(node.op_type, domain):
-        formals = onnx.defs.get_schema(node.op_type, domain).inputs
+    if onnx.defs.has(node.op_type, node.domain):
+        formals = onnx.defs.get_schema(node.op_type, node.domain).inputs
     else:
-        schema = operator_schemas().get((domain, node.op_type))
+        schema = operator_schemas().get((node.domain, node.op_type))
         formals = [] if schema is None else schema.inputs
     if not formals:
         return "", frozenset()

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.conversion import integers
-from quantmill.ops.registry import NotNative, Role, op
+from quantmill.ops.registry import NotNative, Role, register_op
 from quantmill.ops.windows import AutoPad, Ints, Window, pad_last_axes
 
 _MAX_POOLS: dict[int, Callable[..., Any]] = {3: F.max_pool1d, 4: F.max_pool2d, 5: F.max_pool3d}
 _AVERAGE_POOLS: dict[int, Callable[..., Tensor]] = {3: F.avg_pool1d, 4: F.avg_pool2d}
 
 
-@op("MaxPool", passive=True)
+@register_op("MaxPool", passive=True)
 def max_pool(
     x: Tensor,
     *,
@@ -45,7 +45,7 @@ def max_pool(
     return y.to(x.dtype), positions.flatten(2).gather(2, picked.flatten(2)).reshape(y.shape)
 
 
-@op("MaxUnpool", Role.DATA, Role.INDEX, Role.SHAPE)
+@register_op("MaxUnpool", Role.DATA, Role.INDEX, Role.SHAPE)
 def max_unpool(
     x: Tensor,
     positions: Tensor,
@@ -62,7 +62,7 @@ def max_unpool(
     return x.new_zeros(math.prod(shape)).scatter(0, positions.flatten(), x.flatten()).reshape(shape)
 
 
-@op("AveragePool")
+@register_op("AveragePool")
 def average_pool(
     x: Tensor,
     *,
@@ -85,7 +85,7 @@ def average_pool(
     return _window_sums(pad_last_axes(x, window.before, after), window) / counts.clamp(min=1)
 
 
-@op("LpPool")
+@register_op("LpPool")
 def lp_pool(
     x: Tensor,
     *,
@@ -102,17 +102,17 @@ def lp_pool(
     return torch.linalg.vector_norm(_windows(padded, window), p, tuple(range(2 - x.ndim, 0)))
 
 
-@op("GlobalAveragePool")
+@register_op("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
     return x.mean(tuple(range(2, x.ndim)), keepdim=True)
 
 
-@op("GlobalMaxPool", passive=True)
+@register_op("GlobalMaxPool", passive=True)
 def global_max_pool(x: Tensor) -> Tensor:
     return x.amax(tuple(range(2, x.ndim)), keepdim=True)
 
 
-@op("GlobalLpPool")
+@register_op("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return torch.linalg.vector_norm(x, p, tuple(range(2, x.ndim)), keepdim=True)
 
@@ -129,7 +129,7 @@ def _window(
     window = Window.over(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     has_gaps = any(stride > width + 1 for stride, width in zip(window.strides, kernel, strict=True))
     if auto_pad.startswith("SAME") and (has_gaps or window.spans != window.kernel):
-        raise NotNative  # The runtime places these windows differently from ONNX's text, and it has the last word.
+        raise NotNative  # The runtime places these windows differently from ONNX's text.
     padded = map(sum, zip(x.shape[2:], window.before, window.after, strict=True))
     if any(size < span for size, span in zip(padded, window.spans, strict=True)) and not ceil_mode:
         raise NotNative  # The runtime may still give one window.

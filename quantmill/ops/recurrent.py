@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.registry import Role, op
+from quantmill.ops.registry import Role, register_op
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Callable[[Tensor], Tensor]
@@ -38,7 +38,7 @@ def _has_known_activations(node: ir.Node) -> bool:
     return set(names) <= {*_ACTIVATIONS, *_PARAMETRIZED} and sum(name in _PARAMETRIZED for name in names) <= given
 
 
-@op("RNN", *_ROLES, weight_axis=1, handles=_has_known_activations)
+@register_op("RNN", *_ROLES, weight_axis=1, handles=_has_known_activations)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -64,7 +64,7 @@ def rnn(
     return _unroll(cell, x, w, r, _summed_bias(b), lengths, [initial_h], direction, layout)
 
 
-@op("GRU", *_ROLES, weight_axis=1, handles=_has_known_activations)
+@register_op("GRU", *_ROLES, weight_axis=1, handles=_has_known_activations)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -101,7 +101,7 @@ def gru(
     return _unroll(cell, x, w, r, input_bias, lengths, [initial_h], direction, layout)
 
 
-@op("LSTM", *_ROLES, weight_axis=1, handles=_has_known_activations)
+@register_op("LSTM", *_ROLES, weight_axis=1, handles=_has_known_activations)
 def lstm(
     x: Tensor,
     w: Tensor,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from quantmill.ops.conversion import integers, widened
-from quantmill.ops.registry import Role, op
+from quantmill.ops.conversion import integers, upcast
+from quantmill.ops.registry import Role, register_op
 
 # Reduces the given axes, and keeps them with size 1.
 Reducer = Callable[[Tensor, list[int]], Tensor]
@@ -46,7 +46,7 @@ def _type_range(x: Tensor) -> tuple[float, float]:
 
 
 def _real(x: Tensor) -> Tensor:
-    return widened(x) if x.is_floating_point() else x.double()
+    return upcast(x) if x.is_floating_point() else x.double()
 
 
 def _reduction(reducer: Reducer) -> Callable[..., Tensor]:
@@ -82,41 +82,41 @@ _REDUCERS: dict[str, Reducer] = {
     "ReduceSumSquare": lambda x, axes: _sum(x.square(), axes),
 }
 for _op_type, _reducer in _REDUCERS.items():
-    op(_op_type, Role.DATA, Role.SHAPE, passive=_reducer in (_max, _min))(_reduction(_reducer))
+    register_op(_op_type, Role.DATA, Role.SHAPE, passive=_reducer in (_max, _min))(_reduction(_reducer))
 
 
-@op("ArgMax")
+@register_op("ArgMax")
 def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     if select_last_index:
         return x.shape[axis] - 1 - x.flip(axis).argmax(axis, bool(keepdims))
     return x.argmax(axis, bool(keepdims))
 
 
-@op("ArgMin")
+@register_op("ArgMin")
 def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     if select_last_index:
         return x.shape[axis] - 1 - x.flip(axis).argmin(axis, bool(keepdims))
     return x.argmin(axis, bool(keepdims))
 
 
-@op("TopK", Role.DATA, Role.SHAPE, since=10)
+@register_op("TopK", Role.DATA, Role.SHAPE, since=10)
 def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
-    # Ties go to the lower index, which torch.topk does not promise; rounded scores tie often.
+    # Ties go to the lower index, which torch.topk does not promise; quantized scores tie often.
     indices = x.argsort(dim=axis, descending=bool(largest), stable=True).narrow(axis, 0, int(k)).contiguous()
     return x.gather(axis, indices), indices
 
 
-@op("CumSum", Role.DATA, Role.SHAPE)
+@register_op("CumSum", Role.DATA, Role.SHAPE)
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return _accumulate(torch.cumsum, 0, x, int(axis), exclusive, reverse)
 
 
-@op("CumProd", Role.DATA, Role.SHAPE)
+@register_op("CumProd", Role.DATA, Role.SHAPE)
 def cumulative_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return _accumulate(torch.cumprod, 1, x, int(axis), exclusive, reverse)
 
 
-@op("LogCumSumExp")
+@register_op("LogCumSumExp")
 def log_cumulative_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     return x.logcumsumexp(axis)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.conversion import integers, is_given
-from quantmill.ops.registry import NotNative, Role, op
+from quantmill.ops.registry import NotNative, Role, register_op
 from quantmill.ops.windows import Ints, along
 
 _CROP = "tf_crop_and_resize"
@@ -51,7 +51,7 @@ def _only_picks(node: ir.Node) -> bool:
     return attributes.get_string("mode", "nearest") == "nearest" and not attributes.get_float("extrapolation_value")
 
 
-@op("Resize", Role.DATA, *[Role.SHAPE] * 3, passive=_only_picks, since=11)
+@register_op("Resize", Role.DATA, *[Role.SHAPE] * 3, passive=_only_picks, since=11)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,

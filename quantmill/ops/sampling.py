@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quantmill.ops.conversion import integers, widened
-from quantmill.ops.registry import NotNative, Role, op
+from quantmill.ops.conversion import integers, upcast
+from quantmill.ops.registry import NotNative, Role, register_op
 from quantmill.ops.windows import Ints, Window, along, pad_last_axes, per_channel
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 _REGIONS_AT_ONCE = 64  # Bounds RoiAlign's memory.
 
 
-@op("GridSample")
+@register_op("GridSample")
 def grid_sample(
     x: Tensor,
     grid: Tensor,
@@ -25,12 +25,12 @@ def grid_sample(
 ) -> Tensor:
     if not x.is_floating_point() or x.ndim not in ((4,) if "cubic" in mode else (4, 5)):
         raise NotNative
-    wide = widened(x)
+    wide = upcast(x)
     y = F.grid_sample(wide, grid.to(wide.dtype), _GRID_MODES.get(mode, mode), padding_mode, bool(align_corners))
     return y.to(x.dtype)
 
 
-@op("AffineGrid", Role.DATA, Role.SHAPE)
+@register_op("AffineGrid", Role.DATA, Role.SHAPE)
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
     sizes = integers(size)
     if align_corners and 1 in sizes[2:]:  # Torch centres a lone element; ONNX puts it at -1.
@@ -38,7 +38,7 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     return F.affine_grid(theta, sizes, bool(align_corners))
 
 
-@op("RoiAlign", Role.DATA, Role.DATA, Role.INDEX)
+@register_op("RoiAlign", Role.DATA, Role.DATA, Role.INDEX)
 def roi_align(
     x: Tensor,
     regions: Tensor,
@@ -55,7 +55,7 @@ def roi_align(
     if not len(regions):
         return x.new_zeros(0, x.shape[1], output_height, output_width)
     shifted = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else opset >= 16
-    corners = widened(regions) * spatial_scale - (0.5 if shifted else 0)
+    corners = upcast(regions) * spatial_scale - (0.5 if shifted else 0)
     starts, extents = corners[:, :2], corners[:, 2:] - corners[:, :2]
     extents = extents if shifted else extents.clamp(min=1)
     pixels = x.permute(0, 2, 3, 1).contiguous()
@@ -100,7 +100,7 @@ def _pool_bins(
     return pooled
 
 
-@op("DeformConv", Role.DATA, Role.WEIGHT, weight_axis=0)
+@register_op("DeformConv", Role.DATA, Role.WEIGHT, weight_axis=0)
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -119,9 +119,9 @@ def deform_conv(
         raise NotNative
     window = Window.over(x.shape[2:], weight.shape[2:], strides, dilations, pads, "NOTSET")
     height, width = offsets.shape[2:]
-    shifts = widened(offsets).reshape(-1, *window.kernel, 2, height, width)
+    shifts = upcast(offsets).reshape(-1, *window.kernel, 2, height, width)
     grid = torch.stack([_deformed(shifts, window, axis, x.shape[2 + axis]) for axis in (1, 0)], -1)
-    planes = widened(x).unflatten(1, (offset_group, -1)).flatten(0, 1)
+    planes = upcast(x).unflatten(1, (offset_group, -1)).flatten(0, 1)
     patches = F.grid_sample(planes, grid.flatten(1, 3), align_corners=False).to(x.dtype)
     if modulation is not None:
         patches = patches * modulation.reshape(-1, 1, *patches.shape[2:])
@@ -138,7 +138,7 @@ def _deformed(shifts: Tensor, window: Window, axis: int, size: int) -> Tensor:
     return (2 * points + 1) / size - 1
 
 
-@op("Col2Im", Role.DATA, Role.SHAPE, Role.SHAPE)
+@register_op("Col2Im", Role.DATA, Role.SHAPE, Role.SHAPE)
 def col2im(
     columns: Tensor,
     image_shape: Tensor,

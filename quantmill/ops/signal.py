@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from quantmill.ops.casts import torch_type
-from quantmill.ops.conversion import widened
-from quantmill.ops.registry import Role, op
+from quantmill.ops.conversion import upcast
+from quantmill.ops.registry import Role, register_op
 
 
-@op("DFT", Role.DATA, Role.SHAPE, Role.SHAPE)
+@register_op("DFT", Role.DATA, Role.SHAPE, Role.SHAPE)
 def dft(
     x: Tensor,
     length: Tensor | None = None,
@@ -31,11 +31,11 @@ def dft(
     return _parts(transform(_numbers(x), points, axis)).to(x.dtype)
 
 
-@op("STFT", Role.DATA, Role.SHAPE, Role.DATA, Role.SHAPE)
+@register_op("STFT", Role.DATA, Role.SHAPE, Role.DATA, Role.SHAPE)
 def stft(
     x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1
 ) -> Tensor:
-    signal = widened(x) if x.ndim == 2 else _numbers(x)  # Torch's exporter leaves out a real signal's last axis.
+    signal = upcast(x) if x.ndim == 2 else _numbers(x)  # Torch's exporter leaves out a real signal's last axis.
     width = len(window) if window is not None else x.shape[1] if length is None else int(length)
     frames = signal.unfold(1, width, int(step))
     spectra = frames if window is None else frames * window
@@ -43,19 +43,19 @@ def stft(
     return _parts(spectra[..., : width // 2 + 1] if onesided else spectra).to(x.dtype)
 
 
-@op("HannWindow", Role.SHAPE)
+@register_op("HannWindow", Role.SHAPE)
 def hann_window(size: Tensor, *, output_datatype: int = 1, periodic: int = 1) -> Tensor:
     return _cosine_sum([0.5, -0.5], int(size), periodic, output_datatype)
 
 
-@op("HammingWindow", Role.SHAPE)
+@register_op("HammingWindow", Role.SHAPE)
 def hamming_window(
     size: Tensor, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1, opset: int
 ) -> Tensor:
     return _cosine_sum([alpha, -beta] if opset >= 29 else [25 / 46, -21 / 46], int(size), periodic, output_datatype)
 
 
-@op("BlackmanWindow", Role.SHAPE)
+@register_op("BlackmanWindow", Role.SHAPE)
 def blackman_window(size: Tensor, *, output_datatype: int = 1, periodic: int = 1) -> Tensor:
     return _cosine_sum([0.42, -0.5, 0.08], int(size), periodic, output_datatype)
 
@@ -67,7 +67,7 @@ def _cosine_sum(coefficients: Sequence[float], size: int, periodic: int, onnx_ty
 
 
 def _numbers(x: Tensor) -> Tensor:
-    x = widened(x)
+    x = upcast(x)
     return x[..., 0] if x.shape[-1] == 1 else torch.complex(x[..., 0], x[..., 1])
 
 

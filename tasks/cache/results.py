@@ -8,6 +8,7 @@ from typing import Any
 
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
+from quantmill.ops import plugin_digests
 from quantmill.pipeline.stage import Decisions, Stage, StageResult
 from quantmill.pipeline.state import Output, RunState
 from quantmill.plugins import code_digest, code_digests
@@ -29,7 +30,9 @@ def cache_key(stage: Stage, state: RunState, hardware: list[str]) -> dict[str, A
     return {
         "artifacts": [state.artifacts[name].key for name in stage.artifacts if name in state.artifacts],
         "settings": settings,
-        "code": code_digests(settings) + ([code_digest("target.runtime", backend)] if backend else []),
+        "code": code_digests(settings)
+        + plugin_digests()
+        + ([code_digest("target.runtime", backend)] if backend else []),
         "samples": [getattr(state.inputs.data, part).digest for part in stage.samples],
         "inputs": [attrgetter(name)(state.inputs) for name in stage.inputs],
         "decisions": [_plain(getattr(state.decisions, name)) for name in stage.decisions],

@@ -68,18 +68,18 @@ def test_no_exclusion_is_stale(pattern):
     assert any(re.fullmatch(pattern, case.name) for case in onnx_cases())
 
 
-def test_150_op_types_pass_without_the_runtime(islands):
+def test_150_op_types_pass_without_the_runtime(fallbacks):
     native = set()
     for case in one_node_cases():
         op_type = case.model.graph.node[0].op_type
-        if op_type in native or op_type not in OPS or re.fullmatch("|".join([RANDOM, *DISAGREEMENTS]), case.name):
+        if op_type in native or ("", op_type) not in OPS or re.fullmatch("|".join([RANDOM, *DISAGREEMENTS]), case.name):
             continue
-        islands.clear()
+        fallbacks.clear()
         try:
             actual = run_in_torch(case.model, case.feed)
         except REFUSALS:
             continue
-        if not islands:
+        if not fallbacks:
             assert_meets(actual, case.expected, case)
             native.add(op_type)
     print(f"{len(native)} op types pass natively.")

@@ -90,12 +90,12 @@ def test_passive_ops_only_move_their_first_input():
 
 
 def test_every_keyword_is_an_attribute_with_the_default_of_the_schema():
-    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain == "" and s.name in OPS]
+    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain == "" and ("", s.name) in OPS]
     newest = {schema.name: onnx.defs.get_schema(schema.name) for schema in schemas}
     for op_type, schema in newest.items():
         known = {name for each in schemas if each.name == op_type for name in each.attributes}
-        assert set(OPS[op_type].keywords) <= {*known, "node", "opset", "output_count"}, op_type
-        for name, default in (OPS[op_type].function.__kwdefaults__ or {}).items():
+        assert set(OPS["", op_type].keywords) <= {*known, "node", "opset", "output_count"}, op_type
+        for name, default in (OPS["", op_type].function.__kwdefaults__ or {}).items():
             stated = schema.attributes[name].default_value if name in schema.attributes else None
             if default is not None and stated is not None and stated.name:
                 expected = ir.serde.deserialize_attribute(stated).value

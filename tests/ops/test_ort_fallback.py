@@ -16,7 +16,7 @@ AROUND_A_CONTRIB_OP = """g (float[N,4] x, float[4] w) => (float[N,4] y) {
 }"""
 
 
-def test_training_goes_on_around_an_island():
+def test_training_goes_on_around_a_fallback():
     x, w = torch.tensor(X, requires_grad=True), torch.ones(4, requires_grad=True)
     (y,) = runner_for(from_text(AROUND_A_CONTRIB_OP)).run({"x": x, "w": w}, ["y"])
     y.sum().backward()
@@ -51,11 +51,11 @@ def test_a_session_is_reused_and_few_are_kept(monkeypatch):
     ],
     ids=["old meaning", "old attribute", "uint32", "strings in", "strings out", "other domain", "absent input"],
 )
-def test_what_is_not_native_is_said_so_and_equals_the_runtime(model, feed, islands):
+def test_what_is_not_native_is_said_so_and_equals_the_runtime(model, feed, fallbacks):
     loaded = ir.from_proto(model)
     assert not ops.is_native(loaded.graph[0], loaded.opset_imports)
     assert_same(run_in_torch(model, feed), run_in_runtime(model, feed))
-    assert islands == [loaded.graph[0].op_type]
+    assert fallbacks == [loaded.graph[0].op_type]
 
 
 def test_an_unknown_attribute_or_choice_is_not_native():
@@ -67,22 +67,22 @@ def test_an_unknown_attribute_or_choice_is_not_native():
     assert not is_native(invented=1)
 
 
-def test_an_op_may_decline_at_run_time(islands):
+def test_an_op_may_decline_at_run_time(fallbacks):
     model, feed = one_node(
         "Resize", [np.uint8([[[[0, 90], [40, 255]]]]), None, np.float32([1, 1, 2, 2])], mode="linear"
     )
     assert_same(run_in_torch(model, feed), run_in_runtime(model, feed))
-    assert islands == ["Resize"]
+    assert fallbacks == ["Resize"]
 
 
-def test_an_error_in_a_native_op_is_not_hidden(monkeypatch, islands):
+def test_an_error_in_a_native_op_is_not_hidden(monkeypatch, fallbacks):
     def broken(x):
         raise RuntimeError("broken")
 
     monkeypatch.setattr(layers, "_require_product_kernel", broken)
     with pytest.raises(RuntimeError, match="broken"):
         run_in_torch(*one_node("MatMul", [X, X.T]))
-    assert not islands
+    assert not fallbacks
 
 
 def test_int4_crosses_in_both_directions():
@@ -108,7 +108,7 @@ def test_one_value_may_differ_between_two_ports():
     assert kernel([torch.full([4], 10.0), torch.full([4], 20.0)], {})[0].tolist() == [30] * 4
 
 
-def test_an_islands_body_reads_outer_values(islands):
+def test_a_fallbacks_body_reads_outer_values(fallbacks):
     model = from_text(
         """g (float[1,4] start, float[1,3,4] x, float[4] w) => (float[1,4] y) {
             step = Neg(w)
@@ -121,4 +121,4 @@ def test_an_islands_body_reads_outer_values(islands):
     )
     (y,) = run_in_torch(model, {"start": X[:1], "x": X[None], "w": X[1]})
     np.testing.assert_allclose(y, X[:1] - (X * X[1]).sum(0), atol=1e-6)
-    assert islands == ["Scan"]
+    assert fallbacks == ["Scan"]

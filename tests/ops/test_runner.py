@@ -130,12 +130,12 @@ def test_host_tensors_move_only_when_they_meet_data():
 
 
 @pytest.mark.parametrize("most", [0, 2, 100])
-def test_nested_bodies_read_outer_values_and_stop_on_time(most):
+def test_nested_subgraphs_read_outer_values_and_stop_on_time(most):
     feed = {"x": np.float32([5, 2]), "most": np.array(most)}
     assert_same(run_in_torch(COUNTDOWN, feed), run_in_runtime(COUNTDOWN, feed))
 
 
-def test_nodes_in_bodies_pass_through_around():
+def test_nodes_in_subgraphs_pass_through_around():
     seen, interceptor = recorder()
     runner_for(COUNTDOWN).run({"x": torch.tensor([5.0, 2.0]), "most": torch.tensor(2)}, ["y"], interceptor)
     assert seen == ["Div", "Loop", *["If", "Sub", "ReduceMax", "Greater", "Neg"] * 2]

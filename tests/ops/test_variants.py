@@ -10,11 +10,11 @@ from tests.ops.variants import VARIANTS
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_native_op_equals_the_runtime(name, islands):
+def test_native_op_equals_the_runtime(name, fallbacks):
     for seed in range(60):
         model, feed = VARIANTS[name](seed)
         assert_same(run_in_torch(model, feed), run_in_runtime(model, feed), atol=1e-4)
-    assert not islands
+    assert not fallbacks
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

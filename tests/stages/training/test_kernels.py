@@ -40,7 +40,7 @@ def values_and_gradients(name, device):
 @pytest.mark.parametrize("name", KERNELS)
 def test_fused_and_eager_give_equal_values_and_gradients(name, device, monkeypatch):
     eager, loops, compiled = values_and_gradients(name, "cpu"), [], compiled_kernel._compiled
-    monkeypatch.setattr(compiled_kernel, "LEAST_FUSED_ELEMENTS", 1)
+    monkeypatch.setattr(compiled_kernel, "MIN_FUSED_ELEMENTS", 1)
     monkeypatch.setattr(compiled_kernel, "_compiled", lambda *key: loops.append(compiled(*key)) or loops[-1])
     fused = values_and_gradients(name, device)
     if loops == [None, None]:
@@ -55,7 +55,7 @@ def test_without_a_compiler_rounding_runs_op_by_op(monkeypatch):
         raise RuntimeError("No working C++ compiler found")
 
     eager = values_and_gradients("whole", "cpu")
-    monkeypatch.setattr(compiled_kernel, "LEAST_FUSED_ELEMENTS", 1)
+    monkeypatch.setattr(compiled_kernel, "MIN_FUSED_ELEMENTS", 1)
     monkeypatch.setattr(compiled_kernel, "_compiled", compiled_kernel._compiled.__wrapped__)
     monkeypatch.setattr(torch, "compile", no_compiler)
     torch.testing.assert_close(values_and_gradients("whole", "cpu"), eager, rtol=0, atol=0)
