@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from quantmill.ops.registry import OPS, Op, Role
+from quantmill.ort_session import operator_schemas
 
 PAGE = Path(__file__).parent / "reference" / "ops.md"
 MARKER = "<!-- What follows is written by generate_op_table.py. -->\n"
@@ -14,23 +15,25 @@ MARKER = "<!-- What follows is written by generate_op_table.py. -->\n"
 def page() -> str:
     """Return the page's own text with fresh tables."""
     header = "| Op | From opset | Operands that are not data | Passive |\n|---|---|---|---|"
-    rows = "\n".join(_row(op_type, OPS[op_type]) for op_type in sorted(OPS))
-    others = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - set(OPS)
+    builtin = {key: declared for key, declared in sorted(OPS.items()) if declared.is_builtin}
+    rows = "\n".join(_row(*key, declared) for key, declared in builtin.items())
+    others = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    others -= {op_type for domain, op_type in builtin if not domain}
     return (
         f"{PAGE.read_text(encoding='utf-8').partition(MARKER)[0]}{MARKER}\n"
-        f"## The {len(OPS)} native ops\n\n{header}\n{rows}\n\n"
-        f"## Standard ops that run as islands\n\n{textwrap.fill(', '.join(sorted(others)), 120)}.\n"
+        f"## The {len(builtin)} native ops\n\n{header}\n{rows}\n\n"
+        f"## Standard ops that run in the ONNX Runtime fallback\n\n{textwrap.fill(', '.join(sorted(others)), 120)}.\n"
     )
 
 
-def _row(op_type: str, declared: Op) -> str:
-    first = min(
-        s.since_version for s in onnx.defs.get_all_schemas_with_history() if (s.domain, s.name) == ("", op_type)
-    )
-    operands = zip(onnx.defs.get_schema(op_type).inputs, declared.roles, strict=False)
+def _row(domain: str, op_type: str, declared: Op) -> str:
+    history = [s for s in onnx.defs.get_all_schemas_with_history() if (s.domain, s.name) == (domain, op_type)]
+    history = sorted(history, key=lambda s: s.since_version) or [operator_schemas()[domain, op_type]]
+    name, first = f"{domain}.{op_type}".lstrip("."), history[0].since_version
+    operands = zip(history[-1].inputs, declared.roles, strict=False)
     roles = ", ".join(f"`{formal.name}` {role.value}" for formal, role in operands if role is not Role.DATA)
     passive = "some forms" if callable(declared.passive) else "yes" if declared.passive else ""
-    return f"| {op_type} | {max(first, declared.since)} | {roles} | {passive} |"
+    return f"| {name} | {max(first, declared.since)} | {roles} | {passive} |"
 
 
 if __name__ == "__main__":
