@@ -4,13 +4,11 @@ from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.graph.io.source import SourceModel, open_model
 from quantmill.graph.io.writer import clone_model, save_onnx
 from quantmill.graph.loader import load_model
-from quantmill.graph.nodes import NameSource
 from quantmill.graph.passes.opset_upgrade import convert_opset
 from quantmill.graph.prepared import PreparedModel
 
 __all__ = [
     "Interface",
-    "NameSource",
     "PreparedModel",
     "SourceModel",
     "TensorSpec",

@@ -39,10 +39,6 @@ class PreparedModel:
         save_onnx(self.ir, folder / _GRAPH, single_file_limit=0)
         write_versioned_json(folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes})
 
-    @staticmethod
-    def is_saved_in(folder: Path) -> bool:
-        return (folder / _MANIFEST).exists()
-
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read a saved model. Its weights are mapped into memory when they are used."""

@@ -49,13 +49,7 @@ def forward_kernel(
 
 
 def backward_kernel(
-    tensor: Tensor,
-    gradient: Tensor,
-    scale: Tensor,
-    zero_point: Tensor,
-    qmin: Any,
-    qmax: Any,
-    rounding: Rounding,
+    tensor: Tensor, gradient: Tensor, scale: Tensor, zero_point: Tensor, qmin: Any, qmax: Any, rounding: Rounding
 ) -> tuple[Tensor, ...]:
     steps, gradient, zero_point = _upcast(tensor) / scale, _upcast(gradient), zero_point.round()
     unclipped = rounding.apply(steps).add_(zero_point)
@@ -110,9 +104,8 @@ def pact_fake_quantize(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy
 
 
 def _pact_unfused(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
-    return fake_quantize(_upcast(tensor).clamp(low, high), *scale_from_range(low, high, policy), policy).to(
-        tensor.dtype
-    )
+    clipped = _upcast(tensor).clamp(low, high)
+    return fake_quantize(clipped, *scale_from_range(low, high, policy), policy).to(tensor.dtype)
 
 
 def _pact_forward_kernel(tensor: Tensor, low: Tensor, high: Tensor, *encoding: Any) -> tuple[Tensor]:

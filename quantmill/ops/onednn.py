@@ -15,6 +15,9 @@ _NEEDED = "_reorder_convolution_weight", "_convolution_pointwise", "_reorder_lin
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in _NEEDED)
 _MIN_ELEMENTS = 1 << 14
 _MAX_TOTAL_ELEMENTS = 1 << 26  # Each is a second copy.
+# Torch's own choice, MKL, leaves out AVX-512 on AMD processors and runs at half the speed of oneDNN there.
+_LINEAR = torch.ops.mkldnn._linear_pointwise if HAS_ONEDNN else None
+_MIN_PRODUCTS = 1 << 24  # Below this, setting the kernel up costs more than it saves.
 
 
 class _Entry(NamedTuple):
@@ -58,11 +61,6 @@ def conv2d(
     if ready is None or x.dtype != weight.dtype or not x.numel():
         return F.conv2d(x, weight, bias, strides, padding, dilations, groups)
     return onednn._convolution_pointwise(x, ready, bias, *window, "none", [], "")
-
-
-# Torch's own choice, MKL, leaves out AVX-512 on AMD processors and runs at half the speed of oneDNN there.
-_LINEAR = torch.ops.mkldnn._linear_pointwise if HAS_ONEDNN else None
-_MIN_PRODUCTS = 1 << 24  # Below this, setting the kernel up costs more than it saves.
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

@@ -3,10 +3,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from quantmill.graph import NameSource, PreparedModel, load_model, loader, open_model, save_onnx
+from quantmill.graph import PreparedModel, load_model, loader, open_model, save_onnx
 from quantmill.graph.analysis.equivalence import agrees
 from quantmill.graph.editor import nodes_of
-from quantmill.graph.nodes import all_values
+from quantmill.graph.nodes import NameSource, all_values
 from tests.graph.models import build, ints, normal, op_counts, op_types, prepare
 
 ROWS = {"x": normal(2, 4)}

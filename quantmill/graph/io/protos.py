@@ -49,10 +49,6 @@ def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [tensor for tensor in all_tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
 
 
-def external_fields(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
-
-
 def densify(model: onnx.ModelProto) -> None:
     """Store sparse constants in full, as ONNX Runtime does on loading."""
     for graph in all_graphs(model):

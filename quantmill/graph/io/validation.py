@@ -110,7 +110,7 @@ def external_locations(model: onnx.ModelProto, name: str) -> dict[str, int]:
     """Return the relative path of each external data file, and how many bytes it must have."""
     needed: dict[str, int] = {}
     for tensor in protos.external_tensors(model):
-        fields = protos.external_fields(tensor)
+        fields = {entry.key: entry.value for entry in tensor.external_data}
         location = fields.get("location", "")
         if PureWindowsPath(location).anchor or os.path.normpath(location.replace("\\", "/")).split(os.sep)[0] == "..":  # noqa: PTH206
             raise _outside(name, location)
