@@ -54,7 +54,7 @@ def run_natively(monkeypatch):
         except NotNative:
             return None
 
-    monkeypatch.setattr(ops.fallback.OrtFallback, "__call__", refuse)
+    monkeypatch.setattr(ops.ort_fallback.OrtFallback, "__call__", refuse)
     return run
 
 
