@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -96,6 +97,16 @@ def test_lambdas_closures_and_classes_serve_as_every_plugin(tmp_path):
         output_dir=tmp_path,
     )
     assert trained == ["w"] and result.metrics["score"] == 8
+
+
+@pytest.mark.parametrize("kind", ["observer", "refinement"])
+def test_the_plugin_and_the_test_in_the_docs_run(kind, tmp_path, monkeypatch):
+    page = (EXAMPLES.parent / "docs" / "extending" / f"{kind}.md").read_text()
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    [test] = (item for name, item in vars(importlib.import_module(f"test_my_{kind}")).items() if name[:5] == "test_")
+    test()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,14 @@ class Port(NamedTuple):
 
 
 class OperationQuantizationConfig:
-    """A config for every input and output of `node`, quantized or not. A passive operation only moves values."""
+    """A config for every input and output of `node`, quantized or not.
+
+    Args:
+        node: The op in the graph.
+        inputs: One config for each of the node's inputs, in their order.
+        outputs: One for each of its outputs.
+        is_active: False for a passive op, such as Reshape, which only moves values and keeps its input's scale.
+    """
 
     def __init__(
         self,

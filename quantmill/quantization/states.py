@@ -1,17 +1,28 @@
-"""What happens at a port, and where an operation runs."""
+"""The quantization state of a port, and the platform of an operation."""
 
 import enum
 
 
 class State(enum.Enum):
-    INITIAL = "initial"  # Waits for a scale.
-    ACTIVATED = "activated"  # Rounds with its own scale.
-    PASSIVE = "passive"  # Rounds with its root's scale, or with one derived from other configs.
-    OVERLAPPED = "overlapped"  # A fusion or a neighbour already covers this tensor.
+    """Whether a config quantizes its tensor, and whose scale it uses.
+
+    Attributes:
+        INITIAL: Not calibrated yet.
+        ACTIVATED: Quantizes with its own scale.
+        PASSIVE: Quantizes with the scale of `dominated_by` or, as a bias does, with one derived from other configs.
+        OVERLAPPED: Does nothing, since the tensor is inside a fused kernel or a neighbour quantizes it.
+        FP32: Stays in float.
+    """
+
+    INITIAL = "initial"
+    ACTIVATED = "activated"
+    PASSIVE = "passive"
+    OVERLAPPED = "overlapped"
     FP32 = "fp32"
 
     @property
     def rounds(self) -> bool:
+        """Whether a config in this state fake-quantizes its tensor."""
         return self in (State.ACTIVATED, State.PASSIVE)
 
 

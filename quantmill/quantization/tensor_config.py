@@ -11,6 +11,16 @@ from quantmill.quantization.states import State
 
 
 class TensorQuantizationConfig:
+    """The number format, state, scale and zero point of one input or output of an op.
+
+    Configs that share a scale form a group. Its root, `dominated_by`, owns the scale and the zero point.
+
+    Args:
+        id: A name that is unique within the plan.
+        policy: The number format and granularity.
+        fixed_range: The (low, high) that the op dictates, so that calibration does not observe the tensor.
+    """
+
     def __init__(self, id: str, policy: Policy, fixed_range: tuple[float, float] | None = None) -> None:
         self.id = id
         self.policy = policy
@@ -49,6 +59,7 @@ class TensorQuantizationConfig:
 
     @property
     def offset(self) -> torch.Tensor | None:
+        """The zero point."""
         if not self.derived_from:
             return self.dominated_by._offset
         scale = self.scale
@@ -58,18 +69,18 @@ class TensorQuantizationConfig:
 
     @property
     def rounds(self) -> bool:
-        """Whether values change here: the state says so, and the group is no longer waiting for calibration."""
+        """Whether `fake_quantize` changes values: the state says so, and the group is calibrated."""
         return self.state.rounds and (self.policy.dynamic or self.scale is not None)
 
     def encoding(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the scale and the offset, which must exist."""
+        """Return the scale and the zero point. Raises ValueError before calibration."""
         scale, offset = self.scale, self.offset
         if scale is None or offset is None:
             raise ValueError(f"{self.id} has no scale. Calibrate it first.")
         return scale, offset
 
     def activate(self, scale: torch.Tensor | None = None, offset: torch.Tensor | None = None) -> None:
-        """Give a root its scale and offset; a dynamic one needs neither."""
+        """Set a root's scale and zero point (`offset`, 0 by default). A dynamic config takes neither."""
         if self._parent is not None or self.derived_from:
             raise ValueError(f"{self.id} does not own its scale. Set it on the config that does.")
         if (scale is None) != self.policy.dynamic:
@@ -97,10 +108,12 @@ class TensorQuantizationConfig:
         self.derived_from, self.state = (activation, weight), State.PASSIVE
 
     def keep_float(self, reason: str) -> None:
+        """Leave the tensor unquantized. `reason` is saved in encodings.json."""
         self.state, self.reason = State.FP32, reason
         self.derived_from, self._parent, self._scale, self._offset = (), None, None, None
 
     def fake_quantize(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Quantize and dequantize, with a straight-through gradient."""
         if not self.rounds or tensor.numel() == 0:
             return tensor
         if self.policy.dynamic:

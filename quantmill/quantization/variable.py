@@ -25,6 +25,13 @@ class _Plan(Protocol):
 
 @dataclass(frozen=True)
 class QuantableVariable:
+    """A tensor with the configs of its producer and consumers. `Plan.variable` makes one.
+
+    Args:
+        graph_value: The tensor in the graph.
+        plan: The plan that the configs and tuned values are read from.
+    """
+
     graph_value: ir.Value
     plan: _Plan
 

@@ -96,7 +96,7 @@ class Settings:
         refuse_credentials(asdict(self))
         unmeasured = [name for name in self.gate.stated() if name != "max_size_mb"]
         if unmeasured and self.verify.method == "none":
-            raise InputError(f"gate.{unmeasured[0]} cannot be judged with verify=none. Use verify=auto.")
+            raise InputError(f"gate.{unmeasured[0]} cannot be evaluated with verify=none. Use verify=auto.")
         if self.search.method == "auto" and not self.gate.stated() and self.search.floor_db is None:
             raise InputError("search=auto needs something to meet. State a gate, or a search.floor_db.")
         if self.search.method == "auto" and self.export.encodings is not None:
@@ -115,7 +115,7 @@ class Settings:
 
     @property
     def tries_reconstruction(self) -> bool:
-        """A reconstructed layer makes up for the errors before it, so it is wrong once a search takes those away."""
+        """A reconstructed layer compensates for the errors before it, so it is wrong once a search removes those."""
         is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)
         bits, train = self.target.precision(self.precision).weight_bits, self.train
         trains_weights = train.method != "none" and train.delegate("weights") != "none"
@@ -125,12 +125,12 @@ class Settings:
 
     @property
     def allows_fallback(self) -> bool:
-        precision, judges_nothing = (
+        precision, evaluates_nothing = (
             self.target.precision(self.precision),
             self.refine.method == self.verify.method == "none",
         )
         has_8_bits = precision.weight_bits == 8 and (precision.activation_bits or 8) >= 8
-        return self.search.floor_db is not None and has_8_bits and not judges_nothing
+        return self.search.floor_db is not None and has_8_bits and not evaluates_nothing
 
     @property
     def early_overrides(self) -> list[Override]:

@@ -1,4 +1,4 @@
-"""The settings of training."""
+"""The settings of quantization-aware training (QAT)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ class TrainSettings:
     weights: Any = None  # A delegate's name, or a map with _target_ and its arguments. By default, the method's.
     activations: Any = None
     scope: str = "auto"
-    drop: float = 0.0  # QDrop: the share of activations left unrounded in a step.
+    drop: float = 0.0  # QDrop: the share of activations left in float in a step.
     batch_size: int = 8
-    weight_rate: float = 0.002  # In quantization steps.
-    scale_rate: float = 0.003  # As a share of the scale or clip.
+    weight_rate: float = 0.002  # The learning rate of weights, in quantization steps.
+    scale_rate: float = 0.003  # That of scales and clips, as a share of their size.
     clip_penalty: float = 0.3
     task_weight: float = 0.002
     augment: bool = True

@@ -1,6 +1,6 @@
-"""What each rounding adds to the error of the outputs, from one float pass and its gradients.
+"""Error attribution: what each quantizer adds to the outputs' error, from one float pass and its gradients.
 
-Each rounding is tried on the float model's own values, and its error is carried to the outputs to first order.
+Each quantizer is applied to the float model's own values, and its error is propagated to the outputs to first order.
 """
 
 from collections import defaultdict
@@ -37,7 +37,7 @@ class LayerError:
 
 
 def layer_errors(plan: Plan, samples: Samples, device: torch.device | str = "cpu") -> list[LayerError]:
-    """Return the ops that round something, the most harmful first. A fused activation counts with its layer."""
+    """Return the ops that quantize something, the most harmful first. A fused activation counts with its layer."""
     (errors,), hosts = port_errors([plan], samples, device), fusions(plan)
     layers: dict[ir.Node, LayerError] = {}
     for node, value, config in plan.ports():
@@ -54,18 +54,18 @@ def layer_errors(plan: Plan, samples: Samples, device: torch.device | str = "cpu
 def fusions(plan: Plan) -> dict[ir.Node, ir.Node]:
     """Return, for each op that runs inside the kernel of the op before it, that op."""
     hosts = (item for item in plan.operations.values() if item.is_active and item.outputs[0].state is State.OVERLAPPED)
-    return {reader: host.node for host in hosts for reader in host.node.outputs[0].consumers()}
+    return {consumer: host.node for host in hosts for consumer in host.node.outputs[0].consumers()}
 
 
 def port_errors(
-    plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu", *, rounds_in_blocks: bool = False
+    plans: Sequence[Plan], samples: Samples, device: torch.device | str = "cpu", *, quantizes_block_inputs: bool = False
 ) -> list[Errors]:
     """The plans must share one model. A layer's weights are counted together, at the first of them.
 
-    With `rounds_in_blocks`, a layer whose weights are in blocks also rounds its float input, to 8 bits in such blocks.
+    With `quantizes_block_inputs`, a layer with block-wise weights also quantizes its float input, to 8 bits.
     """
     executor, outputs = TorchExecutor(plans[0].model, device), compared_names(plans[0].model.ir)
-    tracer, batches = _Tracer(plans, rounds_in_blocks), 0
+    tracer, batches = _Tracer(plans, quantizes_block_inputs), 0
     with repeatable(executor.device):
         for batch in small_batches(samples):
             with torch.enable_grad():
@@ -78,9 +78,9 @@ def port_errors(
 
 
 class _Tracer:
-    def __init__(self, plans: Sequence[Plan], rounds_in_blocks: bool) -> None:
+    def __init__(self, plans: Sequence[Plan], quantizes_block_inputs: bool) -> None:
         self.errors: list[Errors] = [defaultdict(float) for _ in plans]
-        self._plans, self._rounds_in_blocks = plans, rounds_in_blocks
+        self._plans, self._quantizes_block_inputs = plans, quantizes_block_inputs
         self._waiting: dict[object, tuple[torch.Tensor, list[_Trial]]] = {}
         self._weights: dict[TensorQuantizationConfig, torch.Tensor] = {}
 
@@ -90,67 +90,71 @@ class _Tracer:
         if not found:
             return compute(inputs)
 
-        def roundings(port: int, tensor: Any) -> list[_Trial]:
+        def quantizers(port: int, tensor: Any) -> list[_Trial]:
             configs = ((errors, [*operation][port]) for _, errors, operation in found)
             return [(errors, own.id, partial(own.fake_quantize, tensor)) for errors, own in configs if own.rounds]
 
         fed = [
-            item if value is None or value.is_initializer() else self._watched(node, item, roundings(port, item))
+            item if value is None or value.is_initializer() else self._hooked(node, item, quantizers(port, item))
             for port, (value, item) in enumerate(zip(node.inputs, inputs, strict=True))
         ]
         results = list(compute(fed))
-        weighed: list[_Trial] = [
-            (errors, operation.inputs[index].id, partial(self._with_rounded_weights, plan, operation, inputs, compute))
+        weight_trials: list[_Trial] = [
+            (
+                errors,
+                operation.inputs[index].id,
+                partial(self._with_quantized_weights, plan, operation, inputs, compute),
+            )
             for plan, errors, operation in found
             for index in weight_indices(node)[:1]
             if operation.inputs[index].dominated_by.rounds
         ]
-        if weighed:
+        if weight_trials:
             first = next(index for index, item in enumerate(results) if item is not None)
-            results[first] = self._watched(node, results[first], weighed)
+            results[first] = self._hooked(node, results[first], weight_trials)
         made = enumerate(results[: len(node.outputs)], len(inputs))
-        return [self._watched(node, item, roundings(port, item)) for port, item in made]
+        return [self._hooked(node, item, quantizers(port, item)) for port, item in made]
 
     def count_unreached(self) -> None:
-        """An op without a gradient is in the way: assume that their errors pass as they are."""
+        """An op without a gradient is in the way: assume that the errors pass unchanged."""
         for key in list(self._waiting):
             self._count(key, False, None)
 
-    def _watched(self, node: ir.Node, tensor: Any, trials: list[_Trial]) -> Any:
+    def _hooked(self, node: ir.Node, tensor: Any, trials: list[_Trial]) -> Any:
         if not trials or tensor is None or not tensor.numel():
             return tensor
-        key, watched = object(), tap(tensor)
+        key, hooked = object(), tap(tensor)
         self._waiting[key] = tensor.detach(), trials
-        watched.register_hook(partial(self._count, key, tensor.ndim > 3 or is_op(node, "Conv", "ConvTranspose")))
-        return watched
+        hooked.register_hook(partial(self._count, key, tensor.ndim > 3 or is_op(node, "Conv", "ConvTranspose")))
+        return hooked
 
     @torch.no_grad()
     def _count(self, key: object, channels_first: bool, gradient: torch.Tensor | None) -> None:
         tensor, trials = self._waiting.pop(key)
-        for errors, id, rounded in trials:
-            error = (rounded() - tensor).nan_to_num_(0, 0, 0)
+        for errors, id, quantized in trials:
+            error = (quantized() - tensor).nan_to_num_(0, 0, 0)
             if gradient is None:
                 effects = error / tensor.nan_to_num(0, 0, 0).norm().clamp(min=1e-15)
             else:
                 effects = _by_channel(error.mul_(gradient), channels_first)
             errors[id] += float(effects.nan_to_num(0, 0, 0).double().square().sum())
 
-    def _with_rounded_weights(
+    def _with_quantized_weights(
         self, plan: Plan, operation: OperationQuantizationConfig, inputs: list[Any], compute: Compute
     ) -> torch.Tensor:
         node, fed = operation.node, list(inputs)
         for index, value in enumerate(node.inputs):
             if index in weight_indices(node):
                 root = operation.inputs[index].dominated_by
-                fed[index] = self._rounded_weight(plan, operand(node, index), root, inputs[index].device)
-                if self._rounds_in_blocks and root.policy.block_size:
-                    fed[0] = _rounded_in_blocks(fed[0], root.policy.block_size)
+                fed[index] = self._quantized_weight(plan, operand(node, index), root, inputs[index].device)
+                if self._quantizes_block_inputs and root.policy.block_size:
+                    fed[0] = _quantized_in_blocks(fed[0], root.policy.block_size)
             elif value is not None and value.name in plan.tuned:
                 fed[index] = plan.tuned[name_of(value)].to(inputs[index])
         result: torch.Tensor = next(item for item in compute(fed) if item is not None)
         return result
 
-    def _rounded_weight(
+    def _quantized_weight(
         self, plan: Plan, value: ir.Value, root: TensorQuantizationConfig, device: torch.device
     ) -> torch.Tensor:
         stored, transpose = stored_weight(value), value.producer()
@@ -162,7 +166,7 @@ class _Tracer:
         return weight if transpose is None else weight.permute(permutation(transpose, weight.ndim))
 
 
-def _rounded_in_blocks(tensor: torch.Tensor, size: int) -> torch.Tensor:
+def _quantized_in_blocks(tensor: torch.Tensor, size: int) -> torch.Tensor:
     blocks = tensor.unflatten(-1, (-1, size))
     scale = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
     return ((blocks / scale).round() * scale).flatten(-2)

@@ -1,4 +1,4 @@
-"""Going through samples with a progress bar."""
+"""Batches with a progress bar."""
 
 import math
 from collections.abc import Iterator

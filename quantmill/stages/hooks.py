@@ -1,4 +1,4 @@
-"""Seeing named tensors of the float model as it runs."""
+"""Forward hooks on named tensors of the float model."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.rng import forked_rng, seed_rng
 
-_LEAST_SAMPLES = 32
+_MIN_SAMPLES = 32
 
 
 def run_with_hook(
@@ -25,9 +25,9 @@ def run_with_hook(
     names: Collection[str],
     samples: Samples,
     description: str,
-    see: Callable[[str, torch.Tensor, Batch], None],
+    hook: Callable[[str, torch.Tensor, Batch], None],
 ) -> None:
-    """Call `see` with each of the named tensors, in each batch and each turn of a Loop. Nothing is kept."""
+    """Call `hook` with each of the named tensors, in each batch and each iteration of a Loop. Nothing is kept."""
 
     def interceptor(
         batch: Batch, fed: dict[ir.Value, Any], node: ir.Node, inputs: list[Any], compute: Compute
@@ -35,12 +35,12 @@ def run_with_hook(
         outputs = compute(inputs)
         seen = dict(zip(node.outputs, outputs, strict=False))
         for value, tensor in zip(node.inputs, inputs, strict=True):
-            # An input of the graph or of a body has no producer, so the first of its readers to run stands in.
+            # An input of the graph or of a subgraph has no producer, so its first consumer reports it.
             if value is not None and value.name in names and value.producer() is None and fed.get(value) is not tensor:
                 seen[value] = fed[value] = tensor
         for value, tensor in seen.items():
             if value.name in names and tensor.numel():
-                see(name_of(value), tensor, batch)
+                hook(name_of(value), tensor, batch)
         return outputs
 
     with torch.no_grad(), repeatable(executor.device):
@@ -60,7 +60,7 @@ def enough_for(executor: TorchExecutor, axes: Mapping[str, int], samples: Sample
     """Return the first samples, as many as give most of the tensors that many values in each channel."""
     counts = sorted(count for _, count in rows_in_a_sample(executor, axes, samples))
     few = counts[len(counts) // 4] if counts else 1
-    return first(samples, max(_LEAST_SAMPLES, math.ceil(rows / few)))
+    return first(samples, max(_MIN_SAMPLES, math.ceil(rows / few)))
 
 
 def rows_in_a_sample(executor: TorchExecutor, axes: Mapping[str, int], samples: Samples) -> list[tuple[str, float]]:

@@ -1,17 +1,17 @@
-"""Comparing outputs that follow a selection as they are served, when each model has made its own."""
+"""Alignment of outputs that follow a selection, such as NMS, in which two models may select different rows."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-_MOST_MATCHED_ROWS = 2048  # Matching takes the cube of this.
+_MAX_MATCHED_ROWS = 2048  # Matching takes the cube of this.
 
 
 def aligned(
     reference: Mapping[str, Any], result: Mapping[str, Any], outputs: Mapping[str, bool]
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Return both sides' `outputs` in equal shapes. What only one side has is set against zeros.
+    """Return both sides' `outputs` in equal shapes. What only one side has is compared with zeros.
 
     `outputs` says of each whether its length varies. The rows of such a list are matched one to one, since a single
     extra detection would shift all that follow it. Any other output is compared position by position.
@@ -35,7 +35,7 @@ def _matched(reference: np.ndarray, result: np.ndarray) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     rows = next((size for size in reference.shape if size != 1), 1)
-    if not reference.size or rows > _MOST_MATCHED_ROWS:
+    if not reference.size or rows > _MAX_MATCHED_ROWS:
         return result
     first, second = (np.nan_to_num(side.reshape(rows, -1), posinf=0, neginf=0) for side in (reference, result))
     order = linear_sum_assignment(cdist(first, second, "sqeuclidean"))[1]

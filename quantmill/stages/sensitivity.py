@@ -14,7 +14,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.hooks import repeatable
-from quantmill.stages.sqnr import as_numbers, counts
+from quantmill.stages.sqnr import as_numbers, is_unmasked
 
 # A backward pass keeps every activation, so its batches are small.
 _BATCH_SIZE = 2
@@ -26,7 +26,7 @@ def sensitivities(
 ) -> Iterator[tuple[str, torch.Tensor, torch.Tensor, Batch]]:
     """Yield each named tensor with, for each element, the outputs' relative squared error per squared error there.
 
-    The square of one gradient, taken along random signs, estimates that without bias.
+    The square of one gradient, taken along random signs, estimates that without bias (Hutchinson's estimator).
     """
     outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
     with repeatable(executor.device):
@@ -35,14 +35,14 @@ def sensitivities(
                 gradients = taps.gradients(probe(executor.run_through(taps.interceptor, batch.inputs, outputs), batch))
             while gradients:
                 name, tensor, gradient = gradients.pop()
-                if gradient is None:  # An op without a gradient is in the way: assume that errors pass as they are.
+                if gradient is None:  # An op without a gradient is in the way: assume that errors pass unchanged.
                     yield name, tensor, torch.ones_like(tensor) / (tensor.square().nansum() + _TINY), batch
                 else:
                     yield name, tensor, gradient.square().nan_to_num_(0, 0), batch
 
 
 def small_batches(samples: Samples) -> Iterator[Batch]:
-    return tracked_batches(samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE)), "Weighing errors")
+    return tracked_batches(samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE)), "Measuring sensitivity")
 
 
 def probe(outputs: Mapping[str, Any], batch: Batch) -> torch.Tensor | int:
@@ -56,26 +56,26 @@ def tap(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Taps:
-    """A tensor that its readers round is tapped at those readers, since a float reader beside them feels no error."""
+    """A tensor that its consumers quantize is tapped at those, since a float consumer beside them sees no error."""
 
     def __init__(self, plan: Plan, names: Collection[str]) -> None:
-        self._at_readers = {
+        self._at_consumers = {
             (port.node, port.value)
             for port in plan.ports()
             if port.value.name in names
             and port.value.producer() is not port.node
             and port.config.state not in (State.OVERLAPPED, State.FP32)
         }
-        self._at_sources = set(names) - {name_of(value) for _, value in self._at_readers}
+        self._at_producers = set(names) - {name_of(value) for _, value in self._at_consumers}
         self._tapped: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
 
     def interceptor(self, node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
         ports = zip(node.inputs, inputs, strict=True)
         results = compute(
-            [self._tap(value, item) if (node, value) in self._at_readers else item for value, item in ports]
+            [self._tap(value, item) if (node, value) in self._at_consumers else item for value, item in ports]
         )
         made = zip(node.outputs, results, strict=False)
-        return [self._tap(value, item) if value.name in self._at_sources else item for value, item in made]
+        return [self._tap(value, item) if value.name in self._at_producers else item for value, item in made]
 
     def gradients(self, total: torch.Tensor | int) -> list[tuple[str, torch.Tensor, torch.Tensor | None]]:
         """Return what was tapped since the last call."""
@@ -95,6 +95,6 @@ class _Taps:
 
 
 def _along_random_signs(output: torch.Tensor) -> torch.Tensor:
-    values = torch.where(counts(output), output, 0).float()
+    values = torch.where(is_unmasked(output), output, 0).float()
     signs = torch.randint_like(values, 2) * 2 - 1
     return (values * signs).sum() / (values.detach().norm() + _TINY)

@@ -1,4 +1,4 @@
-"""How close one model's tensors are to another's."""
+"""The signal-to-quantization-noise ratio (SQNR) of one model's tensors against another's."""
 
 import math
 import zlib
@@ -40,7 +40,7 @@ class ErrorSums:
 
     def _add_flat(self, reference: torch.Tensor, result: torch.Tensor) -> None:
         if len(reference) and not _MASK_BELOW < reference.amin() <= reference.amax() < math.inf:
-            reference, result = reference[kept := counts(reference)], result[kept]
+            reference, result = reference[kept := is_unmasked(reference)], result[kept]
         error = reference - result
         self.signal += float(reference @ reference)
         self.noise += float(error @ error)
@@ -62,7 +62,7 @@ class ErrorSums:
 
 
 def as_numbers(output: Any) -> torch.Tensor:
-    """An output with no float tensor before it is judged itself, though it may be a sequence, a map or text."""
+    """An output with no float tensor before it is compared itself, though it may be a sequence, a map or text."""
     if isinstance(output, dict):
         return torch.tensor(list(output.values()))
     if output is None or isinstance(output, list):
@@ -73,7 +73,7 @@ def as_numbers(output: Any) -> torch.Tensor:
     return torch.tensor([float(zlib.crc32(str(item).encode())) for item in tensor.flat])
 
 
-def counts(reference: torch.Tensor) -> torch.Tensor:
+def is_unmasked(reference: torch.Tensor) -> torch.Tensor:
     """Return which elements are values, and not masks."""
     return reference.isfinite() & (reference.float() > _MASK_BELOW)
 
@@ -104,12 +104,12 @@ def _real_part(tensor: torch.Tensor, batch: Batch) -> torch.Tensor:
 
 
 class Evaluator:
-    """Scores simulations of one model on a few samples, whose float results it computes once."""
+    """Measures the SQNR of a model's simulations on a few samples, whose float results it computes once."""
 
-    def __init__(self, executor: TorchExecutor, samples: Samples, most: int) -> None:
+    def __init__(self, executor: TorchExecutor, samples: Samples, max_samples: int) -> None:
         self._names, self._held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
         with torch.no_grad(), repeatable(executor.device):
-            batches, wanted = first(samples, most).batches(), self._names + self._held
+            batches, wanted = first(samples, max_samples).batches(), self._names + self._held
             self._cases = [(batch, executor.run(batch.inputs, wanted, quantized=False)) for batch in batches]
 
     @torch.no_grad()

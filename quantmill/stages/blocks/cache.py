@@ -22,8 +22,8 @@ class _Entry:
 
 
 class ActivationCache:
-    def __init__(self, folder: Path, most_bytes: int) -> None:
-        self._folder, self._room = folder, most_bytes
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder, self._room = folder, max_bytes
         self._entries: dict[object, _Entry] = {}
         self._files = 0
 
@@ -64,6 +64,6 @@ class ActivationCache:
 
 
 @contextmanager
-def activation_cache(most_bytes: int) -> Iterator[ActivationCache]:
+def activation_cache(max_bytes: int) -> Iterator[ActivationCache]:
     with tempfile.TemporaryDirectory(prefix="quantmill-blocks-") as folder:
-        yield ActivationCache(Path(folder), most_bytes)
+        yield ActivationCache(Path(folder), max_bytes)

@@ -14,21 +14,21 @@ from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.quantization import Plan
 
 # Where a long skip leaves no clean cut, as in a U-Net, a block ends after at most this many layers.
-_MOST_LAYERS = 8
+_MAX_LAYERS = 8
 
 
 @dataclass(frozen=True)
 class Block:
     nodes: tuple[ir.Node, ...]
-    outputs: tuple[str, ...]  # What it is judged on.
+    outputs: tuple[str, ...]  # Those that its loss and SQNR are computed on.
     carried: tuple[str, ...]  # All that later blocks read: those outputs, skips, masks and shapes.
     held: tuple[str, ...] = ()  # Its selections and noise, which the quantized model takes from the float one.
 
 
 def find_blocks(plan: Plan) -> list[Block]:
     """A residual or attention block stays whole, as its input crosses every place inside it."""
-    model, judged, held = plan.model.ir, fitted_names(plan.model.ir), held_names(plan.model.ir)
-    nodes, last_read = _needed(model.graph, judged)
+    model, fitted, held = plan.model.ir, fitted_names(plan.model.ir), held_names(plan.model.ir)
+    nodes, last_read = _needed(model.graph, fitted)
     layers = [index for index, node in enumerate(nodes) if _is_layer(plan, node)]
     flow = Flow(model)
     feeding = [
@@ -47,23 +47,23 @@ def find_blocks(plan: Plan) -> list[Block]:
     for start, end in zip([-1, *ends], ends, strict=False):
         own = nodes[start + 1 : end + 1]
         made = [name_of(value) for node in own for value in node.outputs]
-        outputs = [name for name in made if name in judged or (name in crossing[end] and name in signals)]
+        outputs = [name for name in made if name in fitted or (name in crossing[end] and name in signals)]
         own_held = tuple(name for name in made if name in held)
         blocks.append(Block(tuple(own), tuple(outputs), tuple(sorted(crossing[end])), own_held))
     return blocks
 
 
 def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for body in subgraphs(node).values() for inner in body.all_nodes())]
+    return [node, *(inner for subgraph in subgraphs(node).values() for inner in subgraph.all_nodes())]
 
 
 def _is_layer(plan: Plan, node: ir.Node) -> bool:
     return any(name_of(each) in plan.operations and weight_indices(each) for each in with_inner_nodes(node))
 
 
-def _needed(graph: ir.Graph, judged: list[str]) -> tuple[list[ir.Node], dict[str, int]]:
-    """Return the nodes that the judged tensors need, and the position among them of each value's last reader."""
-    needed, reads = set(judged), {}
+def _needed(graph: ir.Graph, fitted: list[str]) -> tuple[list[ir.Node], dict[str, int]]:
+    """Return the nodes that the fitted tensors need, and the position among them of each value's last consumer."""
+    needed, reads = set(fitted), {}
     for node in reversed(graph):
         if needed.intersection(map(name_of, node.outputs)):
             reads[node] = [name_of(value) for value in (*node.inputs, *ops.outer_values(node)) if value is not None]
@@ -82,7 +82,7 @@ def _ends(layers: list[int], widths: list[int]) -> list[int]:
 
     for layer, following in pairwise(layers):
         waiting.append(narrowest(range(layer, following)))
-        if widths[waiting[-1]] <= 1 or len(waiting) == _MOST_LAYERS:
+        if widths[waiting[-1]] <= 1 or len(waiting) == _MAX_LAYERS:
             ends.append(narrowest(waiting))
             waiting = [place for place in waiting if place > ends[-1]]
     return [*ends, len(widths) - 1] if widths else []

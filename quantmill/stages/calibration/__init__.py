@@ -1,4 +1,4 @@
-"""Calibration: one streamed pass gathers statistics, from which any observer can then set scales."""
+"""Calibration for post-training quantization (PTQ): one pass collects histograms, from which observers set scales."""
 
 from quantmill.stages.calibration.stage import calibrate, needs_only_extremes
 from quantmill.stages.calibration.statistics import Statistics, collect_statistics, observed_tensors

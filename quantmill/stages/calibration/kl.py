@@ -33,7 +33,7 @@ def divergences(histogram: Histogram, lows: torch.Tensor, highs: torch.Tensor, l
     starts = np.searchsorted(edges, lows.numpy()).clip(max=_CELLS - 1)
     ends = np.searchsorted(edges, highs.numpy()).clip(starts + 1, _CELLS)
     levels = min(levels, _CELLS)
-    # With fewer cells than levels nothing seems to be rounded, however much is clipped.
+    # With fewer cells than levels nothing seems to be quantized, however much is clipped.
     is_wide = (ends - starts >= levels)[:, 0]
     found = np.full(len(starts), np.inf)
     found[is_wide] = _divergences(mass, starts[is_wide], ends[is_wide], levels)

@@ -34,25 +34,25 @@ def squared_errors(
     right: torch.Tensor,
     counts: torch.Tensor,
     scales: torch.Tensor,
-    offsets: torch.Tensor,
+    zero_points: torch.Tensor,
     policy: Policy,
 ) -> torch.Tensor:
     """Return each candidate's total error, exact if the values are spread evenly within each bin."""
     starts, ends, masses = left.numpy(), right.numpy(), counts.numpy()
-    step, zero = (side.numpy().astype(np.float64)[:, None] for side in (scales, offsets))
+    step, zero = (side.numpy().astype(np.float64)[:, None] for side in (scales, zero_points))
 
-    def codes_and_errors(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def quantize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps = values / step
-        codes = np.rint(steps)
-        np.maximum(np.minimum(codes, policy.qmax - zero, out=codes), policy.qmin - zero, out=codes)
-        return codes, np.subtract(steps, codes, out=steps)
+        quantized = np.rint(steps)
+        np.maximum(np.minimum(quantized, policy.qmax - zero, out=quantized), policy.qmin - zero, out=quantized)
+        return quantized, np.subtract(steps, quantized, out=steps)
 
     is_wide = ends > starts
     edges, falls = _falls_in_density(starts[is_wide], ends[is_wide], masses[is_wide])
-    codes, errors = codes_and_errors(edges)
-    # Up to an edge, the squared error's integral is code / 12 + error**3 / 3: each whole step adds 1/12.
-    spread = np.einsum("ce,e->c", codes, falls) / 12 + np.einsum("ce,ce,e->c", errors * errors, errors, falls) / 3
-    at_points = (codes_and_errors(starts[~is_wide])[1] ** 2 * masses[~is_wide]).sum(1)
+    quantized, errors = quantize(edges)
+    # Up to an edge, the squared error's integral is quantized / 12 + error**3 / 3: each whole step adds 1/12.
+    spread = np.einsum("ce,e->c", quantized, falls) / 12 + np.einsum("ce,ce,e->c", errors * errors, errors, falls) / 3
+    at_points = (quantize(starts[~is_wide])[1] ** 2 * masses[~is_wide]).sum(1)
     return torch.from_numpy((spread * step[:, 0] + at_points) * step[:, 0] ** 2)
 
 

@@ -1,4 +1,4 @@
-"""From statistics to a plan in which every config has its scale."""
+"""Sets the scale and zero point of every config from the statistics."""
 
 import dataclasses
 import math
@@ -18,7 +18,7 @@ from quantmill.settings.methods import OBSERVERS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration.auto import choose_ranges
 from quantmill.stages.calibration.histogram import Histogram, Range
-from quantmill.stages.calibration.statistics import Statistics, rounded_activations
+from quantmill.stages.calibration.statistics import Statistics, quantized_activations
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 
 Config = TensorQuantizationConfig
@@ -68,14 +68,14 @@ def _calibrate_weights(plan: Plan, method: str, device: torch.device | str) -> N
         is_coarse = config.policy.qmax < 127 or config.policy.power_of_two
         clips = _has_trait(method, "clips_weights") or (method == "auto" and is_coarse)
         encode = least_error_encoding if clips else full_range_encoding
-        scale, offset = encode(plan.variable(value).value.to(device), config.policy)
-        config.activate(scale.cpu(), offset.cpu())
+        scale, zero_point = encode(plan.variable(value).value.to(device), config.policy)
+        config.activate(scale.cpu(), zero_point.cpu())
 
 
 def _histograms(groups: Groups, statistics: Statistics) -> dict[Config, Histogram]:
     """Return one histogram for each group that needs a range, and in which something was seen."""
     merged = {
-        root: sum((statistics.histograms.get(name, Histogram()) for name in rounded_activations(ports)), Histogram())
+        root: sum((statistics.histograms.get(name, Histogram()) for name in quantized_activations(ports)), Histogram())
         for root, ports in groups.items()
         if root.fixed_range is None
     }

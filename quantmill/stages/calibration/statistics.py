@@ -1,4 +1,4 @@
-"""The pass over the data. It keeps histograms, never activations."""
+"""The histograms of the float activations, collected in one pass over the calibration samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,14 +46,14 @@ class Statistics:
         return cls(histograms)
 
 
-def rounded_activations(ports: Sequence[Port]) -> list[str]:
+def quantized_activations(ports: Sequence[Port]) -> list[str]:
     """Return the tensors that a group's scale must cover. What a fused Relu cuts off is not among them."""
-    rounded = (port.value for port in ports if port.config.state is not State.OVERLAPPED)
-    return sorted({name_of(value) for value in rounded if not value.is_initializer()})
+    quantized = (port.value for port in ports if port.config.state is not State.OVERLAPPED)
+    return sorted({name_of(value) for value in quantized if not value.is_initializer()})
 
 
 def observed_tensors(plan: Plan) -> list[str]:
-    return sorted({name for ports in plan.groups().values() for name in rounded_activations(ports)})
+    return sorted({name for ports in plan.groups().values() for name in quantized_activations(ports)})
 
 
 def collect_statistics(

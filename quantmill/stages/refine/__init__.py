@@ -1,4 +1,4 @@
-"""Refinement: changes to a calibrated model that lower its error, without training."""
+"""Refinement: PTQ methods that lower the error of a calibrated model. Each is a file that registers itself."""
 
 from quantmill.stages.refine.stage import RefinedSqnr, refine
 

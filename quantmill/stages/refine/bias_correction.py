@@ -1,4 +1,4 @@
-"""`refine=bias_correction`: takes out of each bias the mean error of the rounded weights (Nagel et al. 2019).
+"""`refine=bias_correction`: subtracts the mean error of the quantized weights from each bias (Nagel et al. 2019).
 
 The activations' mean error is left alone: it is mostly a few clipped values, and a bias would spread it to all.
 """
@@ -38,9 +38,9 @@ def bias_correction(plan: Plan, context: RefineContext) -> Plan | None:
 
 def bias_of(layer: Layer) -> ir.Value | None:
     """A MatMul's bias is the constant of the Add that follows it."""
-    candidates, reader = [input_at(layer.node, 2)], only_consumer(layer.node.outputs[0])
-    if layer.node.op_type == "MatMul" and reader is not None and is_op(reader, "Add"):
-        candidates = list(reader.inputs)
+    candidates, consumer = [input_at(layer.node, 2)], only_consumer(layer.node.outputs[0])
+    if layer.node.op_type == "MatMul" and consumer is not None and is_op(consumer, "Add"):
+        candidates = list(consumer.inputs)
     for value in candidates:
         if value is not None and value.const_value is not None and only_consumer(value) is not None:
             shape = value.const_value.shape.numpy()
@@ -52,17 +52,17 @@ def _mean_inputs(
     plan: Plan, layers: list[Layer], samples: Samples, device: torch.device | str
 ) -> dict[Layer, torch.Tensor]:
     """Return each layer's mean input row."""
-    readers = defaultdict(list)
+    consumers = defaultdict(list)
     for layer in layers:
-        readers[name_of(layer.input)].append(layer)
+        consumers[name_of(layer.input)].append(layer)
     sums: dict[Layer, torch.Tensor] = {}
     counts: dict[Layer, int] = defaultdict(int)
 
     def accumulate(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        for layer in readers[name]:
+        for layer in consumers[name]:
             rows = layer.sample_rows(layer.unmasked(tensor, batch), _ROWS_PER_BATCH)
             sums[layer] = sums.get(layer, 0) + rows.sum(1).cpu()
             counts[layer] += rows.shape[1]
 
-    run_with_hook(TorchExecutor(plan, device), readers.keys(), samples, "Measuring mean errors", accumulate)
+    run_with_hook(TorchExecutor(plan, device), consumers.keys(), samples, "Measuring mean errors", accumulate)
     return {layer: total / counts[layer] for layer, total in sums.items()}

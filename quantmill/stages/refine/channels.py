@@ -1,4 +1,4 @@
-"""What each channel of a tensor holds, and how much its errors matter."""
+"""Per-channel statistics of activations: extremes, power and sensitivity."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ from quantmill.stages.hooks import enough_for, run_with_hook
 from quantmill.stages.sensitivity import sensitivities
 
 _ROWS_FOR_EXTREMES = 6144
-_SAMPLES_FOR_EFFECTS = 16
+_SENSITIVITY_SAMPLES = 16
 # A few samples show only some of the channels that matter.
-_EFFECT_FLOOR = 0.05
+_SENSITIVITY_FLOOR = 0.05
 
 
 @dataclass
@@ -24,12 +24,14 @@ class Channels:
     highs: torch.Tensor  # The two largest maxima of a batch, 2 x channels, and at least 0.
     lows: torch.Tensor  # The same for the negated minima.
     power: torch.Tensor  # The mean square.
-    effect: torch.Tensor  # The outputs' error for a unit of noise on every element.
-    effect_of_nonzeros: torch.Tensor  # The same, but zeros are exact at any scale.
+    sensitivity: torch.Tensor  # The outputs' error for a unit of noise on every element.
+    nonzero_sensitivity: torch.Tensor  # The same, but zeros are exact at any scale.
     elements: float  # In one channel.
 
 
-def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], samples: Samples) -> dict[str, Channels]:
+def measure_channels(
+    executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], samples: Samples
+) -> dict[str, Channels]:
     """Describe the tensors in `axes` that the samples reach. Only those in `ranged` get their extremes."""
     extremes: dict[str, torch.Tensor] = {}
 
@@ -37,27 +39,27 @@ def survey(executor: TorchExecutor, axes: Mapping[str, int], ranged: set[str], s
         last = tensor.movedim(1, -1) if axes[name] == 1 else batch.unmasked(tensor)
         return last.reshape(-1, last.shape[-1])
 
-    def see_extremes(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+    def record_extremes(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         values = as_rows(name, tensor, batch)
         found = torch.stack([values.amax(0), -values.amin(0)]).nan_to_num(0, 0, 0).cpu()
         before = extremes.get(name, torch.zeros(2, *found.shape))
         extremes[name] = torch.cat([before, found[None]]).topk(2, dim=0).values
 
     samples = enough_for(executor, axes, samples, _ROWS_FOR_EXTREMES)
-    run_with_hook(executor, ranged, samples, "Measuring channels", see_extremes)
-    few = first(samples, _SAMPLES_FOR_EFFECTS)
+    run_with_hook(executor, ranged, samples, "Measuring channels", record_extremes)
+    few = first(samples, _SENSITIVITY_SAMPLES)
     sums: dict[str, torch.Tensor] = {}
     elements: dict[str, int] = defaultdict(int)
-    for name, tensor, effect, batch in sensitivities(executor, axes.keys(), few):
-        values, effect = as_rows(name, tensor, batch), as_rows(name, effect, batch)
-        parts = values.square(), effect, effect * (values != 0)
+    for name, tensor, sensitivity, batch in sensitivities(executor, axes.keys(), few):
+        values, sensitivity = as_rows(name, tensor, batch), as_rows(name, sensitivity, batch)
+        parts = values.square(), sensitivity, sensitivity * (values != 0)
         sums[name] = sums.get(name, 0) + torch.stack([part.sum(0) for part in parts]).nan_to_num(0, 0, 0).cpu()
         elements[name] += len(values)
 
     def described(name: str) -> Channels:
         highs, lows = extremes.get(name, torch.zeros(2, 2, 1)).unbind(1)
         growth = len(samples) / len(few)
-        effects = growth * (sums[name][1:] + _EFFECT_FLOOR * sums[name][1:].median(1, keepdim=True).values)
-        return Channels(highs, lows, sums[name][0] / elements[name], effects[0], effects[1], growth * elements[name])
+        floored = growth * (sums[name][1:] + _SENSITIVITY_FLOOR * sums[name][1:].median(1, keepdim=True).values)
+        return Channels(highs, lows, sums[name][0] / elements[name], floored[0], floored[1], growth * elements[name])
 
     return {name: described(name) for name in sums}

@@ -20,7 +20,7 @@ from quantmill.stages.calibration import (
 )
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.dispatch.overrides import overridden
-from quantmill.stages.refine.float_fallback import spared_again
+from quantmill.stages.refine.float_fallback import with_float_fallback
 
 
 @dataclass
@@ -49,7 +49,7 @@ class RefineContext:
         """Return a calibrated plan for a rewritten model. `changed` names the tensors whose values are new."""
         settings = self.settings
         plan = dispatch(model, settings.target, settings.precision, settings.early_overrides)
-        plan = spared_again(plan, earlier)
+        plan = with_float_fallback(plan, earlier)
         kept = {name: histogram for name, histogram in self.statistics.histograms.items() if name not in changed}
         missing = [name for name in observed_tensors(plan) if name not in kept]
         extremes_only = needs_only_extremes(settings.calibration)

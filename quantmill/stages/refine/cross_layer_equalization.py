@@ -1,4 +1,4 @@
-"""`refine=equalization`: evens out the ranges of neighbouring layers' weights (Nagel et al. 2019). It needs no data."""
+"""Cross-layer equalization (Nagel et al. 2019): evens out neighbouring layers' weight ranges. It needs no data."""
 
 import torch
 
@@ -27,9 +27,9 @@ def equalizing_factors(plan: Plan) -> dict[Region, torch.Tensor]:
     factors = {region: torch.ones(region.channels) for region in regions}
     # A layer between two regions changes with both, so a chain settles over several sweeps.
     for region in regions * _SWEEPS:
-        made = torch.stack([peaks[layer].amax(2).flatten() for layer in region.sources]).amax(0)
-        read = torch.stack([peaks[layer].amax(1).flatten() for layer in region.sinks]).amax(0)
-        change = torch.where((made > 0) & (read > 0), (made / read).sqrt(), 1)
+        produced = torch.stack([peaks[layer].amax(2).flatten() for layer in region.sources]).amax(0)
+        consumed = torch.stack([peaks[layer].amax(1).flatten() for layer in region.sinks]).amax(0)
+        change = torch.where((produced > 0) & (consumed > 0), (produced / consumed).sqrt(), 1)
         factors[region] *= change
         for layer in region.sources:
             peaks[layer] /= change.reshape(layer.groups, -1, 1)

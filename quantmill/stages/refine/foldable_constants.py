@@ -1,4 +1,4 @@
-"""Dividing a float tensor's channels for free, by changing the constants that made it."""
+"""Folds a per-channel division of a float tensor into the constants that produce it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -22,11 +22,11 @@ class Fold:
 
 
 def find_fold(
-    plan: Plan, layers: Mapping[ir.Node, Layer], untouchable: Collection[str], value: ir.Value, axis: int, channels: int
+    plan: Plan, layers: Mapping[ir.Node, Layer], excluded: Collection[str], value: ir.Value, axis: int, channels: int
 ) -> Fold | None:
     """Walk back from `value` to a layer, a normalization or a Mul that can take the division in."""
     fold = Fold()
-    while (node := value.producer()) is not None and value.name not in untouchable:
+    while (node := value.producer()) is not None and value.name not in excluded:
         if node in layers:
             fold.source = layers[node]
             writes_float = fold.source.operation.outputs[0].state is State.FP32
@@ -67,5 +67,5 @@ def _is_normalization(node: ir.Node, axis: int, vectors: list[int]) -> bool:
 
 
 def _only_feeds(value: ir.Value, node: ir.Node) -> bool:
-    readers = [reader for reader in value.consumers() if not is_op(reader, "Shape", "Size")]
-    return readers == [node] and not value.is_graph_output()
+    consumers = [consumer for consumer in value.consumers() if not is_op(consumer, "Shape", "Size")]
+    return consumers == [node] and not value.is_graph_output()

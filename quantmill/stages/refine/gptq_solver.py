@@ -1,26 +1,35 @@
-"""Hessian-aware rounding (Frantar et al. 2023), in the form that needs no inverse (Chee et al. 2023)."""
+"""GPTQ's error compensation, in the LDLQ form that needs no inverse Hessian (Chee et al. 2023)."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 
+from quantmill.numerics import Policy, quantize
+
+MIN_DAMPING = 0.01
+DAMPING_FOR_FEW_ROWS = 0.1  # Times inputs / rows: a Hessian from few rows is noisy.
 _COLUMNS_AT_ONCE = 32
+
+
+def on_grid(weights: torch.Tensor, scale: torch.Tensor, zero_point: torch.Tensor, policy: Policy) -> torch.Tensor:
+    """Fake-quantize with a scale and zero point that broadcast. `policy` must be elementwise."""
+    return quantize(weights / scale, scale.new_ones(()), zero_point, policy).sub_(zero_point).mul_(scale)
 
 
 def compensated(
     weights: torch.Tensor,
     hessians: torch.Tensor,
     damping: float,
-    rounded: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    fake_quantize: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     bounds: Sequence[torch.Tensor] = (),
 ) -> torch.Tensor:
-    """Move each weight so that, when rounded, it makes up for the rounding of those before it.
+    """Move each weight so that, when quantized, it compensates for the errors of those before it.
 
     `weights` is problems x inputs x outputs, and `hessians` holds each problem's sum of outer products of its
-    inputs. `rounded` rounds one input's weights, problems x outputs, given which input that is in each problem.
-    `bounds`, if given, are the least and greatest value of each weight. The result is not yet rounded.
+    inputs. `fake_quantize` takes one input's weights, problems x outputs, given which input that is in each problem.
+    `bounds`, if given, are the least and greatest value of each weight. The result is not yet quantized.
     """
-    # The strongest inputs go first, while most others are still free to make up for them.
+    # Activation order: the strongest inputs go first, while most others are still free to compensate.
     order = hessians.diagonal(dim1=1, dim2=2).argsort(dim=1, descending=True, stable=True)[:, :, None]
     problems = torch.arange(len(order), device=order.device)[:, None, None]
     feedback = _feedback(hessians[problems, order, order.mT], damping)
@@ -34,7 +43,7 @@ def compensated(
             column += (feedback[:, index, None, start:index] @ errors[:, start:index])[:, 0]
             if bounds:
                 column.clamp_(*(side[problems[:, 0, 0], order[:, index, 0]] for side in bounds))
-            torch.sub(original[:, index], rounded(column, order[:, index, 0]), out=errors[:, index])
+            torch.sub(original[:, index], fake_quantize(column, order[:, index, 0]), out=errors[:, index])
     return errors.index_put_((problems[:, 0], order[:, :, 0]), moved)
 
 

@@ -1,6 +1,6 @@
-"""`refine=unfolding`: a Conv along one axis becomes a MatMul on its patches, where rounding its result does harm.
+"""im2col: a Conv along one axis becomes a MatMul on its patches, where quantizing its output does harm.
 
-The integer Conv has to round its result, though only float ops may read it. The MatMul writes float, and can also
+The integer Conv has to quantize its output, even if only float ops consume it. The MatMul writes float, and can also
 take a dynamic scale.
 """
 
@@ -26,8 +26,8 @@ from quantmill.stages.sensitivity import sensitivities
 
 _SAMPLES = 16
 # Copying the patches costs time. Only a wide layer does enough work on each, and only a large gain is worth it.
-_LEAST_OUTPUTS = 128
-_LEAST_SHARE_OF_ERROR = 0.15
+_MIN_OUTPUTS = 128
+_MIN_SHARE_OF_ERROR = 0.15
 
 
 @REFINEMENTS.register("unfolding", "im2col", order=20)
@@ -40,22 +40,22 @@ def im2col(plan: Plan, context: RefineContext) -> Plan | None:
 
 
 def unfold_convolutions(
-    plan: Plan, samples: Samples, device: torch.device | str, untouchable: Collection[ir.Node]
+    plan: Plan, samples: Samples, device: torch.device | str, excluded: Collection[ir.Node]
 ) -> PreparedModel | None:
     """Return a model that computes the same, or None if no layer would gain."""
-    layers = [layer for layer in layers_of(plan) if layer.node not in untouchable and _fits(plan, layer)]
-    errors = _rounding_errors(plan, samples, device) if layers else {}
-    least = _LEAST_SHARE_OF_ERROR * sum(errors.values())
-    layers = [layer for layer in layers if errors.get(name_of(layer.node.outputs[0]), 0) > least]
+    layers = [layer for layer in layers_of(plan) if layer.node not in excluded and _fits(plan, layer)]
+    errors = _quantization_errors(plan, samples, device) if layers else {}
+    min_error = _MIN_SHARE_OF_ERROR * sum(errors.values())
+    layers = [layer for layer in layers if errors.get(name_of(layer.node.outputs[0]), 0) > min_error]
     return unfolded(plan.model, layers) if layers else None
 
 
 def _fits(plan: Plan, layer: Layer) -> bool:
     node = layer.node
-    if not is_op(node, "Conv") or layer.groups > 1 or layer.outputs < _LEAST_OUTPUTS or _long_axis(node) is None:
+    if not is_op(node, "Conv") or layer.groups > 1 or layer.outputs < _MIN_OUTPUTS or _long_axis(node) is None:
         return False
-    readers = (plan.operations.get(name_of(reader)) for reader in node.outputs[0].consumers())
-    is_read_as_float = not any(reader is not None and reader.reads_integers for reader in readers)
+    consumers = (plan.operations.get(name_of(consumer)) for consumer in node.outputs[0].consumers())
+    is_read_as_float = not any(consumer is not None and consumer.reads_integers for consumer in consumers)
     has_plain_bias = input_at(node, 2) is None or operand(node, 2).is_initializer()
     return layer.operation.outputs[0].rounds and is_read_as_float and has_plain_bias
 
@@ -70,13 +70,17 @@ def _long_axis(conv: ir.Node) -> int | None:
     return long[0] if len(long) == 1 else None
 
 
-def _rounding_errors(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, float]:
-    """Return what the rounding of each activation adds to the outputs' error."""
+def _quantization_errors(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, float]:
+    """Return what quantizing each activation adds to the outputs' error."""
     ports = (port for port in plan.ports() if port.config.rounds and not port.value.is_initializer())
     configs = {name_of(port.value): port.config for port in ports}
     errors: dict[str, float] = defaultdict(float)
-    for name, tensor, effect, batch in sensitivities(TorchExecutor(plan, device), configs, first(samples, _SAMPLES)):
-        errors[name] += float(batch.unmasked((configs[name].fake_quantize(tensor) - tensor) ** 2 * effect).nansum())
+    for name, tensor, sensitivity, batch in sensitivities(
+        TorchExecutor(plan, device), configs, first(samples, _SAMPLES)
+    ):
+        errors[name] += float(
+            batch.unmasked((configs[name].fake_quantize(tensor) - tensor) ** 2 * sensitivity).nansum()
+        )
     return errors
 
 

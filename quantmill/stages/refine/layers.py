@@ -1,4 +1,4 @@
-"""Conv, Gemm and MatMul seen alike: as matrices, one a group, that multiply rows of inputs."""
+"""Conv, Gemm and MatMul in one form: matrices, one a group, that multiply rows of inputs."""
 
 import math
 from dataclasses import dataclass
@@ -78,9 +78,9 @@ class Layer:
         """Return its input without the padded positions. A Conv's patches need their neighbours, so it keeps all."""
         return tensor if self.node.op_type == "Conv" else batch.unmasked(tensor)
 
-    def sample_rows(self, tensor: torch.Tensor, most: int) -> torch.Tensor:
+    def sample_rows(self, tensor: torch.Tensor, max_rows: int) -> torch.Tensor:
         """Draw input rows, or patches for a Conv, and return them by group."""
-        return self.rows_at(tensor, torch.randperm(self.row_count(tensor))[:most])
+        return self.rows_at(tensor, torch.randperm(self.row_count(tensor))[:max_rows])
 
     def row_count(self, tensor: torch.Tensor) -> int:
         if self.node.op_type != "Conv":

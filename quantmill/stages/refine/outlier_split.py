@@ -1,6 +1,6 @@
-"""`refine=bypass`: a few outlying channels go round the integer kernel in float (Dettmers et al. 2022).
+"""Outlier split, as in LLM.int8 (Dettmers et al. 2022): a few outlier channels are multiplied in float.
 
-It is for layers that smoothing cannot help because they share their weight, such as a tied output layer.
+It is for layers that SmoothQuant cannot help because they share their weight, such as a tied output layer.
 """
 
 import numpy as np
@@ -18,28 +18,28 @@ from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 
 _SAMPLES = 32
-_MOST_BYPASSED = 1 / 64  # Their weights are stored again in float, which adds a sixteenth to the layer's size.
-_LEAST_NARROWING = 4.0
+_MAX_OUTLIER_SHARE = 1 / 64  # Their weights are stored again in float, which adds a sixteenth to the layer's size.
+_MIN_NARROWING = 4.0
 _CLOSE_ENOUGH = 1.25
 
 
 @REFINEMENTS.register("bypass", "outlier_split", order=10)
 def outlier_split(plan: Plan, context: RefineContext) -> Plan | None:
-    model = bypass_outliers(plan, context.data.calibration, context.device)
+    model = split_outliers(plan, context.data.calibration, context.device)
     return None if model is None else context.recalibrate(plan, model)
 
 
-def bypass_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> PreparedModel | None:
+def split_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> PreparedModel | None:
     """Return a model that computes the same, or None if no layer would gain."""
     layers = [layer for layer in layers_of(plan) if _fits(layer)]
     sizes: dict[str, torch.Tensor] = {}
 
-    def see(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+    def record(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         size = batch.unmasked(tensor).reshape(-1, tensor.shape[-1]).abs().amax(0).nan_to_num(0, 0).cpu()
         sizes[name] = torch.maximum(size, sizes.get(name, size))
 
     names = {name_of(layer.input) for layer in layers}
-    run_with_hook(TorchExecutor(plan, device), names, first(samples, _SAMPLES), "Looking for outliers", see)
+    run_with_hook(TorchExecutor(plan, device), names, first(samples, _SAMPLES), "Looking for outliers", record)
     found = {layer: _outliers(sizes[name_of(layer.input)]) for layer in layers if layer.input.name in sizes}
     found = {layer: channels for layer, channels in found.items() if len(channels)}
     if not found:
@@ -62,13 +62,13 @@ def bypass_outliers(plan: Plan, samples: Samples, device: torch.device | str) ->
 
 
 def _fits(layer: Layer) -> bool:
-    rounds_only_input = layer.operation.inputs[0].rounds and layer.operation.outputs[0].state is State.FP32
-    return layer.node.op_type != "Conv" and rounds_only_input and only_consumer(layer.weight) is not layer.node
+    quantizes_only_input = layer.operation.inputs[0].rounds and layer.operation.outputs[0].state is State.FP32
+    return layer.node.op_type != "Conv" and quantizes_only_input and only_consumer(layer.weight) is not layer.node
 
 
 def _outliers(sizes: torch.Tensor) -> np.ndarray:
     """Return the fewest channels without which the range is about as narrow as it can be made."""
     ranked = sizes.sort(descending=True)
-    narrowest = ranked.values[int(len(sizes) * _MOST_BYPASSED)]
-    is_worth_it = ranked.values[0] > _LEAST_NARROWING * narrowest
+    narrowest = ranked.values[int(len(sizes) * _MAX_OUTLIER_SHARE)]
+    is_worth_it = ranked.values[0] > _MIN_NARROWING * narrowest
     return ranked.indices[is_worth_it & (ranked.values > _CLOSE_ENOUGH * narrowest)].sort().values.numpy()

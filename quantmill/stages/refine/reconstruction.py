@@ -1,6 +1,6 @@
-"""`refine=reconstruction`: fits each layer in turn to its float result, from what the quantized layers before it give.
+"""Layer-wise reconstruction: fits each layer in turn to its float output, on the inputs of the quantized model.
 
-So a layer makes up for their errors as well as for its own rounding (Li et al. 2025).
+So a layer compensates for the errors of those before it, as well as for its own (Li et al. 2025).
 """
 
 import math
@@ -28,13 +28,13 @@ from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.refine.regression import Moments, fit_layer
 
-_WIDEST = 6144  # A layer's moments take the square of this, and solving them its cube.
-_MOST_WEIGHTS = 1 << 23  # Rounding under several scales holds about thirty copies.
-_FEWEST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES, _SAMPLES_FOR_HEADS = 32, 128, 1024, 128
-_LEAST_ROWS_PER_INPUT, _ROWS_PER_INPUT = 4, 8
-_LEAST_ROWS = 8192
+_MAX_ROW_LENGTH = 6144  # A layer's moments take the square of this, and solving them its cube.
+_MAX_WEIGHTS = 1 << 23  # GPTQ at several scales holds about thirty copies.
+_MIN_SAMPLES, _USUAL_SAMPLES, _MAX_SAMPLES, _SAMPLES_FOR_HEADS = 32, 128, 1024, 128
+_MIN_ROWS_PER_INPUT, _ROWS_PER_INPUT = 4, 8
+_MIN_ROWS = 8192
 _CACHE_BYTES = 1 << 30
-_MOST_STREAM_BYTES = 1 << 31  # The cache holds three streams, and spills to disk.
+_MAX_STREAM_BYTES = 1 << 31  # The cache holds three streams, and spills to disk.
 
 
 @REFINEMENTS.register("reconstruction", order=80)
@@ -51,8 +51,8 @@ def reconstruction(plan: Plan, context: RefineContext) -> Plan | None:
 
 
 def needs_reconstruction(plan: Plan, samples: Samples) -> bool:
-    """It pays where weights are the coarser side. Rounding activations adds noise, which no linear fit takes out."""
-    return len(samples) >= _FEWEST_SAMPLES and not plan.model.is_large and any(map(_has_coarse_weights, _fitting(plan)))
+    """It pays where weights are the coarser side. Quantizing activations adds noise, which no linear fit takes out."""
+    return len(samples) >= _MIN_SAMPLES and not plan.model.is_large and any(map(_has_coarse_weights, _fitting(plan)))
 
 
 def _has_coarse_weights(layer: Layer) -> bool:
@@ -82,30 +82,30 @@ def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str)
 
 def _fitting(plan: Plan) -> list[Layer]:
     layers = layers_of(plan)
-    readers, graph = Counter(layer.config for layer in layers), plan.model.ir.graph
-    return [layer for layer in layers if readers[layer.config] == 1 and layer.node.graph is graph and _fits(layer)]
+    consumers, graph = Counter(layer.config for layer in layers), plan.model.ir.graph
+    return [layer for layer in layers if consumers[layer.config] == 1 and layer.node.graph is graph and _fits(layer)]
 
 
 def _fits(layer: Layer) -> bool:
     is_plain = attribute(layer.node, "alpha", 1) == attribute(layer.node, "beta", 1) == 1
     is_own = only_consumer(layer.weight) is not None and layer.config.policy.block_size is None
-    return is_plain and is_own and layer.row_length <= _WIDEST and math.prod(layer.shape) <= _MOST_WEIGHTS
+    return is_plain and is_own and layer.row_length <= _MAX_ROW_LENGTH and math.prod(layer.shape) <= _MAX_WEIGHTS
 
 
 def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer, range]:
     """Put enough samples in the streams, and return the batches that each layer is fitted on.
 
-    A layer learns its samples' errors partly by heart, which hides them from the next. So a head, which reads one row
-    a sample and has the last word, gets samples that no other layer saw.
+    Layers overfit the calibration set, which hides their errors from the next. So a head, which reads one row a
+    sample and comes last, gets samples that no other layer saw.
     """
     axes = {name_of(layer.input): layer.channel_axis for layer in layers}
     counts = dict(rows_in_a_sample(streams.executor, axes, samples))
     rows = {layer: count for layer in layers if (count := counts.get(name_of(layer.input), 1)) > 1}
-    needs = (_LEAST_ROWS_PER_INPUT * layer.row_length / count for layer, count in rows.items())
-    wanted = max(_USUAL_SAMPLES, math.ceil(max(needs, default=_MOST_SAMPLES)))
+    needs = (_MIN_ROWS_PER_INPUT * layer.row_length / count for layer, count in rows.items())
+    wanted = max(_USUAL_SAMPLES, math.ceil(max(needs, default=_MAX_SAMPLES)))
     sample_bytes = max((4 * count * layer.inputs for layer, count in rows.items()), default=1)
-    most = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, int(_MOST_STREAM_BYTES / sample_bytes)))
-    total = min(len(samples), most, wanted + _SAMPLES_FOR_HEADS * (len(rows) < len(layers)))
+    limit = min(_MAX_SAMPLES, max(_MIN_SAMPLES, int(_MAX_STREAM_BYTES / sample_bytes)))
+    total = min(len(samples), limit, wanted + _SAMPLES_FOR_HEADS * (len(rows) < len(layers)))
     aside = min(_SAMPLES_FOR_HEADS, total // 4) if 0 < len(rows) < len(layers) else 0
     common = streams.add(first(samples, total - aside).batches())
     fresh = streams.add(samples.take(np.arange(total - aside, total)).batches()) if aside else common
@@ -113,7 +113,7 @@ def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer
 
 
 def _skip(layer: Layer, block: Block) -> ir.Value | None:
-    """Return what a residual Add joins to the layer's result. The layer can make up for its error too."""
+    """Return what a residual Add joins to the layer's result. The layer can compensate for its error too."""
     result, bias = layer.node.outputs[0], bias_of(layer)
     add = only_consumer(result)
     if add is not None and bias is not None and bias in add.inputs:
@@ -130,7 +130,7 @@ def _measure(streams: Streams, layer: Layer, block: Block, drawn: range) -> Mome
     assert stored is not None
     weights = layer.blocks(stored.to(executor.device)).flatten(2).mT
     samples = sum(streams.batches[index].count for index in drawn)
-    rows_per_sample = max(_LEAST_ROWS, _ROWS_PER_INPUT * layer.row_length) / samples
+    rows_per_sample = max(_MIN_ROWS, _ROWS_PER_INPUT * layer.row_length) / samples
     moments = Moments()
     for index in drawn:
         batch = streams.batches[index]
@@ -139,15 +139,15 @@ def _measure(streams: Streams, layer: Layer, block: Block, drawn: range) -> Mome
         # What is made from a shape alone lies on the host.
         exact, actual = ({name: side[name].to(executor.device) for name in names} for side in (exact, actual))
         ideal, given = exact[names[0]], layer.operation.inputs[0].fake_quantize(actual[names[0]])
-        if ideal.shape != given.shape or not given.numel():  # As after a threshold, which rounding may have moved.
+        if ideal.shape != given.shape or not given.numel():  # As after a threshold, which quantization may have moved.
             continue
         count, lost = layer.row_count(given), layer.unmasked(ideal - given, batch)
         given = layer.unmasked(given, batch)
         places = torch.randperm(layer.row_count(given))[: math.ceil(rows_per_sample * batch.count)]
-        owed = layer.rows_at(lost, places) @ weights
+        residuals = layer.rows_at(lost, places) @ weights
         if skip is not None and _is_like_output(layer, exact[names[1]], actual[names[1]], count):
-            owed += layer.output_rows_at(layer.unmasked(exact[names[1]] - actual[names[1]], batch), places)
-        moments.add(layer.rows_at(given, places), owed)
+            residuals += layer.output_rows_at(layer.unmasked(exact[names[1]] - actual[names[1]], batch), places)
+        moments.add(layer.rows_at(given, places), residuals)
     return moments
 
 

@@ -16,7 +16,7 @@ from quantmill.stages.refine.layers import Layer, layers_of
 
 @dataclass(eq=False)
 class Region:
-    """Inside, every channel is divided by its factor. The boundary makes up for that."""
+    """Inside, every channel is divided by its factor. The boundary compensates for that."""
 
     channels: int
     values: dict[ir.Value, int] = field(default_factory=dict)  # With the axis of their channels: 1, or -1 for last.
@@ -59,7 +59,7 @@ class _Finder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.layers = {layer.node: layer for layer in layers_of(plan)}
-        self._judged = {*compared_names(plan.model.ir), *fitted_names(plan.model.ir)}
+        self._compared = {*compared_names(plan.model.ir), *fitted_names(plan.model.ir)}
 
     def grow(self, region: Region, seed: ir.Value, axis: int) -> None:
         """Take in all that quantized ops tie to `seed`, since a Mul between those would break up their integers."""
@@ -68,11 +68,11 @@ class _Finder:
             value, axis = pending.pop()
             if value not in region.values:
                 region.values[value] = axis
-                pending += self._through_readers(region, value, axis) + self._through_producer(region, value, axis)
+                pending += self._through_consumers(region, value, axis) + self._through_producer(region, value, axis)
         if any(axes_after_channels(value, region.values[value]) is None for value in region.new_ops):
             raise _Impossible
 
-    def _through_readers(self, region: Region, value: ir.Value, axis: int) -> list[tuple[ir.Value, int]]:
+    def _through_consumers(self, region: Region, value: ir.Value, axis: int) -> list[tuple[ir.Value, int]]:
         tied = []
         for node, index in value.uses():
             if node in self.layers and index == 0:
@@ -87,10 +87,10 @@ class _Finder:
     def _through_producer(self, region: Region, value: ir.Value, axis: int) -> list[tuple[ir.Value, int]]:
         producer = value.producer()
         is_seen_outside = (
-            value.is_graph_output() or value.name in self._judged or not region.inner_uses >= {*value.uses()}
+            value.is_graph_output() or value.name in self._compared or not region.inner_uses >= {*value.uses()}
         )
         if producer in self.layers and not self.layers[producer].is_on_axis(value, axis):
-            raise _Impossible  # Smoothing measures a tensor along one axis only.
+            raise _Impossible  # SmoothQuant measures a tensor along one axis only.
         operation = None if producer is None else self._plan.operations.get(name_of(producer))
         if producer is None or operation is None or operation.outputs[0].state is State.FP32:
             if is_seen_outside or not self._fold(region, value, axis):
@@ -111,7 +111,7 @@ class _Finder:
         return [(node.outputs[0], axes[1]), *((value, axes[0]) for value in inputs)]
 
     def _fold(self, region: Region, value: ir.Value, axis: int) -> bool:
-        fold = find_fold(self._plan, self.layers, self._judged, value, axis, region.channels)
+        fold = find_fold(self._plan, self.layers, self._compared, value, axis, region.channels)
         if fold is None:
             return False
         if fold.source is not None:

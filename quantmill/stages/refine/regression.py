@@ -1,57 +1,55 @@
-"""Least squares for one layer: the rounded weights, scales and bias that best give a wanted result."""
+"""Least squares for one layer: the quantized weights, scales and bias that best reproduce a target output."""
 
 import dataclasses
 
 import torch
 
 from quantmill.graph.nodes import name_of
-from quantmill.numerics import quantize, valid_scale
+from quantmill.numerics import valid_scale
 from quantmill.quantization import Plan
 from quantmill.stages.refine.bias_correction import bias_of
-from quantmill.stages.refine.gptq_solver import compensated
+from quantmill.stages.refine.gptq_solver import DAMPING_FOR_FEW_ROWS, MIN_DAMPING, compensated, on_grid
 from quantmill.stages.refine.layers import Layer
 
-_LEAST_DAMPING = 0.01
-_DAMPING_FOR_CHANCE = 0.1
-_RIDGE_FOR_CHANCE = 1.0
-_LEAST_RIDGE = 0.01
-# Weights that make up for each other spread further than those that the scale was calibrated on.
-_STRETCHES = 1.0, 0.85, 1.15, 1.3
+_RIDGE_FOR_FEW_ROWS = 1.0
+_MIN_RIDGE = 0.01
+# Weights that compensate for each other spread further than those that the scale was calibrated on.
+_SCALE_RATIOS = 1.0, 0.85, 1.15, 1.3
 
 
 class Moments:
-    """Sums over rows of a layer's inputs, and of what its stored weights still owe the wanted result."""
+    """Sums over rows of a layer's inputs, and of the residuals: the target less what its stored weights give."""
 
     def __init__(self) -> None:
         self.rows = 0
 
-    def add(self, inputs: torch.Tensor, owed: torch.Tensor) -> None:
+    def add(self, inputs: torch.Tensor, residuals: torch.Tensor) -> None:
         """Both are groups x rows x channels."""
         if not self.rows:
             groups, _, width = inputs.shape
             # Sums are taken about a rough mean, as a large one would cost float32 its digits.
             self.origin = inputs.mean(1, keepdim=True)
-            self.inputs, self.owed = torch.zeros_like(self.origin), torch.zeros_like(owed[:, :1])
+            self.inputs, self.residuals = torch.zeros_like(self.origin), torch.zeros_like(residuals[:, :1])
             self.squares = inputs.new_zeros(groups, width, width)
-            self.products = inputs.new_zeros(groups, width, owed.shape[-1])
+            self.products = inputs.new_zeros(groups, width, residuals.shape[-1])
         inputs = inputs - self.origin
         self.rows += inputs.shape[1]
         self.inputs += inputs.sum(1, keepdim=True)
-        self.owed += owed.sum(1, keepdim=True)
+        self.residuals += residuals.sum(1, keepdim=True)
         self.squares.baddbmm_(inputs.mT, inputs)
-        self.products.baddbmm_(inputs.mT, owed)
+        self.products.baddbmm_(inputs.mT, residuals)
 
     def means(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.origin + self.inputs / self.rows, self.owed / self.rows
+        return self.origin + self.inputs / self.rows, self.residuals / self.rows
 
     def sums(self, centred: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the inputs' products with themselves and with what is owed, about their means or about zero."""
+        """Return the inputs' products with themselves and with the residuals, about their means or about zero."""
         squares = torch.baddbmm(self.squares, self.inputs.mT, self.inputs, alpha=-1 / self.rows)
-        products = torch.baddbmm(self.products, self.inputs.mT, self.owed, alpha=-1 / self.rows)
+        products = torch.baddbmm(self.products, self.inputs.mT, self.residuals, alpha=-1 / self.rows)
         if not centred:
-            inputs, owed = self.means()
+            inputs, residuals = self.means()
             squares.baddbmm_(inputs.mT, inputs, alpha=self.rows)
-            products.baddbmm_(inputs.mT, owed, alpha=self.rows)
+            products.baddbmm_(inputs.mT, residuals, alpha=self.rows)
         return squares, products
 
 
@@ -63,20 +61,20 @@ def fit_layer(plan: Plan, layer: Layer, moments: Moments) -> None:
     assert weight is not None
     squares, products = moments.sums(centred=bias is not None)  # A bias takes care of the means.
     stored = layer.blocks(weight.to(squares.device)).flatten(2).mT
-    scarcity = layer.row_length / moments.rows  # The fewer the rows, the more of what they show is chance.
+    scarcity = layer.row_length / moments.rows  # Fewer rows need more regularization.
     try:
-        wanted = stored + _ridge(squares, products, _LEAST_RIDGE + _RIDGE_FOR_CHANCE * scarcity)
-        moved, scale = _rounded_best(layer, wanted, squares, _LEAST_DAMPING + _DAMPING_FOR_CHANCE * scarcity)
+        wanted = stored + _ridge(squares, products, _MIN_RIDGE + _RIDGE_FOR_FEW_ROWS * scarcity)
+        moved, scale = _best_quantization(layer, wanted, squares, MIN_DAMPING + DAMPING_FOR_FEW_ROWS * scarcity)
     except torch.linalg.LinAlgError:
         return
     if not moved.isfinite().all():
         return
-    layer.config.activate(scale.cpu(), layer.config.offset)
+    layer.config.activate(scale.cpu(), layer.config.zero_point)
     tuned = plan.tuned[name_of(layer.weight)] = layer.from_blocks(moved.mT, weight).contiguous().cpu()
     if bias is not None and (start := plan.variable(bias).stored_value) is not None:
-        inputs, owed = moments.means()
+        inputs, residuals = moments.means()
         change = layer.blocks(layer.config.fake_quantize(tuned).to(stored.device)).flatten(2).mT - stored
-        plan.tuned[name_of(bias)] = start + (owed - inputs @ change).reshape(start.shape).cpu()
+        plan.tuned[name_of(bias)] = start + (residuals - inputs @ change).reshape(start.shape).cpu()
 
 
 def _ridge(squares: torch.Tensor, products: torch.Tensor, strength: float) -> torch.Tensor:
@@ -86,31 +84,28 @@ def _ridge(squares: torch.Tensor, products: torch.Tensor, strength: float) -> to
     return torch.cholesky_solve(products, torch.linalg.cholesky(damped))
 
 
-def _rounded_best(
+def _best_quantization(
     layer: Layer, wanted: torch.Tensor, squares: torch.Tensor, damping: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Round under a few scales side by side, and return the moved weights and the scale with the least error."""
+    """Run GPTQ at a few scales side by side, and return the moved weights and the scale with the least error."""
     policy, (groups, _, outputs) = layer.config.policy, wanted.shape
-    scale, offset = (part.to(wanted.device) for part in layer.config.encoding())
-    tried = valid_scale(torch.stack([stretch * scale for stretch in _STRETCHES]), policy)
-    scales, offsets = (
+    scale, zero_point = (part.to(wanted.device) for part in layer.config.encoding())
+    tried = valid_scale(torch.stack([ratio * scale for ratio in _SCALE_RATIOS]), policy)
+    scales, zero_points = (
         parts.reshape(len(tried), -1)
         .expand(-1, groups * outputs)
         .unflatten(1, (groups, outputs))
         .movedim(0, 1)
         .flatten(1)
-        for parts in (tried, offset.expand_as(tried))
+        for parts in (tried, zero_point.expand_as(tried))
     )
-    flat, one = policy.elementwise(), scale.new_ones(())
-
-    def rounded(weights: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> torch.Tensor:
-        return quantize(weights / scale, one, offset, flat).sub_(offset).mul_(scale)
-
+    flat = policy.elementwise()
     wanted = wanted.repeat(1, 1, len(tried))
     bounds = _pair_bounds(layer, wanted, scales[:, None])
-    moved = compensated(wanted, squares, damping, lambda column, _: rounded(column, scales, offsets), bounds)
-    misses = rounded(moved, scales[:, None], offsets[:, None]) - wanted
-    errors = (misses * (squares @ misses + damping * squares.diagonal(dim1=1, dim2=2)[:, :, None] * misses)).sum(1)
+    moved = compensated(wanted, squares, damping, lambda column, _: on_grid(column, scales, zero_points, flat), bounds)
+    deviations = on_grid(moved, scales[:, None], zero_points[:, None], flat) - wanted
+    damped = squares @ deviations + damping * squares.diagonal(dim1=1, dim2=2)[:, :, None] * deviations
+    errors = (deviations * damped).sum(1)
     errors = errors.unflatten(1, (len(tried), outputs)).movedim(1, 0).reshape(len(tried), scale.numel(), -1).sum(2)
     best = errors.argmin(0)
     chosen = best.expand(groups * outputs).reshape(groups, 1, 1, outputs)

@@ -31,8 +31,8 @@ _MIN_ERROR = 1e-15
 def errors(
     space: Space, target: Target, samples: Samples, device: torch.device | str, *, on_this_processor: bool = False
 ) -> np.ndarray:
-    rounds_in_blocks = backend_of(target).quantizes_block_inputs(on_this_processor)
-    by_plan = port_errors(list(space.plans.values()), samples, device, rounds_in_blocks=rounds_in_blocks)
+    quantizes_block_inputs = backend_of(target).quantizes_block_inputs(on_this_processor)
+    by_plan = port_errors(list(space.plans.values()), samples, device, quantizes_block_inputs=quantizes_block_inputs)
     for plan, by_port in zip(space.plans.values(), by_plan, strict=True):
         if on_this_processor and can_saturate(plan, target):
             factors = saturation_factors(plan, samples, device)

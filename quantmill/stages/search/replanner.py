@@ -13,11 +13,11 @@ from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
 from quantmill.settings import Override, Settings
 from quantmill.stages.attribution import fusions
 from quantmill.stages.calibration import Statistics, calibrate, collect_statistics, needs_only_extremes
-from quantmill.stages.calibration.statistics import rounded_activations
+from quantmill.stages.calibration.statistics import quantized_activations
 from quantmill.stages.dispatch import dispatch
 from quantmill.stages.refine.bias_correction import bias_of
-from quantmill.stages.refine.float_fallback import spared_again
-from quantmill.stages.refine.gptq import round_weights
+from quantmill.stages.refine.float_fallback import with_float_fallback
+from quantmill.stages.refine.gptq import apply_gptq
 from quantmill.stages.refine.layers import layers_of
 
 
@@ -49,7 +49,9 @@ class Replanner:
         return self._dispatched(self._settings.precision, overrides)
 
     def _dispatched(self, precision: str, overrides: Sequence[Override]) -> Plan:
-        return spared_again(dispatch(self._refined.model, self._settings.target, precision, overrides), self._refined)
+        return with_float_fallback(
+            dispatch(self._refined.model, self._settings.target, precision, overrides), self._refined
+        )
 
     def _completed(self, plan: Plan, donors: list[Plan]) -> Plan:
         settings, data, device = self._settings, self._data, self._device
@@ -57,7 +59,7 @@ class Replanner:
             _borrow_weights(plan, donor)
             _borrow_activations(plan, donor)
         waiting = [ports for root, ports in plan.groups().items() if root.state is State.INITIAL]
-        names = sorted({name for ports in waiting for name in rounded_activations(ports)} - self._observed)
+        names = sorted({name for ports in waiting for name in quantized_activations(ports)} - self._observed)
         seen = collect_statistics(
             plan.model, names, data.calibration, device, needs_only_extremes(settings.calibration)
         )
@@ -72,7 +74,7 @@ class Replanner:
             if value.is_initializer() and (config.policy.bits < 8 or config.policy.block_size is None)
         }
         if coarse and settings.refine.method in ("auto", "gptq"):
-            return round_weights(plan, data.calibration, device, coarse) or plan
+            return apply_gptq(plan, data.calibration, device, coarse) or plan
         return plan
 
 
@@ -101,7 +103,7 @@ def _borrow_activations(plan: Plan, donor: Plan) -> None:
         if port.value not in inside_kernels and root.fixed_range is None
     }
     for root, ports in plan.groups().items():
-        sources = {offered.get((name, _format(root.policy))) for name in rounded_activations(ports)}
+        sources = {offered.get((name, _format(root.policy))) for name in quantized_activations(ports)}
         source = sources.pop() if len(sources) == 1 else None
         if source is not None and root.state is State.INITIAL and _can_take(root, ports, source.policy):
             for port in ports:

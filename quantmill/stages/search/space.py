@@ -12,7 +12,7 @@ from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, Port, State
 from quantmill.settings import Override, Precision, Settings
 from quantmill.stages.attribution import fusions
-from quantmill.stages.calibration.statistics import rounded_activations
+from quantmill.stages.calibration.statistics import quantized_activations
 from quantmill.stages.dispatch.overrides import overridden
 from quantmill.stages.search.replanner import Replanner
 
@@ -97,7 +97,7 @@ class Space:
             for root, ports in plan.groups().items():
                 if not is_junction(ports):
                     continue
-                new = Junction(option, rounded_activations(ports)[0], [port.config.id for port in ports])
+                new = Junction(option, quantized_activations(ports)[0], [port.config.id for port in ports])
                 junction = found.setdefault((new.tensor, root.policy.bits), new)
                 for name in dict.fromkeys(self._hosts.get(name_of(node), name_of(node)) for node, _, _ in ports):
                     columns, column = junction.picks.setdefault(name, []), self._stand_ins.get((name, option))

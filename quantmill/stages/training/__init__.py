@@ -1,4 +1,4 @@
-"""Training: the quantized graph learns to imitate the float one, so no labels are needed."""
+"""Quantization-aware training (QAT) by distillation from the float model, so no labels are needed."""
 
 from quantmill.stages.training.budget import fit_to_budget
 from quantmill.stages.training.loop import TrainingStep

@@ -1,4 +1,4 @@
-"""Variations of images. The float model sees the same variation, so none can make a target wrong."""
+"""Image augmentation. The teacher sees the same augmented batch, so none can make a target wrong."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,43 +7,43 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from quantmill.stages.sqnr import counts
+from quantmill.stages.sqnr import is_unmasked
 
 _CHANNEL_COUNTS = 1, 3, 4
-_LEAST_SIDE = 8
-_MOST_ZOOM = 0.15
+_MIN_SIDE = 8
+_MAX_ZOOM = 0.15
 
 
 def holds_masks(inputs: Mapping[str, Any]) -> bool:
-    """An additive attention mask has the shape of grey images, and mirrored it may hide a whole row."""
+    """An additive attention mask has the shape of grey images, and mirrored it may mask a whole row."""
     arrays = (array for array in inputs.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f")
-    return not all(counts(torch.tensor(array)).all() for array in arrays if array.ndim == 4)
+    return not all(is_unmasked(torch.tensor(array)).all() for array in arrays if array.ndim == 4)
 
 
 def augmented(inputs: dict[str, Any], seed: int, step: int) -> dict[str, Any]:
-    """Vary each input that has the shape of a batch of images. All get the same draws, so pairs stay aligned."""
-    return {name: _varied(value, np.random.RandomState([seed, step, 1])) for name, value in inputs.items()}
+    """Augment each input that has the shape of a batch of images. All get the same draws, so pairs stay aligned."""
+    return {name: _augmented(value, np.random.RandomState([seed, step, 1])) for name, value in inputs.items()}
 
 
-def _varied(value: Any, random: np.random.RandomState) -> Any:
+def _augmented(value: Any, random: np.random.RandomState) -> Any:
     if not isinstance(value, torch.Tensor) or value.ndim != 4:
         return value
     if not (value.is_floating_point() or value.dtype == torch.uint8):
         return value
     for order, back in (((0, 1, 2, 3), (0, 1, 2, 3)), ((0, 3, 1, 2), (0, 2, 3, 1))):
         images = value.permute(order)
-        if images.shape[1] in _CHANNEL_COUNTS and min(images.shape[2:]) >= _LEAST_SIDE:
-            return _varied_images(images.float(), random).to(value.dtype).permute(back)
+        if images.shape[1] in _CHANNEL_COUNTS and min(images.shape[2:]) >= _MIN_SIDE:
+            return _augmented_images(images.float(), random).to(value.dtype).permute(back)
     return value
 
 
-def _varied_images(images: torch.Tensor, random: np.random.RandomState) -> torch.Tensor:
+def _augmented_images(images: torch.Tensor, random: np.random.RandomState) -> torch.Tensor:
     """Mirror, zoom and shift each image. Taking the nearest pixel keeps edges as sharp as real ones."""
     count = len(images)
-    sizes = 1 + random.uniform(-_MOST_ZOOM, _MOST_ZOOM, (count, 2))
+    sizes = 1 + random.uniform(-_MAX_ZOOM, _MAX_ZOOM, (count, 2))
     maps = np.zeros((count, 2, 3), np.float32)
     maps[:, 0, 0], maps[:, 1, 1] = sizes[:, 0] * random.choice([-1, 1], count), sizes[:, 1]
-    maps[:, :, 2] = random.uniform(-_MOST_ZOOM, _MOST_ZOOM, (count, 2))
+    maps[:, :, 2] = random.uniform(-_MAX_ZOOM, _MAX_ZOOM, (count, 2))
     placed = torch.from_numpy(maps).to(images.device, non_blocking=True)
     grid = functional.affine_grid(placed, list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, "nearest", "reflection", align_corners=False)

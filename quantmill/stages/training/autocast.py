@@ -1,4 +1,4 @@
-"""Runs the layers in bfloat16, and whatever is sensitive in float32."""
+"""Mixed-precision training: runs the layers in bfloat16, and whatever is sensitive in float32."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -19,11 +19,13 @@ _TOLERANT = {"Add", "Flatten", "MaxPool", "Relu", "Reshape", "Shape", "Transpose
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    # These are private in torch. Without them training runs in float32, which is only slower.
+    probes = (getattr(torch.cpu, name, None) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
+    return device.type == "cpu" and any(probe() for probe in probes if probe)
 
 
 class Autocast:
-    """Casts node by node. Torch's own would also narrow the products that compute coordinates and positions."""
+    """Casts node by node. Torch's own would also downcast the products that compute coordinates and positions."""
 
     def __init__(self, executor: TorchExecutor, enabled: bool) -> None:
         self._executor, self._enabled = executor, enabled

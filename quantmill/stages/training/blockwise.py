@@ -1,4 +1,4 @@
-"""Block-wise training: each block, fed by the quantized blocks before it, imitates its float self."""
+"""Block-wise distillation: each block, fed by the quantized blocks before it, is fitted to its float output."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,8 +29,8 @@ from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
 from quantmill.stages.training.unit import Unit
 
-# A block's gradients are less noisy than the whole model's, so its weights can take longer steps.
-_BOLDNESS = 4
+# A block's gradients are less noisy than the whole model's, so its weights take a higher learning rate.
+_WEIGHT_RATE_FACTOR = 4
 
 
 def block_units(
@@ -38,7 +38,7 @@ def block_units(
 ) -> Iterator[Unit]:
     """Yield each block that has something to learn. It must be trained before the next is asked for."""
     plan = executor.plan
-    untrained, settings = plan.groups(), replace(settings, weight_rate=_BOLDNESS * settings.weight_rate)
+    untrained, settings = plan.groups(), replace(settings, weight_rate=_WEIGHT_RATE_FACTOR * settings.weight_rate)
     with activation_cache(settings.cache_mb << 20) as cache:
         streams = _SplitStreams(executor, cache, fit, select)
         blocks = find_blocks(plan)

@@ -11,12 +11,12 @@ from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 from quantmill.stages.sqnr import Evaluator
-from quantmill.stages.training.loop import CHECKS
+from quantmill.stages.training.loop import VALIDATIONS
 from quantmill.stages.training.schedule import scopes_for, steps_for
-from quantmill.stages.training.stage import SAMPLES_TO_JUDGE_ON, units_of
+from quantmill.stages.training.stage import VALIDATION_SAMPLES, units_of
 
 _STEPS_TO_TIME = 3
-_SHORTEST_STEP = 1e-6  # Seconds, where nothing trains.
+_MIN_STEP_SECONDS = 1e-6  # Seconds, where nothing trains.
 _SHARE_TO_FILL = 0.9  # The rest is for checkpoints, and for a machine that slows down.
 
 _log = logging.getLogger("quantmill")
@@ -32,8 +32,8 @@ def fit_to_budget(
     fit = fit.with_batch_size(min(settings.batch_size, len(fit)))
     per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
     # One step of every block costs about as much as one of the whole model.
-    held_out, scopes = min(len(select), SAMPLES_TO_JUDGE_ON), scopes_for(plan, settings)
-    forward_samples = held_out * (2 + (CHECKS + 2) * len(scopes))
+    held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(plan, settings)
+    forward_samples = held_out * (2 + (VALIDATIONS + 2) * len(scopes))
     forward_samples += 2 * (len(fit) + held_out) if "blocks" in scopes else 0
     left = _SHARE_TO_FILL * 60 * settings.max_minutes - (time.monotonic() - began) - forward_samples * per_sample
     steps = int(left / (per_step * len(scopes)))
@@ -47,16 +47,16 @@ def fit_to_budget(
 
 
 def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.device | str) -> tuple[float, float]:
-    """Return the seconds of a step of every unit, and of judging one sample. Blocks are for what may not fit whole."""
+    """Return the seconds to step every unit, and to validate one sample. Blocks are for what may not fit whole."""
     scope, executor = scopes_for(plan, settings)[-1], TorchExecutor(plan.copy(), device)
-    stepping = judging = 0.0
+    stepping = validating = 0.0
     for unit in units_of(scope, executor, batch, batch, Evaluator(executor, batch, len(batch)), settings, seed=0):
         with unit.installed() as optimizer:
             marks = []
             for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.
-                unit.step(optimizer, unit.read(step), step, pace=0.0).item()
+                unit.step(optimizer, unit.read(step), step, lr_factor=0.0).item()
                 marks.append(time.monotonic())
-            unit.judged()
-        stepping, judging = stepping + marks[-1] - marks[0], judging + time.monotonic() - marks[-1]
+            unit.validate()
+        stepping, validating = stepping + marks[-1] - marks[0], validating + time.monotonic() - marks[-1]
         unit.conclude(keep=False)
-    return max(stepping / _STEPS_TO_TIME, _SHORTEST_STEP), judging / len(batch)
+    return max(stepping / _STEPS_TO_TIME, _MIN_STEP_SECONDS), validating / len(batch)

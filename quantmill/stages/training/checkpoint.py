@@ -1,4 +1,4 @@
-"""Where the training of one unit stands, and the file from which it resumes."""
+"""The training state of one unit, and the file from which it resumes."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from quantmill.stages.training.optimizer import State
 from quantmill.storage import require_readable
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 _STATES = "best", "current", "moments"
 
 _log = logging.getLogger("quantmill")
@@ -25,7 +25,7 @@ class Checkpoint:
     start_db: float
     best_db: float
     step: int = 0
-    caution: float = 1.0  # What remains of the rates after non-finite losses.
+    backoff: float = 1.0  # A factor on the learning rates, halved after a non-finite loss.
     history: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     best: State = field(default_factory=dict)
     current: State = field(default_factory=dict)
@@ -33,45 +33,45 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         """A kill at any moment leaves the last whole checkpoint."""
-        facts = json.dumps({name: value for name, value in vars(self).items() if name not in _STATES})
+        progress = json.dumps({name: value for name, value in vars(self).items() if name not in _STATES})
         tensors = {
             f"{state}/{name}": tensor.cpu().contiguous()
             for state in _STATES
             for name, tensor in getattr(self, state).items()
         }
-        header = {"format_version": str(CHECKPOINT_FORMAT), "facts": facts, "checksum": _checksum(facts, tensors)}
-        draft = path.with_suffix(".draft")
+        header = {"format_version": str(CHECKPOINT_FORMAT), "facts": progress, "checksum": _checksum(progress, tensors)}
+        temporary = path.with_suffix(".tmp")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            save_file(tensors, draft, header)
-            draft.replace(path)
+            save_file(tensors, temporary, header)
+            temporary.replace(path)
         except (OSError, SafetensorError) as error:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
             _log.info("Training goes on without a checkpoint, as %s cannot be written: %s", path, error)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":
-        """Return None if there is no whole one."""
+        """Return None if there is no whole one of this format."""
         try:
             with safe_open(path, "pt") as file:
                 header = file.metadata()
-                version, facts, checksum = int(header["format_version"]), header["facts"], header["checksum"]
+                version, progress, checksum = int(header["format_version"]), header["facts"], header["checksum"]
                 tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 - not a dict
         except (OSError, SafetensorError, ValueError, LookupError, TypeError):
             return None
         require_readable(str(path), version, CHECKPOINT_FORMAT)
-        if checksum != _checksum(facts, tensors):
+        if version < CHECKPOINT_FORMAT or checksum != _checksum(progress, tensors):
             return None
-        checkpoint = cls(**json.loads(facts))
+        checkpoint = cls(**json.loads(progress))
         for key, tensor in tensors.items():
             state, _, name = key.partition("/")
             getattr(checkpoint, state)[name] = tensor
         return checkpoint
 
 
-def _checksum(facts: str, tensors: State) -> str:
-    total = zlib.crc32(facts.encode())
+def _checksum(progress: str, tensors: State) -> str:
+    total = zlib.crc32(progress.encode())
     for key, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{key}{tensor.shape}{tensor.dtype}".encode(), total)
         total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)

@@ -1,4 +1,4 @@
-"""The batch of each step, which depends on the seed and the step alone, so that a resumed run meets the same."""
+"""The batch of each step, which depends on the seed and the step alone, so that a resumed run gets the same."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,14 +20,14 @@ class Feed:
     """A batch as tensors."""
 
     inputs: dict[str, Any]
-    visible: torch.Tensor | None = None  # By sample and position, where an attention mask hides some.
+    visible: torch.Tensor | None = None  # By sample and position, where an attention mask masks some.
     labels: torch.Tensor | None = None
 
     @classmethod
     def of(cls, batch: Batch, labels: np.ndarray | None = None) -> "Feed":
-        hides = batch.visible is not None and batch.visible.any() and not batch.visible.all()
+        is_masked = batch.visible is not None and batch.visible.any() and not batch.visible.all()
         inputs = {name: ops.to_torch(array) for name, array in batch.inputs.items()}
-        return cls(inputs, ops.to_torch(batch.visible) if hides else None, ops.to_torch(labels))
+        return cls(inputs, ops.to_torch(batch.visible) if is_masked else None, ops.to_torch(labels))
 
     def pinned_for(self, device: torch.device) -> "Feed":
         return self._changed(torch.Tensor.pin_memory) if device.type == "cuda" else self
@@ -66,17 +66,17 @@ def prefetched(read: Callable[[int], Item], steps: range, device: torch.device) 
         yield coming.result()
 
 
-def remembering(samples: Samples, most_bytes: int) -> Samples:
+def cached(samples: Samples, max_bytes: int) -> Samples:
     """Return the same samples, of which as many as fit are decoded only once."""
-    return replace(samples, source=_Remembered(samples.source, most_bytes))
+    return replace(samples, source=_Cached(samples.source, max_bytes))
 
 
-class _Remembered(Source):
-    def __init__(self, source: Source, most_bytes: int) -> None:
+class _Cached(Source):
+    def __init__(self, source: Source, max_bytes: int) -> None:
         super().__init__()
         self.padding, self.stackable = source.padding, source.stackable
         self.has_labels, self.paired, self.next_token = source.has_labels, source.paired, source.next_token
-        self._source, self._room = source, most_bytes
+        self._source, self._room = source, max_bytes
         self._kept: dict[int, Sample] = {}
 
     def __len__(self) -> int:

@@ -1,9 +1,9 @@
-"""The training loop of one unit. Judged on held-out samples, it never leaves the unit worse than it was."""
+"""The training loop of one unit. It keeps the state with the best validation SQNR, which may be the start."""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -13,87 +13,83 @@ from quantmill.stages.rng import seed_rng
 from quantmill.stages.training.checkpoint import Checkpoint
 from quantmill.stages.training.feed import prefetched
 from quantmill.stages.training.optimizer import DelegateOptimizer
-from quantmill.stages.training.schedule import pace
+from quantmill.stages.training.schedule import lr_schedule
 from quantmill.stages.training.unit import Unit
 
 TrainingStep = Callable[[int, dict[str, float]], None]
-Watch = Callable[[], dict[str, float]]
+ExtraMetrics = Callable[[], dict[str, float]]
 
-CHECKS = 5
+VALIDATIONS = 5
 _STEPS_BETWEEN_READS = 10  # Reading a loss makes the host wait for the device.
 _SECONDS_BETWEEN_SAVES = 30.0
 
 
-def descend(unit: Unit, on_step: TrainingStep, run_with_hook: Watch, file: Path | None) -> None:
-    """Train, and leave the best state or else the start. `run_with_hook` gives further figures for each check."""
+def train_unit(unit: Unit, on_step: TrainingStep, extra_metrics: ExtraMetrics, file: Path | None) -> None:
+    """`extra_metrics` are logged with each validation, and `file` holds the checkpoint."""
     improved = False
     try:
         with unit.installed() as optimizer:
-            at = Checkpoint.load(file) if file else None
-            if at is None:
-                start = unit.judged()
-                at = Checkpoint(start, start, history=[(0, {unit.score_name: start})], best=optimizer.snapshot())
-            elif at.current:
-                optimizer.restore(at.current, at.moments)
-            for entry in at.history:
+            state = Checkpoint.load(file) if file else None
+            if state is None:
+                start = unit.validate()
+                state = Checkpoint(start, start, history=[(0, {unit.score_name: start})], best=optimizer.snapshot())
+            elif state.current:
+                optimizer.restore(state.current, state.moments)
+            for entry in state.history:
                 on_step(*entry)
-            _Descent(unit, optimizer, at, on_step, run_with_hook, file).finish()
-            optimizer.restore(at.best)
-            improved = at.best_db > at.start_db
+            _Loop(unit, optimizer, state, on_step, extra_metrics, file).finish()
+            optimizer.restore(state.best)
+            improved = state.best_db > state.start_db
     finally:
         unit.conclude(keep=improved)
 
 
-class _Descent:
-    def __init__(
-        self,
-        unit: Unit,
-        optimizer: DelegateOptimizer,
-        at: Checkpoint,
-        on_step: TrainingStep,
-        run_with_hook: Watch,
-        file: Path | None,
-    ) -> None:
-        self._unit, self._optimizer, self._at = unit, optimizer, at
-        self._on_step, self._watch, self._file = on_step, run_with_hook, file
-        self._saved = time.monotonic()
+@dataclass
+class _Loop:
+    unit: Unit
+    optimizer: DelegateOptimizer
+    state: Checkpoint
+    on_step: TrainingStep
+    extra_metrics: ExtraMetrics
+    file: Path | None
+    saved_at: float = field(default_factory=time.monotonic)
 
     def finish(self) -> None:
-        unit, at, steps = self._unit, self._at, self._unit.steps
-        remaining, device = range(at.step, steps), unit.executor.device
+        unit, state, steps = self.unit, self.state, self.unit.steps
+        remaining, device = range(state.step, steps), unit.executor.device
         feeds = prefetched(lambda step: unit.read(step).pinned_for(device), remaining, device)
-        checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
+        validation_steps = {math.ceil(steps * index / VALIDATIONS) for index in range(1, VALIDATIONS + 1)}
         losses = []
         for step, feed in zip(remaining, track(feeds, f"Training {unit.title}", len(remaining)), strict=True):
             seed_rng(device, unit.seed * steps + step)
-            losses.append(unit.step(self._optimizer, feed, step, at.caution * pace(step, steps)))
-            if len(losses) == _STEPS_BETWEEN_READS or step + 1 in checks:
-                self._take_stock(torch.stack(losses).tolist(), step + 1 in checks)
+            losses.append(unit.step(self.optimizer, feed, step, state.backoff * lr_schedule(step, steps)))
+            if len(losses) == _STEPS_BETWEEN_READS or step + 1 in validation_steps:
+                self._record(torch.stack(losses).tolist(), step + 1 in validation_steps)
                 losses = []
 
-    def _take_stock(self, losses: list[float], is_check: bool) -> None:
-        unit, at = self._unit, self._at
-        figures = [{unit.loss_name: loss} if math.isfinite(loss) else {} for loss in losses]
-        if not all(figures):
-            self._optimizer.restore(at.best)
-            at.caution /= 2
-        if is_check:
-            sqnr_db = unit.judged()
-            figures[-1] |= {unit.score_name: sqnr_db, **self._watch()}
-            if sqnr_db > at.best_db:
-                at.best_db, at.best = sqnr_db, self._optimizer.snapshot()
-        entries = list(enumerate(figures, start=at.step + 1))
-        at.history += entries
-        at.step += len(losses)
+    def _record(self, losses: list[float], validates: bool) -> None:
+        unit, state = self.unit, self.state
+        metrics = [{unit.loss_name: loss} if math.isfinite(loss) else {} for loss in losses]
+        if not all(metrics):
+            self.optimizer.restore(state.best)
+            state.backoff /= 2
+        if validates:
+            sqnr_db = unit.validate()
+            metrics[-1] |= {unit.score_name: sqnr_db, **self.extra_metrics()}
+            if sqnr_db > state.best_db:
+                state.best_db, state.best = sqnr_db, self.optimizer.snapshot()
+        entries = list(enumerate(metrics, start=state.step + 1))
+        state.history += entries
+        state.step += len(losses)
         self._save()
         for entry in entries:
-            self._on_step(*entry)
+            self.on_step(*entry)
 
     def _save(self) -> None:
-        if self._file is None:
+        if self.file is None:
             return
-        if self._at.step == self._unit.steps:
-            replace(self._at, current={}, moments={}).save(self._file)
-        elif time.monotonic() - self._saved >= _SECONDS_BETWEEN_SAVES:
-            replace(self._at, current=self._optimizer.snapshot(), moments=self._optimizer.moments).save(self._file)
-            self._saved = time.monotonic()
+        if self.state.step == self.unit.steps:
+            replace(self.state, current={}, moments={}).save(self.file)
+        elif time.monotonic() - self.saved_at >= _SECONDS_BETWEEN_SAVES:
+            replace(self.state, current=self.optimizer.snapshot(), moments=self.optimizer.moments).save(self.file)
+            self.saved_at = time.monotonic()

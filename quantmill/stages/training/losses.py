@@ -1,4 +1,4 @@
-"""How far the quantized graph is from the float one, and from the labels. Nothing here reads a value back."""
+"""The distillation loss and the task loss. Nothing here makes the host wait for the device."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from torch.nn import functional
 from quantmill.data import Batch, Samples
 from quantmill.data.source import IGNORED_TOKEN
 from quantmill.metrics.accuracy import class_numbers
-from quantmill.stages.sqnr import as_numbers, counts
+from quantmill.stages.sqnr import as_numbers, is_unmasked
 
 _TINY = 1e-20
 
@@ -25,9 +25,9 @@ def mean_error(
 
 
 def _relative_error(expected: Tensor, actual: Tensor, visible: Tensor | None, masks: bool) -> Tensor:
-    if expected.shape != actual.shape:  # An output of variable length, with nothing before it to judge.
+    if expected.shape != actual.shape:  # An output of variable length, with nothing before it to compare.
         return torch.ones((), device=actual.device)
-    for kept in (counts(expected) if masks else None, _positions(visible, expected)):
+    for kept in (is_unmasked(expected) if masks else None, _positions(visible, expected)):
         if kept is not None:
             expected, actual = torch.where(kept, expected, 0), torch.where(kept, actual, 0)
     if not actual.is_floating_point():
@@ -66,7 +66,7 @@ def class_labels(samples: Samples, batch: Batch) -> np.ndarray | None:
 def task_loss(teacher: Mapping[str, Any], student: Mapping[str, Any], names: Sequence[str], labels: Tensor) -> Any:
     """Return by what share the cross-entropy exceeds the float model's, on the first output that scores classes.
 
-    Only samples that got worse count, so a few hundred labels cannot be learned by heart.
+    Only samples that got worse count, so a few hundred labels cannot be overfitted.
     """
     for name in names:
         expected, actual = as_numbers(teacher[name]), as_numbers(student[name])

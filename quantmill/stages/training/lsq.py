@@ -1,4 +1,4 @@
-"""Learned step size (Esser et al. 2020), with learned offsets (Bhalgat et al. 2020)."""
+"""LSQ: learned step size (Esser et al. 2020), with the learned zero points of LSQ+ (Bhalgat et al. 2020)."""
 
 import torch
 from torch import nn
@@ -7,18 +7,25 @@ from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics import NumberFormat, along, valid_scale
 from quantmill.quantization import QuantableVariable, State, TensorQuantizationConfig
 
-# A change of scale moves a weight by as many steps as its code is large, which undoes a careful rounding. So the
-# scale of a weight with larger codes than this learns more slowly.
+# A change of scale moves a weight by as many steps as its quantized value is large, which undoes GPTQ's
+# rounding. So the scale of a weight with a larger qmax than this has a lower learning rate.
 _REFERENCE_QMAX = 2
 # A bias has no step to speak of, so it moves as a 4-bit weight of its size would.
 _STEPS_IN_A_BIAS = 16
 
 
 class LSQDelegator(TorchQuantizeDelegate):
-    """Trains a config's scale and offset, and its variable if that is a parameter.
+    """Trains a config's scale and zero point with LSQ, and its variable if that is a parameter.
 
     From construction until `finalize` or `withdraw`, the config and the plan hold the very tensors that train, so
     every port that borrows the scale, and every bias scale derived from it, sees the current value.
+
+    Args:
+        config: A calibrated config. Only the root of a group has a scale and zero point to train.
+        variable: The tensor that it quantizes, from `Plan.variable`.
+        is_parameter_trainable: Whether a weight or bias trains too.
+        is_scale_trainable: Whether the scale trains. One that is a power of two, or of a float format, never does.
+        is_offset_trainable: Whether the zero point of an asymmetric config trains.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from quantmill import ops
 from quantmill.errors import InputError
 from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics import NumberFormat
-from quantmill.plugins import blamed_on, resolve
+from quantmill.plugins import bind, blamed_on
 from quantmill.quantization import Plan, Port, QuantableVariable, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
 from quantmill.stages.training.adaround import AdaRoundDelegator
@@ -36,7 +36,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
     for root, variable in variables.items():
         kind, members = "weights" if variable.is_parameter else "activations", groups[root]
         choice = settings.delegate(kind)
-        if choice == "none" or (variable.is_parameter and _is_table(members)):
+        if choice == "none" or (variable.is_parameter and _is_embedding(members)):
             delegates |= {port.config: _Fixed(port.value.is_initializer()) for port in members}
             continue
         delegate: TorchQuantizeDelegate
@@ -44,7 +44,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
             delegate = _own(f"train.{kind}", choice, root, variable)
         elif choice == "pact" and root.policy.axis is None:
             delegate = PACTFakeQuantize(root, decay=settings.clip_penalty / activations)
-        elif choice == "adaround" and root.policy.format is NumberFormat.INTEGER and _rounds_one_tensor(members):
+        elif choice == "adaround" and root.policy.format is NumberFormat.INTEGER and _quantizes_one_tensor(members):
             delegate = AdaRoundDelegator(root, variable, _ROUNDING_PENALTY / weights)
         else:
             delegate = LSQDelegator(root, variable)
@@ -55,38 +55,38 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
 
 
 class _Fixed(TorchQuantizeDelegate):
-    """Learns nothing. A constant is rounded once, and not in every step."""
+    """Learns nothing. A constant is quantized once, and not in every step."""
 
     def __init__(self, is_constant: bool) -> None:
         super().__init__()
         self._is_constant = is_constant
-        self._rounded: torch.Tensor | None = None
+        self._quantized: torch.Tensor | None = None
 
     def forward(self, tensor: torch.Tensor, config: TensorQuantizationConfig) -> torch.Tensor:
         if not self._is_constant:
             return config.fake_quantize(tensor)
-        if self._rounded is None:
-            self._rounded = config.fake_quantize(tensor)
-        return self._rounded
+        if self._quantized is None:
+            self._quantized = config.fake_quantize(tensor)
+        return self._quantized
 
 
 def _own(
     key: str, choice: Mapping[str, Any], config: TensorQuantizationConfig, variable: QuantableVariable
 ) -> TorchQuantizeDelegate:
-    path, arguments = choice["_target_"], {name: value for name, value in choice.items() if name != "_target_"}
+    path = choice["_target_"]
     with blamed_on(f"The delegate {path}"):
-        delegate = resolve(f"{key}._target_", path)(config, variable, **arguments)
+        delegate = bind(key, choice)(config, variable)
     if not isinstance(delegate, TorchQuantizeDelegate):
         raise InputError(f"{key}._target_ is {path}, which makes no delegate. Subclass TorchQuantizeDelegate.")
     return delegate
 
 
-def _is_table(ports: list[Port]) -> bool:
-    """A few hundred samples meet too few of an embedding table's rows to train it."""
+def _is_embedding(ports: list[Port]) -> bool:
+    """A few hundred samples meet too few of an embedding's rows to train it."""
     return any(port.node.op_type == "Gather" for port in ports)
 
 
-def _rounds_one_tensor(ports: list[Port]) -> bool:
+def _quantizes_one_tensor(ports: list[Port]) -> bool:
     return len({port.value for port in ports if port.config.rounds}) == 1
 
 

@@ -1,4 +1,4 @@
-"""Adam, with each element's step in its own unit, so that one rate suits tensors of any size."""
+"""Adam, with each element's step in its own unit, so that one learning rate suits tensors of any size."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,22 +26,24 @@ class DelegateOptimizer:
             for moment in _MOMENTS
         }
 
-    def step(self, loss: torch.Tensor, pace: float) -> None:
+    def step(self, loss: torch.Tensor, lr_factor: float) -> None:
         if not loss.requires_grad or not self._tensors:
             return
         penalties = [penalty for delegate in self.delegates if torch.is_tensor(penalty := delegate.penalty())]
         gradients = torch.autograd.grad(loss + loss.detach() * sum(penalties), self._tensors, allow_unused=True)
         with torch.no_grad():
-            self._apply({index: gradient for index, gradient in enumerate(gradients) if gradient is not None}, pace)
+            self._apply(
+                {index: gradient for index, gradient in enumerate(gradients) if gradient is not None}, lr_factor
+            )
         self._settle()
 
-    def _apply(self, gradients: Mapping[int, torch.Tensor], pace: float) -> None:
+    def _apply(self, gradients: Mapping[int, torch.Tensor], lr_factor: float) -> None:
         sizes = [size for delegate in self.delegates for size in delegate.step_sizes(*self._rates)]
         # Adam moves these from zero, by about one at most; each move is then scaled and applied to its tensor.
         moves = [torch.zeros_like(self._tensors[index]) for index in gradients]
         means, squares, counts = ([self.moments[f"{moment}.{index}"] for index in gradients] for moment in _MOMENTS)
         alike = [laid_out_as(move, gradient) for move, gradient in zip(moves, gradients.values(), strict=True)]
-        options = dict(amsgrad=False, beta1=0.9, beta2=0.99, lr=pace, weight_decay=0.0, eps=1e-15, maximize=False)
+        options = dict(amsgrad=False, beta1=0.9, beta2=0.99, lr=lr_factor, weight_decay=0.0, eps=1e-15, maximize=False)
         adam(moves, alike, means, squares, [], counts, fused=True, **options)  # type: ignore[arg-type]
         for index, move in zip(gradients, moves, strict=True):
             tensor, size = self._tensors[index], sizes[index]

@@ -1,4 +1,4 @@
-"""A learned clip for activations (Choi et al. 2018)."""
+"""PACT (Choi et al. 2018): a learned clipping range for activations."""
 
 import torch
 from torch import nn
@@ -7,14 +7,19 @@ from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics import pact_fake_quantize, scale_from_range
 from quantmill.quantization import State, TensorQuantizationConfig
 
-_LEAST_SHARE_OF_START = 1e-4  # Keeps the range open.
+_MIN_SHARE_OF_START = 1e-4  # Keeps the range open.
 
 
 class PACTFakeQuantize(TorchQuantizeDelegate):
     """Clips to [0, alpha] if calibration saw no negative value, else to [-alpha, alpha] or [n_alpha, alpha].
 
     With `observing` on, the bounds become the extremes of all that was observed. With `fake_quantizing` off, values
-    pass unchanged. Register one instance for every config of a group that rounds.
+    pass unchanged. Register one instance for every config of a group that quantizes.
+
+    Args:
+        config: The calibrated root of a group, with one static scale.
+        alpha: The upper bound to start from. By default, that of calibration.
+        decay: The weight of the L2 penalty on the bounds.
     """
 
     def __init__(self, config: TensorQuantizationConfig, alpha: float | None = None, decay: float = 0.0) -> None:
@@ -25,8 +30,8 @@ class PACTFakeQuantize(TorchQuantizeDelegate):
             raise ValueError(f"alpha must be above 0, not {alpha}.")
         self.config, self.decay = config, decay
         self.observing, self.fake_quantizing = False, True
-        self._start_encoding = scale, offset = config.encoding()
-        low, high = (config.policy.qmin - offset) * scale, (config.policy.qmax - offset) * scale
+        self._start_encoding = scale, zero_point = config.encoding()
+        low, high = (config.policy.qmin - zero_point) * scale, (config.policy.qmax - zero_point) * scale
         self.is_signed = bool(low < 0)
         if alpha is not None:
             low, high = torch.full_like(low, -alpha if self.is_signed else 0), torch.full_like(high, alpha)
@@ -58,7 +63,7 @@ class PACTFakeQuantize(TorchQuantizeDelegate):
 
     @torch.no_grad()
     def settle(self) -> None:
-        self.alpha.clamp_(min=_LEAST_SHARE_OF_START * self._start_size)
+        self.alpha.clamp_(min=_MIN_SHARE_OF_START * self._start_size)
         if self.n_alpha is not None:
             self.n_alpha.clamp_(max=0)
         self.config.activate(*scale_from_range(*self.bounds(), self.config.policy))

@@ -1,4 +1,4 @@
-"""The scopes and steps that training takes, and the pace of each."""
+"""The scopes and steps that training takes, and the learning-rate schedule."""
 
 import math
 
@@ -13,20 +13,20 @@ _WARM_UP_SHARE = 0.03
 def steps_for(plan: Plan, settings: TrainSettings) -> int:
     """Refinement does most of what 4-bit weights need, and little for activations under 8 bits."""
     bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
-    return settings.steps or (_MORE_STEPS if _is_narrow(plan) or min(bits, default=8) < 8 else _STEPS)
+    return settings.steps or (_MORE_STEPS if _is_under_4_bits(plan) or min(bits, default=8) < 8 else _STEPS)
 
 
 def scopes_for(plan: Plan, settings: TrainSettings) -> list[str]:
-    if settings.scope == "both" or (settings.scope == "auto" and _is_narrow(plan)):
+    if settings.scope == "both" or (settings.scope == "auto" and _is_under_4_bits(plan)):
         return ["blocks", "model"]
     return ["blocks" if settings.scope == "blocks" else "model"]
 
 
-def _is_narrow(plan: Plan) -> bool:
+def _is_under_4_bits(plan: Plan) -> bool:
     """Under 4 bits, refinement leaves so little of a model that training must rebuild it."""
     return any(root.policy.bits < 4 for root in plan.groups())
 
 
-def pace(step: int, steps: int) -> float:
-    """Adam's first steps move everything by the whole rate, so they are damped. Then comes a cosine."""
+def lr_schedule(step: int, steps: int) -> float:
+    """Return the factor on the learning rates: a linear warm-up, for Adam's large first steps, and cosine decay."""
     return min(1, (step + 1) / (_WARM_UP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2

@@ -1,4 +1,4 @@
-"""What trains as one: a block, or the whole model."""
+"""The unit of training: a block, or the whole model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from quantmill.stages.training.schedule import steps_for
 
 class Unit(ABC):
     title: str
-    loss_name: str  # The names of its figures.
+    loss_name: str  # The names of its metrics.
     score_name: str
 
     def __init__(self, executor: TorchExecutor, delegates: Delegates, settings: TrainSettings, seed: int) -> None:
@@ -44,7 +44,7 @@ class Unit(ABC):
 
     @contextmanager
     def installed(self) -> Iterator[DelegateOptimizer]:
-        """Put the delegates in charge, with all that a step reads on the device."""
+        """Register the delegates, and move all that a step reads to the device."""
         plan, device = self.executor.plan, self.executor.device
         for delegate in self.delegates:
             delegate.to(device).train().settle()
@@ -56,16 +56,16 @@ class Unit(ABC):
         with self.executor.delegating(by_config), torch.enable_grad(), forked_rng(device):
             yield DelegateOptimizer(self.delegates, self.settings)
 
-    def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, pace: float) -> torch.Tensor:
+    def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, lr_factor: float) -> torch.Tensor:
         """Take one step, and return its loss without waiting for it."""
         for delegate in self.delegates:
             delegate.advance(step / self.steps)
         with recomputing_in_backward():
             loss = self.loss(feed.on(self.executor.device), step)
-        optimizer.step(loss, pace)
+        optimizer.step(loss, lr_factor)
         return loss.detach()
 
-    def judged(self) -> float:
+    def validate(self) -> float:
         with _evaluating(self.delegates), torch.no_grad(), full_float32():
             return self.held_out_sqnr_db()
 

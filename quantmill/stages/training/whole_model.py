@@ -1,4 +1,4 @@
-"""End-to-end training: the quantized graph imitates the float one, at its outputs and after its blocks."""
+"""End-to-end distillation from the float model, on its outputs and on the features after its blocks."""
 
 import math
 
@@ -12,12 +12,12 @@ from quantmill.settings import TrainSettings
 from quantmill.stages.blocks import find_blocks
 from quantmill.stages.sqnr import Evaluator
 from quantmill.stages.training.augmentation import augmented, holds_masks
-from quantmill.stages.training.feed import Feed, batch_at, remembering
+from quantmill.stages.training.feed import Feed, batch_at, cached
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.methods import delegates_for
 from quantmill.stages.training.unit import Unit
 
-_MOST_FEATURES = 12
+_MAX_FEATURES = 12
 _FEATURE_WEIGHT = 1.0
 
 
@@ -25,16 +25,16 @@ class WholeModel(Unit):
     title, loss_name, score_name = "end to end", "train_loss", "held_out_sqnr_db"
 
     def __init__(
-        self, executor: TorchExecutor, fit: Samples, judge: Evaluator, settings: TrainSettings, seed: int
+        self, executor: TorchExecutor, fit: Samples, evaluator: Evaluator, settings: TrainSettings, seed: int
     ) -> None:
         plan = executor.plan
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
-        self._fit, self._judge = remembering(fit, settings.cache_mb << 20), judge
+        self._fit, self._evaluator = cached(fit, settings.cache_mb << 20), evaluator
         self._augments = settings.augment and not holds_masks(batch_at(self._fit, seed, 0).inputs)
         self._outputs, self._held = fitted_names(plan.model.ir), held_names(plan.model.ir)
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]
-        self._features = features[:: -max(1, math.ceil(len(features) / _MOST_FEATURES))]
+        self._features = features[:: -max(1, math.ceil(len(features) / _MAX_FEATURES))]
 
     def read(self, step: int) -> Feed:
         batch = batch_at(self._fit, self.seed, step)
@@ -54,4 +54,4 @@ class WholeModel(Unit):
         return loss
 
     def held_out_sqnr_db(self) -> float:
-        return self._judge.sqnr_db(self.executor)
+        return self._evaluator.sqnr_db(self.executor)

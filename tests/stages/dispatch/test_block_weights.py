@@ -11,7 +11,7 @@ from onnx import TensorProto
 from quantmill import TorchExecutor
 from quantmill.numerics import Policy, fake_quantize
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
-from quantmill.stages.refine.gptq import round_weights
+from quantmill.stages.refine.gptq import apply_gptq
 from tests.support.models import Case, model_from, normal, optimized_op_types, run, sqnr_db, weight
 
 LAYERS = {
@@ -88,6 +88,6 @@ def test_hessian_rounding_works_on_each_blocks_own_grid(name):
     config = plan.operations["Y"].inputs[1].dominated_by
     uneven = torch.tensor([1.0, 3.0]).reshape([2, 1] if config.policy.axis == 0 else [1, 2])
     config.activate(config.scale * uneven)
-    tuned = round_weights(plan, case.data.calibration, "cpu")
+    tuned = apply_gptq(plan, case.data.calibration, "cpu")
     (reference,) = run(case.proto, case.feed)
     assert sqnr_db(reference, simulated(tuned, case.feed)) > sqnr_db(reference, simulated(plan, case.feed)) + 8

@@ -12,7 +12,7 @@ from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.refine.cross_layer_equalization import equalizing_factors
 from quantmill.stages.refine.gptq_solver import compensated
 from quantmill.stages.refine.layers import layers_of
-from quantmill.stages.refine.outlier_split import bypass_outliers
+from quantmill.stages.refine.outlier_split import split_outliers
 from quantmill.stages.refine.regions import find_regions
 from quantmill.stages.refine.rescaler import rescale
 from tests.ops.random_graphs import random_model
@@ -163,7 +163,7 @@ def test_equalization_evens_out_the_weights_and_leaves_the_float_outputs_unchang
 
 def test_a_bypass_leaves_the_float_outputs_unchanged_and_the_table_stored_once():
     case = Case(tied_language_model(), {"x": np.arange(192).reshape(32, 6) % 50})
-    model = bypass_outliers(case.calibrated(), case.data.calibration, "cpu")
+    model = split_outliers(case.calibrated(), case.data.calibration, "cpu")
     assert_same_floats(case, model)
     assert model.ir.graph.initializers["Y_outliers"].const_value.numpy().tolist() == [7]
     assert [value.const_value.size for value in model.ir.graph.initializers.values()].count(50 * 128) == 1

@@ -48,7 +48,7 @@ def test_a_damaged_checkpoint_starts_over(tmp_path, damage):
 
 def test_a_newer_checkpoint_is_refused_and_kept(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "CHECKPOINT_FORMAT", 2)
+        patch.setattr(checkpoint, "CHECKPOINT_FORMAT", checkpoint.CHECKPOINT_FORMAT + 1)
         interrupt(tmp_path, 4, steps=10)
     with pytest.raises(InputError, match="Upgrade quantmill"):
         trained(cnn(), checkpoints=tmp_path, steps=10)

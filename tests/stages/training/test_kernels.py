@@ -104,10 +104,10 @@ STEPS = [
 def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value_back(case, settings):
     unit = unit_on("meta", case(), **settings)
     with unit.installed() as optimizer:
-        unit.step(optimizer, unit.read(0), 0, pace=1.0)  # The float weights move over on first use.
+        unit.step(optimizer, unit.read(0), 0, lr_factor=1.0)  # The float weights move over on first use.
         feed = unit.read(1)
         with HostTensors() as on_host:
-            loss = unit.step(optimizer, feed, 1, pace=1.0)
+            loss = unit.step(optimizer, feed, 1, lr_factor=1.0)
         assert loss.is_meta and on_host.ops == []
         with pytest.raises(RuntimeError, match="meta"):
             loss.item()
@@ -119,11 +119,11 @@ def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value_back(case, 
 def test_a_step_on_cuda_never_waits_for_the_device(case, settings):
     unit, device = unit_on("cuda", case(), **settings), torch.device("cuda")
     with unit.installed() as optimizer:
-        unit.step(optimizer, unit.read(0), 0, pace=1.0)
+        unit.step(optimizer, unit.read(0), 0, lr_factor=1.0)
         feed = unit.read(1).pinned_for(device)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            loss = unit.step(optimizer, feed, 1, pace=1.0)
+            loss = unit.step(optimizer, feed, 1, lr_factor=1.0)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert loss.is_cuda and loss.isfinite() and all(tensor.is_pinned() for tensor in feed.inputs.values())

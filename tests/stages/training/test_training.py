@@ -253,3 +253,11 @@ def test_under_4_bits_the_default_is_more_steps_in_both_scopes():
     narrow, wide, default = start_of(cnn()), start_of(cnn("onnxruntime", "w4a8")), TrainSettings("lsq")
     assert (scopes_for(narrow, default), scopes_for(wide, default)) == (["blocks", "model"], ["model"])
     assert steps_for(narrow, default) > steps_for(wide, default) > steps_for(narrow, TrainSettings("lsq", steps=7)) == 7
+
+
+def test_without_torchs_private_cpu_probes_training_is_in_float32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    assert unit.has_bfloat16(torch.device("cpu"))
+    for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.delattr(torch.cpu, name)
+    assert not unit.has_bfloat16(torch.device("cpu"))

@@ -5,12 +5,12 @@ import torch
 from quantmill.quantization import Plan
 
 
-class Movement:
+class ScaleDrift:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._start = self._sizes()
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Return the mean change since the start, as a share: of the weights' scales, and of the activations' clips."""
         return {
             name: float(torch.stack([(new / old - 1).abs().mean() for new, old in zip(now, start, strict=True)]).mean())
