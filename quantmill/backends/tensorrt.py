@@ -32,12 +32,9 @@ class TensorRT(Backend):
         """TensorRT's documented rules, beyond the formats that its target file states."""
         for node in nodes_of(model, *_INTEGER_OPS):
             yield node, f"is a {node.op_type}, which TensorRT does not parse"
-        for node in nodes_of(model, "QuantizeLinear"):
-            yield from ((node, fault) for fault in _quantizer_faults(node))
-        for node in nodes_of(model, "DequantizeLinear"):
-            yield from ((node, fault) for fault in _dequantizer_faults(node))
-        for node in nodes_of(model, *_LAYERS):
-            yield from ((node, fault) for fault in _layer_faults(node))
+        rules = {"QuantizeLinear": _quantizer_faults, "DequantizeLinear": _dequantizer_faults}
+        for node in nodes_of(model, *rules, *_LAYERS):
+            yield from ((node, fault) for fault in rules.get(node.op_type, _layer_faults)(node))
 
     def version(self) -> str | None:
         if importlib.util.find_spec("tensorrt") is None or not torch.cuda.is_available():

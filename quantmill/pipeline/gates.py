@@ -6,10 +6,10 @@ from typing import Any
 from quantmill.backends import backend_of
 from quantmill.backends.qdq.versions import newest_loadable_opset
 from quantmill.errors import InputError
+from quantmill.findings import Findings
 from quantmill.metrics import make_scorer
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import GateSettings, Settings
-from quantmill.stages.verify import Findings
 from quantmill.stages.verify.evidence import all_flaws, evidence_warnings
 
 _ROUNDING = 1e-9  # 80.4 - 79.4 is a drop of 1, and not of a little more.

@@ -1,6 +1,7 @@
 """Which of a node's operands are weights, and which are activations. A layer is a node that has a weight."""
 
 import math
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -18,6 +19,16 @@ def stored_weight(value: ir.Value) -> ir.Value | None:
         return None
     tensor = source.const_value
     return source if tensor.dtype == ir.DataType.FLOAT and tensor.shape.rank() >= 2 and tensor.size else None
+
+
+def stored_size(values: Iterable[ir.Value | None]) -> int:
+    """Count the elements of those values that are stored weights."""
+    weights = filter(None, (stored_weight(value) for value in values if value is not None))
+    return sum(weight.const_value.size for weight in weights if weight.const_value is not None)
+
+
+def layer_weight_count(node: ir.Node) -> int:
+    return stored_size(node.inputs[index] for index in weight_indices(node))
 
 
 def permutation(transpose: ir.Node, rank: int) -> list[int]:

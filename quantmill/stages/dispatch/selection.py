@@ -10,7 +10,12 @@ from quantmill import ops
 from quantmill.backends import backend_of
 from quantmill.graph.analysis.dataflow import Edge, Flow
 from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
-from quantmill.graph.analysis.operands import activation_indices, stored_weight, weight_indices
+from quantmill.graph.analysis.operands import (
+    activation_indices,
+    layer_weight_count,
+    stored_size,
+    weight_indices,
+)
 from quantmill.graph.editor import is_op, only_consumer, operand
 from quantmill.ops import Role
 from quantmill.quantization import Platform
@@ -213,19 +218,10 @@ def activations(node: ir.Node) -> list[ir.Value]:
     return [value for index in activation_indices(node) if (value := node.inputs[index]) is not None]
 
 
-def layer_weight_count(node: ir.Node) -> int:
-    return _stored_size(operand(node, index) for index in weight_indices(node))
-
-
 def fused_weight_count(node: ir.Node) -> int:
     """Count the float weights of an op that ONNX Runtime's optimizer fused. No target quantizes those."""
     is_fused = node.domain == "com.microsoft" and node.op_type.startswith(_FUSED_LAYERS)
-    return _stored_size(filter(None, node.inputs)) if is_fused else 0
-
-
-def _stored_size(values: Iterable[ir.Value]) -> int:
-    weights = filter(None, map(stored_weight, values))
-    return sum(weight.const_value.size for weight in weights if weight.const_value is not None)
+    return stored_size(node.inputs) if is_fused else 0
 
 
 def _is_depthwise(node: ir.Node) -> bool:

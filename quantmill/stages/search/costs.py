@@ -1,6 +1,5 @@
 """What each option costs in error, in bytes and in arithmetic."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -12,7 +11,7 @@ from quantmill.backends import backend_of
 from quantmill.backends.qdq.containers import container
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
-from quantmill.graph.analysis.operands import stored_weight, weight_indices
+from quantmill.graph.analysis.operands import stored_size, stored_weight, weight_indices
 from quantmill.graph.editor import operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, State
@@ -59,7 +58,7 @@ def weight_counts(space: Space) -> dict[str, float]:
     """Return how many weights each layer has. Those that several layers share are divided among them."""
     weights = {name: _stored_weights(node) for name, node in space.layers.items()}
     users = Counter(value for values in weights.values() for value in values)
-    return {name: sum(_size(value) / users[value] for value in values) for name, values in weights.items()}
+    return {name: sum(stored_size([value]) / users[value] for value in values) for name, values in weights.items()}
 
 
 def sizes(space: Space) -> np.ndarray:
@@ -78,11 +77,6 @@ def sizes(space: Space) -> np.ndarray:
 
 def _stored_weights(node: ir.Node) -> list[ir.Value]:
     return [value for index in weight_indices(node) if (value := stored_weight(operand(node, index))) is not None]
-
-
-def _size(value: ir.Value) -> int:
-    assert value.const_value is not None
-    return math.prod(value.const_value.shape.numpy())
 
 
 class Work:

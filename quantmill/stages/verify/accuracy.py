@@ -65,7 +65,9 @@ def verify(
     findings.details["model_sha256"] = file_digest(exported)
     for output, names in compared_tensors(plan.model.ir).items():
         if output not in names:
-            findings.notes.append(f"{output} cannot be compared value by value, so it is compared at {some_of(names)}.")
+            findings.notes.append(
+                f"{output} cannot be compared value by value, so its SQNR is that of {some_of(names)}."
+            )
     return Findings.merged(findings, structure, diagnosis)
 
 

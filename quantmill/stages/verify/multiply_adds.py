@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from quantmill.graph.analysis.operands import stored_weight
+from quantmill.graph.analysis.operands import stored_size
 
 Shapes = Sequence[tuple[int, ...]]  # An absent operand has an empty shape.
 _Formula = Callable[[ir.Node, Shapes, Shapes], int]
@@ -27,8 +27,7 @@ def has_multiply_adds(op_type: str) -> bool:
 
 def weight_count(node: ir.Node) -> int:
     """How many stored weights the node multiplies by. An embedding has none."""
-    stored = (stored_weight(value) for value in node.inputs if value is not None and node.op_type in _FORMULAS)
-    return sum(value.const_value.size for value in stored if value is not None and value.const_value is not None)
+    return stored_size(node.inputs) if node.op_type in _FORMULAS else 0
 
 
 def _formula(*op_types: str) -> Callable[[_Formula], _Formula]:

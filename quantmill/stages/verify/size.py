@@ -10,12 +10,12 @@ from quantmill.backends import Backend
 from quantmill.backends.qdq.versions import oldest_onnxruntime
 from quantmill.findings import Findings, some_of
 from quantmill.graph import SourceModel
-from quantmill.graph.analysis.operands import activation_indices, weight_indices
+from quantmill.graph.analysis.operands import activation_indices, layer_weight_count, weight_indices
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
-from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count, layer_weight_count
+from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count
 
 _MEGABYTE = 1e6
 _MIN_LISTED_WEIGHT = 1024

@@ -10,8 +10,8 @@ import pytest
 from onnx import numpy_helper
 
 from quantmill.backends import backend_of
+from quantmill.findings import VerificationError
 from quantmill.graph.io.reader import read_model
-from quantmill.stages.verify import VerificationError
 from quantmill.stages.verify.multiply_adds import multiply_adds
 from quantmill.stages.verify.rules import check_rules
 from quantmill.stages.verify.simulation import compare_steps
