@@ -51,6 +51,7 @@ __all__ = [
 _HOMES = (
     "findings",
     "result",
+    "backends",
     "api",
     "pipeline.gates",
     "quantization",
@@ -58,7 +59,6 @@ _HOMES = (
     "ops",
     "executor",
     "stages.training",
-    "backends",
 )
 
 

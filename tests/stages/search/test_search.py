@@ -42,7 +42,7 @@ PLAIN = dict(calibration="minmax", refine="none")
 
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
-    monkeypatch.setattr("quantmill.stages.verify.latency._MOST_ROUNDS", 5)
+    monkeypatch.setattr("quantmill.stages.verify.stopwatch._MAX_ROUNDS", 5)
 
 
 def rows(count=256, seed=0, width=64):
