@@ -86,6 +86,7 @@ def test_it_helps_a_transformer_with_padding():
 
 
 @pytest.mark.parametrize("target", ["onnxruntime", "qnn", "npu-pow2", "tensorrt", "openvino"])
+@pytest.mark.slow
 def test_the_result_keeps_to_the_target_and_is_the_same_every_time(target, tmp_path):
     settings = dict(target=target, refine="reconstruction", output_dir=tmp_path)
     files = [quantmill.quantize(residual_cnn(), images(128), **settings).model_path.read_bytes() for _ in range(2)]

@@ -60,7 +60,7 @@ def test_spilling_to_disk_changes_nothing():
 
 
 def test_the_cache_spills_just_what_exceeds_its_budget(tmp_path):
-    cache, words = ActivationCache(tmp_path, most_bytes=900), np.array(["a"], object)
+    cache, words = ActivationCache(tmp_path, max_bytes=900), np.array(["a"], object)
     for key in range(3):
         cache[key] = {"x": torch.full((100,), float(key)), "words": words}
     assert len(list(tmp_path.iterdir())) == 1 and [cache[key]["x"][0] for key in range(3)] == [0, 1, 2]

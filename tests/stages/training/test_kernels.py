@@ -38,6 +38,7 @@ def values_and_gradients(name, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_fused_and_eager_give_equal_values_and_gradients(name, device, monkeypatch):
     eager, loops, compiled = values_and_gradients(name, "cpu"), [], compiled_kernel._compiled
     monkeypatch.setattr(compiled_kernel, "MIN_FUSED_ELEMENTS", 1)

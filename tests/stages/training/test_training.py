@@ -137,6 +137,7 @@ def test_qdrop_leaves_its_share_unrounded_and_only_while_training():
     assert torch.equal(QDrop(inner.eval(), 0.3)(tensor, config), config.fake_quantize(tensor))
 
 
+@pytest.mark.slow
 def test_bfloat16_layers_train_as_well(monkeypatch):
     monkeypatch.setattr(unit, "has_bfloat16", lambda device: True)
     narrow, wide = (trained(encoder(), bfloat16=choice, steps=30) for choice in (True, False))
