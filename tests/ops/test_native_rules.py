@@ -58,6 +58,7 @@ def run_natively(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_float_results_have_gradients_and_inputs_stay_whole(run_natively):
     differentiated = set()
     for case, node in native_cases():
@@ -73,6 +74,7 @@ def test_float_results_have_gradients_and_inputs_stay_whole(run_natively):
     assert len(differentiated) > 110
 
 
+@pytest.mark.slow
 def test_ops_run_where_values_cannot_be_read(run_natively):
     checked = set()
     for case, node in native_cases():
