@@ -31,6 +31,7 @@ def test_the_public_names():
             *("GateError", "InputError", "LSQDelegator", "OperationQuantizationConfig", "PACTFakeQuantize"),
             *("QuantableVariable", "Result", "TensorQuantizationConfig", "TorchExecutor", "TorchQuantizeDelegate"),
             *("VerificationError", "quantize"),
+            *("Backend", "Kernel", "Plan", "Policy", "State", "export", "load_plan", "prepare", "register_op"),
         )
     }
 
@@ -159,7 +160,7 @@ def test_a_full_disk_leaves_earlier_outputs_whole(tmp_path, monkeypatch):
     def fail(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(outputs, "as_yaml", fail)
+    monkeypatch.setattr(outputs.shutil, "copyfile", fail)
     with pytest.raises(quantmill.InputError, match="No space left"):
         quantmill.quantize(residual_cnn(), images(), precision="w4a8", output_dir=tmp_path)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before

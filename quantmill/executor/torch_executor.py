@@ -47,13 +47,13 @@ class TorchExecutor:
             return self.run_through(self.compute_quantized if quantized else compute_plainly, feed, outputs)
 
     def run_through(
-        self, interceptor: Interceptor, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
+        self, around: Interceptor, feed: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """As `run`, but `interceptor(node, inputs, compute)` gives each node's outputs. `compute` is the float op."""
+        """As `run`, but `around(node, inputs, compute)` gives each node's outputs. `compute` is the float op."""
         names = [name_of(value) for value in self.plan.model.ir.graph.outputs] if outputs is None else outputs
         tensors = {name: self._placed(ops.to_torch(value)) for name, value in feed.items()}
         try:
-            return dict(zip(names, self._runner.run(tensors, names, interceptor), strict=True))
+            return dict(zip(names, self._runner.run(tensors, names, around), strict=True))
         except Exception as error:
             if not is_out_of_memory(error):
                 self._blame_if_invalid(feed)
