@@ -74,7 +74,7 @@ def quantized_steps(images: np.ndarray, device: torch.device, folder: Path) -> C
         unit = WholeModel(TorchExecutor(plan.copy(), device), fit, None, chosen, seed=0)  # type: ignore[arg-type]
         with unit.installed() as optimizer:
             feed = unit.read(0).on(device)
-            yield lambda: unit.step(optimizer, feed, 0, pace=0.1)
+            yield lambda: unit.step(optimizer, feed, 0, 0.1)
 
     return steps
 
