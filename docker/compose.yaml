@@ -1,4 +1,4 @@
-# Prefect, MLflow, their database, an S3 store and workers, on one host. See docs/reference/operations.md.
+# Prefect, MLflow, their database, an S3 store and workers, on one host. See docs/reference/containers.md.
 name: quantmill
 
 x-image: &image

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from quantmill.errors import InputError
+from quantmill.flows.cli.parser import Parser
 from quantmill.flows.cli.terminal import show_table
 from quantmill.tasks.cache.eviction import Stored, list_entries, prune, remove_local, remove_shared
 from quantmill.tasks.cache.shared_store import SharedStore, reaching, shared_url
@@ -14,6 +15,15 @@ from quantmill.tasks.environment import home
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+
+
+def cache_command(words: list[str]) -> int:
+    parser = Parser()
+    parser.add_argument("--older-than")
+    parser.add_argument("--max-size")
+    options = parser.only_options(words)
+    show_cache(options.older_than, options.max_size)
+    return 0
 
 
 def show_cache(older_than: str | None, max_size: str | None) -> None:

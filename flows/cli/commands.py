@@ -1,20 +1,19 @@
 """The commands and their options. Help and config errors come before anything slow is imported."""
 
-import argparse
 import traceback
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
 
 from quantmill.errors import InputError, suggest
 from quantmill.flows.cli import terminal
-from quantmill.flows.cli.cache import show_cache
-from quantmill.flows.cli.compare import FORMATS, compare
-from quantmill.flows.cli.deploy import deploy
+from quantmill.flows.cli.cache import cache_command
+from quantmill.flows.cli.compare import compare_command
+from quantmill.flows.cli.deploy import deploy_command
 from quantmill.flows.cli.handlers import inspect_model, log_unlogged, run_once
 from quantmill.flows.cli.help import help_text
 from quantmill.flows.cli.interrupts import INTERRUPTED
+from quantmill.flows.cli.parser import Parser
 from quantmill.flows.cli.ui import serve_ui
 from quantmill.flows.config.arguments import to_overrides
 from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
@@ -22,8 +21,6 @@ from quantmill.flows.sweep.run import run_sweep
 from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks.environment import DEFAULT_PORT
 from quantmill.tasks.faults import ServiceError, explaining_faults, watch_size_limit
-
-_HYDRA_CONFIG_FLAGS = ("--config-path", "--config-dir", "--config-name", "-cp", "-cd", "-cn")
 
 
 def run_command(words: list[str]) -> int:
@@ -64,7 +61,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _quantize(words: list[str]) -> int:
-    parser = _Parser()
+    parser = Parser()
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("--config", type=Path)
     parser.add_argument("--objective")
@@ -83,7 +80,7 @@ def _quantize(words: list[str]) -> int:
 
 
 def _inspect(words: list[str]) -> int:
-    parser = _Parser()
+    parser = Parser()
     parser.add_argument("--config", type=Path)
     options, rest = parser.split(words)
     if rest and ("=" not in rest[0] or rest[0].endswith(".onnx")) and not rest[0].startswith("model.path="):
@@ -98,82 +95,21 @@ def _inspect(words: list[str]) -> int:
 
 
 def _ui(words: list[str]) -> int:
-    parser = _Parser()
+    parser = Parser()
     parser.add_argument("--port", type=int, default=DEFAULT_PORT)
     return serve_ui(parser.only_options(words).port)
 
 
-def _deploy(words: list[str]) -> int:
-    parser = _Parser()
-    parser.add_argument("--config", type=Path)
-    parser.add_argument("--pool", default="cpu")
-    parser.add_argument("--timezone")
-    schedule = parser.add_mutually_exclusive_group()
-    schedule.add_argument("--cron")
-    schedule.add_argument("--interval", type=float)
-    options, rest = parser.split(words)
-    name = rest.pop(0) if rest and "=" not in rest[0] else None
-    overrides = to_overrides(rest, multirun=False)
-    with hydra_session(overrides, options.config):
-        settings = compose_settings(overrides)
-    if (name := name or settings.model.name) is None:
-        raise InputError("Name the deployment, as in: quantmill deploy nightly --cron '0 3 * * *' --config FILE")
-    warn_of_unused(given_keys(overrides, options.config), [settings])
-    print(deploy(name, settings, options.pool, options.cron, options.timezone, options.interval), flush=True)
-    return 0
-
-
-def _compare(words: list[str]) -> int:
-    parser = _Parser()
-    parser.add_argument("--format", choices=FORMATS, default="table")
-    options, names = parser.split(words)
-    compare(names, options.format)
-    return 0
-
-
-def _cache(words: list[str]) -> int:
-    parser = _Parser()
-    parser.add_argument("--older-than")
-    parser.add_argument("--max-size")
-    options = parser.only_options(words)
-    show_cache(options.older_than, options.max_size)
-    return 0
-
-
 def _log(words: list[str]) -> int:
-    _Parser().only_options(words)
+    Parser().only_options(words)
     return log_unlogged()
 
 
 _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "inspect": _inspect,
-    "compare": _compare,
+    "compare": compare_command,
     "ui": _ui,
-    "deploy": _deploy,
-    "cache": _cache,
+    "deploy": deploy_command,
+    "cache": cache_command,
     "log": _log,
 }
-
-
-class _Parser(argparse.ArgumentParser):
-    """Takes its options from anywhere among the words, and reports mistakes as every other mistake is reported."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False, allow_abbrev=False)
-
-    def split(self, words: list[str]) -> tuple[argparse.Namespace, list[str]]:
-        options, rest = self.parse_known_args(words)
-        for flag in (word.partition("=")[0] for word in rest if word.startswith("-")):
-            known = [*self._option_string_actions, "--help", "--version"]
-            hint = "Name the file with --config FILE." if flag in _HYDRA_CONFIG_FLAGS else suggest(flag, known)
-            raise InputError(f"There is no option {flag}. {hint} Settings are written key=value, without dashes.")
-        return options, rest
-
-    def only_options(self, words: list[str]) -> argparse.Namespace:
-        options, rest = self.split(words)
-        if rest:
-            self.error(f"this command does not take '{rest[0]}'")
-        return options
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. See quantmill --help.")

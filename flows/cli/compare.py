@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from quantmill.errors import InputError
+from quantmill.flows.cli.parser import Parser
 from quantmill.flows.cli.terminal import HEADLINES, cell, show_table
 
 FORMATS = ("table", "csv", "json")
@@ -17,6 +18,14 @@ SWEEP_TAG = "quantmill.sweep"
 _LATEST = 10
 _SHORTEST_PREFIX = 6
 _WIDEST_CELL = 48
+
+
+def compare_command(words: list[str]) -> int:
+    parser = Parser()
+    parser.add_argument("--format", choices=FORMATS, default="table")
+    options, names = parser.split(words)
+    compare(names, options.format)
+    return 0
 
 
 def compare(names: Sequence[str], form: str) -> None:

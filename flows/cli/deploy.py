@@ -4,11 +4,16 @@ import dataclasses
 import os
 import shlex
 from datetime import timedelta
+from pathlib import Path
 
 from quantmill.errors import InputError
+from quantmill.flows.cli.parser import Parser
+from quantmill.flows.config.arguments import to_overrides
+from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
 from quantmill.flows.server.api import prefect_api
 from quantmill.settings import Settings
 from quantmill.settings.placement import require_prefect_name
+from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks.sources import require_model_with_data
 
 # The form that Prefect's pages show for a custom run.
@@ -27,6 +32,26 @@ _PARAMETERS = {
         "config": {"position": 1, "title": "config", "type": "object", "description": "As in a config.yaml."},
     },
 }
+
+
+def deploy_command(words: list[str]) -> int:
+    parser = Parser()
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--pool", default="cpu")
+    parser.add_argument("--timezone")
+    schedule = parser.add_mutually_exclusive_group()
+    schedule.add_argument("--cron")
+    schedule.add_argument("--interval", type=float)
+    options, rest = parser.split(words)
+    name = rest.pop(0) if rest and "=" not in rest[0] else None
+    overrides = to_overrides(rest, multirun=False)
+    with hydra_session(overrides, options.config):
+        settings = compose_settings(overrides)
+    if (name := name or settings.model.name) is None:
+        raise InputError("Name the deployment, as in: quantmill deploy nightly --cron '0 3 * * *' --config FILE")
+    warn_of_unused(given_keys(overrides, options.config), [settings])
+    print(deploy(name, settings, options.pool, options.cron, options.timezone, options.interval), flush=True)
+    return 0
 
 
 def deploy(name: str, settings: Settings, pool: str, cron: str | None, zone: str | None, seconds: float | None) -> str:
