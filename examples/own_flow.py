@@ -17,7 +17,7 @@ def keep_input_in_float(state, layer):
 @flow
 def quantize_with_an_edit(model: str, data: str, layer: str):
     with tasks.open_run(model, data, calibration="minmax") as state:
-        for stage in (tasks.load, tasks.dispatch, tasks.observe, tasks.calibrate):
+        for stage in (tasks.load, tasks.dispatch, tasks.observe, tasks.calibrate, tasks.refine, tasks.replan):
             state = stage(state)
         state = keep_input_in_float(state, layer)
         for stage in (tasks.export, tasks.size, tasks.verify, tasks.latency):

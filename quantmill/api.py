@@ -97,10 +97,13 @@ def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Resul
         with _started(settings, dict(model=model, data=data, eval=eval), writes=True, base=base) as (state, _):
             if other := [name for name in _FIXED_BY_THE_PLAN if getattr(state.given, name) != getattr(base, name)]:
                 raise InputError(f"The plan was made with another {other[0]}. Give that to prepare() instead.")
+            if state.given.train.method != "none" and not origin.has_float_weights:
+                raise InputError("A loaded plan has no float weights to train from. Train the plan of prepare().")
             given = state.given if path else replace(state.given, model=base.model)  # And not a temporary copy's path.
             in_memory = state.inputs.in_memory + ["model"] * (given.model.path is None)
             inputs = replace(state.inputs, has_float_weights=origin.has_float_weights, in_memory=in_memory)
             state = replace(state, given=given, inputs=inputs, findings=findings).with_plan(plan)
+            state = state.passing(*stages.stages_between(stages.read, stages.replan))
             return _finish(run_stages(stages.stages_between(stages.budget, stages.latency), state), origin)
 
 

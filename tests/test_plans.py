@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 import yaml
 
 import quantmill
-from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, weight
+from tests.support.models import images, model_from, normal, optimized_op_types, residual_cnn, run, sqnr_db, weight
 
 QUICK = dict(calibration="minmax", refine="gptq")
 
@@ -100,3 +101,70 @@ def test_export_refuses_what_the_plan_has_settled(whole, settings, tmp_path):
 
 def test_a_result_survives_as_json(whole):
     assert quantmill.Result.from_dict(json.loads(json.dumps(whole.to_dict()))) == whole
+
+
+def edited(whole, folder, edit):
+    plan = whole.plan.copy()
+    edit(plan)
+    return quantmill.export(plan, images(), output_dir=folder)
+
+
+@pytest.mark.parametrize(("name", "port"), [("C1", 0), ("C1", 1), ("C2", 1), ("R1", 1), ("M", 1), ("Y", 1)])
+def test_a_port_that_is_set_to_float_is_so_in_the_verified_file(name, port, whole, tmp_path):
+    def edit(plan):
+        [*plan.operations[name]][port].state = quantmill.State.FP32
+
+    result = edited(whole, tmp_path, edit)
+    assert [*quantmill.load_plan(tmp_path).operations[name]][port].state is quantmill.State.FP32
+    assert result.model_path.read_bytes() != whole.model_path.read_bytes()
+    assert result.metrics["sqnr_db"] > whole.metrics["sqnr_db"] - 3
+
+
+def test_a_whole_layer_is_kept_in_float(whole, tmp_path):
+    result = edited(whole, tmp_path, lambda plan: plan.operations["C2"].keep_float("it is mine"))
+    assert "In float, as it is mine: C2." in result.notes
+    assert optimized_op_types(result.model_path).count("QLinearConv") == 1
+
+
+@pytest.mark.parametrize(("name", "port"), [("C2", 0), ("R1", 1), ("C2", 1)], ids=["follower", "root", "weight"])
+def test_fewer_bits_keep_the_range_and_reach_the_file(name, port, whole, tmp_path):
+    config = [*(plan := whole.plan.copy()).operations[name]][port]
+    top = (config.policy.qmax - config.zero_point) * config.scale
+    config.policy = dataclasses.replace(config.policy, bits=5, limits=None, pairs=None)
+    assert config.dominated_by.policy.bits == 5
+    torch.testing.assert_close((config.policy.qmax - config.zero_point) * config.scale, top)
+    assert 15 < quantmill.export(plan, images(), output_dir=tmp_path).metrics["sqnr_db"] < whole.metrics["sqnr_db"] - 1
+
+
+def per_tensor(config):
+    config.policy = dataclasses.replace(config.policy, axis=None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda plan, x, w: plan.operations.pop("C2"), r"C2 was removed.*keep_float"),
+        (lambda plan, x, w: per_tensor(w), r"has no scale.*activate"),
+        (lambda plan, x, w: w.activate(torch.ones(3)), r"of shape \[\d+\], not \[3\]"),
+        (lambda plan, x, w: w.activate(0 * w.scale), "positive and finite"),
+        (lambda plan, x, w: w.activate(w.scale, w.zero_point + 1), "from 0 to 0"),
+        (lambda plan, x, w: x.activate(x.scale, torch.tensor(300.0)), "from 0 to 255"),
+    ],
+)
+def test_an_edit_that_cannot_be_exported_is_refused(edit, message, whole, tmp_path):
+    with pytest.raises(quantmill.InputError, match=message):
+        edited(whole, tmp_path, lambda plan: edit(plan, *plan.operations["C1"].inputs[:2]))
+
+
+def test_a_loaded_plan_is_neither_trained_nor_diagnosed_without_its_float_weights(whole, tmp_path):
+    plan = quantmill.load_plan(whole.output_dir)
+    with pytest.raises(quantmill.InputError, match="no float weights"):
+        quantmill.export(plan, images(), output_dir=tmp_path, train="lsq")
+    assert any("not traced" in note for note in quantmill.export(plan, images(), output_dir=tmp_path).notes)
+
+
+def test_a_delegate_for_another_plans_config_is_refused(whole):
+    config = whole.plan.copy().operations["Y"].inputs[1]
+    delegate = quantmill.LSQDelegator(config, whole.plan.variable("w3"))
+    with pytest.raises(ValueError, match="another plan"):
+        quantmill.TorchExecutor(whole.plan).register_quantize_delegate(config, delegate)

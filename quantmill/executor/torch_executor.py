@@ -30,6 +30,7 @@ class TorchExecutor:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
+        self._configs = {config for operation in self.plan.operations.values() for config in operation}
         self._quantized_parameters = self.plan.rounded_parameters()
         self._runner = GraphRunner(self.plan.model.ir, self.device, _Parameters(self.plan.model, self.device))
 
@@ -77,6 +78,8 @@ class TorchExecutor:
         """Let `delegate` quantize in place of `config`, an input or output of one of `plan.operations`."""
         _require_type(config, TensorQuantizationConfig)
         _require_type(delegate, TorchQuantizeDelegate)
+        if self.plan.operations and config not in self._configs:
+            raise ValueError(f"{config.id} belongs to another plan, or to a copy. Take it from this executor's `plan`.")
         self._delegates[config] = delegate
 
     def remove_quantize_delegate(self, config: TensorQuantizationConfig) -> TorchQuantizeDelegate | None:

@@ -4,8 +4,10 @@ import logging
 from pathlib import Path
 
 from quantmill.backends import backend_of
+from quantmill.errors import InputError
 from quantmill.pipeline.gates import GateError, missed_gates, score_sign, with_evidence
 from quantmill.pipeline.outputs import write_outputs
+from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import RunState
 from quantmill.quantization.plan import ENCODINGS_FILE
 from quantmill.result import Result
@@ -18,6 +20,11 @@ _log = logging.getLogger("quantmill")
 
 def publish(state: RunState) -> Result:
     """Write the outputs, also where a gate is missed."""
+    if left_out := [name for name, stage in STAGES.items() if name not in state.passed and state.needs(stage)]:
+        raise InputError(
+            f"The settings ask for stages that have not run: {', '.join(left_out)}. Call their tasks in order, or "
+            'switch them off, as with refine="none", search__floor_db=None or verify="none".'
+        )
     settings, inputs, folder = state.settings, state.inputs, Path(state.settings.output_dir)
     if state.is_edited:  # Only the encodings can give this file again.
         settings = changed(settings, export__encodings=str(folder.absolute() / ENCODINGS_FILE), search__method="none")

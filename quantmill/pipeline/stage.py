@@ -78,6 +78,7 @@ class Stage:
     on_device: bool = False  # It computes in torch, on a GPU if there is one.
     in_runtime: bool = False  # It runs the exported file, so the processor and the runtime's version matter.
     is_timed: bool = False  # It needs the machine to itself.
+    may_replan: bool = False  # It may dispatch again, and so lose an edit of the plan.
     when: Callable[[Settings, Decisions], bool] = lambda settings, decisions: True
 
     @property

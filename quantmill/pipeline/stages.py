@@ -116,6 +116,7 @@ def calibrate(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     settings=(*_PLANNING, "refine", "-refine.reconstruct", "tries_reconstruction"),
     samples=("calibration", "select", "fit"),
     on_device=True,
+    may_replan=True,
     when=_uses("refine"),
 )
 def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
@@ -133,6 +134,7 @@ def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     on_device=True,
     in_runtime=True,
     is_timed=True,
+    may_replan=True,
     when=_uses("search"),
 )
 def search(run: Context, plan: Plan) -> StageResult:
@@ -148,6 +150,7 @@ def search(run: Context, plan: Plan) -> StageResult:
     samples=("calibration", "select", "fit"),
     decisions=("refined",),
     on_device=True,
+    may_replan=True,
     when=_replans,
 )
 def replan(run: Context, plan: Plan) -> StageResult:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.pipeline.inputs import Inputs
 from quantmill.pipeline.out_of_memory import OutOfMemoryError, with_half_the_batch
 from quantmill.pipeline.stage import Decisions, Stage
 from quantmill.quantization import Plan
 from quantmill.settings import Settings, changed
-from quantmill.stages.biases import settle_biases
+from quantmill.stages.edits import settle_edits
 from quantmill.stages.search import with_found_overrides
 from quantmill.stages.verify.saturation import early_warning
 
@@ -49,6 +50,7 @@ class RunState:
     decisions: Decisions = field(default_factory=Decisions)
     findings: Findings = field(default_factory=Findings)
     is_edited: bool = False  # Whether the plan is the user's, so that the settings alone would not give it again.
+    passed: frozenset[str] = frozenset()  # The stages that ran, or were not needed when their turn came.
 
     @cached_property
     def settings(self) -> Settings:
@@ -69,7 +71,9 @@ class RunState:
 
     def with_plan(self, plan: Plan) -> "RunState":
         """Return a state from which the later stages go on with `plan`."""
-        settle_biases(plan := plan.copy())
+        if "exported" in self.artifacts:
+            raise InputError("The plan is exported, so an edit would not reach the file. Edit it before export.")
+        settle_edits(plan := plan.copy())
         artifacts = {**self.artifacts, **self.runner.store(plan)}
         decisions = dataclasses.replace(self.decisions, refined=None)  # That SQNR was another plan's.
         return dataclasses.replace(self, artifacts=artifacts, decisions=decisions, is_edited=True)
@@ -82,11 +86,16 @@ class RunState:
     def needs(self, stage: Stage) -> bool:
         return stage.when(self.settings, self.decisions)
 
+    def passing(self, *stages: Stage) -> "RunState":
+        return dataclasses.replace(self, passed=self.passed | {stage.name for stage in stages})
+
 
 def run_stage(stage: Stage, state: RunState) -> RunState:
-    """Return the state after `stage`, which is the same if the settings do not ask for it."""
-    if not state.needs(stage):
+    """Return the state after `stage`. It does nothing if the settings do not ask for it."""
+    if not (state := state.passing(stage)).needs(stage):
         return state
+    if stage.may_replan and state.is_edited:
+        _log.warning("The %s stage may dispatch again, and undo your edit. Edit the plan after replan.", stage.name)
     output = state.runner.run(stage, state)
     if output.decisions.may_overflow and (warning := early_warning(state.settings.target)):
         _log.warning("%s", warning)
@@ -106,7 +115,7 @@ def run_stages(
         state = start
         try:
             for stage in stages:
-                state = run(stage, state) if state.needs(stage) else state
+                state = run(stage, state) if state.needs(stage) else state.passing(stage)
             return state
         except OutOfMemoryError as error:
             failed = str(error)  # The stage's tensors are freed only once the exception is gone.

@@ -57,6 +57,12 @@ class OperationQuantizationConfig:
         indices = activation_indices(self.node)
         return bool(indices) and all(self.inputs[index].state is not State.FP32 for index in indices)
 
+    def keep_float(self, reason: str) -> None:
+        """Leave the op's weights and inputs unquantized. Its output stays quantized for the ops that read it."""
+        for config in self.inputs:
+            if config.state is not State.FP32:
+                config.keep_float(reason)
+
     def ports(self) -> list[Port]:
         pairs = zip((*self.node.inputs, *self.node.outputs), self, strict=True)
         return [Port(self.node, value, config) for value, config in pairs if value is not None]

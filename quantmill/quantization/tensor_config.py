@@ -1,6 +1,7 @@
 """How one input or output of one operation is quantized."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from quantmill.quantization.states import State
 class TensorQuantizationConfig:
     """The number format, state, scale and zero point of one input or output of an op.
 
-    Configs that share a scale form a group. Its root, `dominated_by`, owns the scale and the zero point.
+    Configs that share a scale form a group. Its root, `dominated_by`, owns the policy, the scale and the zero point.
 
     Args:
         id: A name that is unique within the plan.
@@ -23,7 +24,7 @@ class TensorQuantizationConfig:
 
     def __init__(self, id: str, policy: Policy, fixed_range: tuple[float, float] | None = None) -> None:
         self.id = id
-        self.policy = policy
+        self._policy = policy
         self.fixed_range = fixed_range
         self.may_be_dynamic = False  # Calibration may then choose so.
         self.state = State.INITIAL
@@ -49,6 +50,26 @@ class TensorQuantizationConfig:
         while root._parent is not None:
             root = root._parent
         return root
+
+    @property
+    def policy(self) -> Policy:
+        """Setting it changes the whole group and keeps the calibrated range. Another granularity needs `activate`."""
+        shared, rounding = self.dominated_by._policy, self._policy.rounding
+        return shared if shared.rounding is rounding else dataclasses.replace(shared, rounding=rounding)
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        root, old = self.dominated_by, self.policy
+        root._policy, self._policy = dataclasses.replace(policy, rounding=root._policy.rounding), policy
+        if root.state is not State.ACTIVATED or old.can_share_scale_with(policy):
+            return
+        if (old.axis, old.block_size, old.dynamic) != (policy.axis, policy.block_size, policy.dynamic):
+            root.state, root._scale, root._offset = State.INITIAL, None, None
+        elif not policy.dynamic and dataclasses.replace(old, pairs=policy.pairs) != policy:
+            scale, offset = root.encoding()
+            # A symmetric type's lowest value is a spare, which would widen the range at each change.
+            lowest = max(old.qmin, -old.qmax) if old.symmetric else old.qmin
+            root.activate(*scale_from_range((lowest - offset) * scale, (old.qmax - offset) * scale, policy))
 
     @property
     def scale(self) -> torch.Tensor | None:
@@ -82,9 +103,11 @@ class TensorQuantizationConfig:
     def activate(self, scale: torch.Tensor | None = None, offset: torch.Tensor | None = None) -> None:
         """Set a root's scale and zero point (`offset`, 0 by default). A dynamic config takes neither."""
         if self._parent is not None or self.derived_from:
-            raise ValueError(f"{self.id} does not own its scale. Set it on the config that does.")
+            raise ValueError(f"{self.id} does not own its scale. Set it on its `dominated_by`.")
         if (scale is None) != self.policy.dynamic:
             raise ValueError(f"{self.id} takes a scale if it is static, and none if it is dynamic.")
+        if not all(part is None or isinstance(part, torch.Tensor) for part in (scale, offset)):
+            raise TypeError(f"The scale and the zero point of {self.id} must be torch tensors.")
         self._scale = scale
         self._offset = torch.zeros_like(scale) if offset is None and scale is not None else offset
         self.state, self.reason = State.ACTIVATED, None
@@ -109,7 +132,7 @@ class TensorQuantizationConfig:
 
     def keep_float(self, reason: str) -> None:
         """Leave the tensor unquantized. `reason` is saved in encodings.json."""
-        self.state, self.reason = State.FP32, reason
+        self.state, self.reason, self._policy = State.FP32, reason, self.policy
         self.derived_from, self._parent, self._scale, self._offset = (), None, None, None
 
     def fake_quantize(self, tensor: torch.Tensor) -> torch.Tensor:

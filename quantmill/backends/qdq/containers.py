@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from quantmill.errors import InputError
 from quantmill.numerics import NumberFormat, Policy, Rounding
 from quantmill.quantization import Plan, State, TensorQuantizationConfig
 from quantmill.settings.export import BLOCKS_OPSET, FLOAT8_OPSET, LOWEST_OPSET
@@ -28,9 +29,9 @@ def opset_for(policy: Policy) -> int:
 def require_exportable(plan: Plan) -> None:
     for _, value, config in plan.ports():
         if config.state is State.INITIAL:
-            raise ValueError(f"{config.id} has no scale. Calibrate the plan before exporting it.")
+            raise InputError(f"{config.id} has no scale. Calibrate the plan, or call the config's activate().")
         if config.rounds and (reason := _why_not_exportable(config, value.is_initializer())):
-            raise ValueError(f"{config.id} cannot be exported: {reason}.")
+            raise InputError(f"{config.id} cannot be exported: {reason}. Change its policy.")
 
 
 def _why_not_exportable(config: TensorQuantizationConfig, is_parameter: bool) -> str | None:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from quantmill.backends.qdq.activations import ActivationWriter
+from quantmill.backends.qdq.activations import OPAQUE_COPY, ActivationWriter
 from quantmill.backends.qdq.editor import ExportEditor
 from quantmill.backends.qdq.parameters import Parameter, ParameterWriter
 from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
@@ -29,6 +29,8 @@ class Writer:
             self.activations.shield_chosen_axes(node)
         if operation is not None:
             self.write_operation(node, operation)
+            if operation.reads_integers and _has_float_weight(operation):  # ONNX Runtime would quantize it.
+                node.replace_input_with(0, self.editor.before(node, OPAQUE_COPY, [operand(node, 0)]))
 
     def write_operation(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
         for index, config in enumerate(operation.inputs):
@@ -58,3 +60,8 @@ class Writer:
         variable, transpose = self.plan.variable(stored_weight(value) or value), value.producer()
         order = None if transpose is None else permutation(transpose, variable.value.ndim)
         return Parameter(variable, operation.inputs[index], order)
+
+
+def _has_float_weight(operation: OperationQuantizationConfig) -> bool:
+    is_layer = is_op(operation.node, "Conv", "ConvTranspose", "Gemm") and 1 in weight_indices(operation.node)
+    return is_layer and operation.inputs[1].state is State.FP32

@@ -72,6 +72,8 @@ class Histogram:
 
     def quantiles(self, *shares: float) -> list[float]:
         """Return the value under which each share (0 to 1) of the elements lies, interpolated within its bin."""
+        if not all(0 <= share <= 1 for share in shares):
+            raise ValueError(f"A quantile is a share from 0 to 1, such as 0.999, and not {max(shares, key=abs)}.")
         left, right, counts = self.intervals()
         below = counts.cumsum(0)
         ranks = torch.tensor(shares, dtype=torch.float64) * below[-1]

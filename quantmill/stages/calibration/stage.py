@@ -42,7 +42,8 @@ def calibrate(
     for root, ports in groups.items():
         is_free = settings.method == "dynamic" and all(port.config.may_be_dynamic for port in ports)
         if is_free or (root in ranges and ranges[root] is None):
-            _make_dynamic(root, ports)
+            root.policy = dataclasses.replace(root.policy, dynamic=True, symmetric=False)
+            root.activate()
         elif (chosen := root.fixed_range or ranges.get(root)) is not None:
             low, high = torch.tensor(chosen)
             root.activate(*scale_from_range(low, high, root.policy))
@@ -119,10 +120,3 @@ def _observer(settings: CalibrationSettings, name: str) -> Observer:
         raise InputError(f"{what} returned {found!r}. Return (low, high): finite, in order and not both 0.")
 
     return checked if settings._target_ else observer
-
-
-def _make_dynamic(root: Config, ports: list[Port]) -> None:
-    policy = dataclasses.replace(root.policy, dynamic=True, symmetric=False)
-    for port in ports:
-        port.config.policy = policy
-    root.activate()

@@ -38,9 +38,7 @@ def _pin_zero_points_after_relu(plan: Plan) -> None:
     for root, ports in plan.groups().items():
         quantized = [port.value for port in ports if port.config.state is not State.OVERLAPPED]
         if not root.policy.signed and all(map(_is_non_negative, quantized)):
-            pinned = dataclasses.replace(root.policy, symmetric=True)
-            for port in ports:
-                port.config.policy = pinned
+            root.policy = dataclasses.replace(root.policy, symmetric=True)
 
 
 def _is_non_negative(value: ir.Value) -> bool:

@@ -106,8 +106,7 @@ def _borrow_activations(plan: Plan, donor: Plan) -> None:
         sources = {offered.get((name, _format(root.policy))) for name in quantized_activations(ports)}
         source = sources.pop() if len(sources) == 1 else None
         if source is not None and root.state is State.INITIAL and _can_take(root, ports, source.policy):
-            for port in ports:
-                port.config.policy = source.policy
+            root.policy = source.policy
             root.activate(source.scale, source.offset)
 
 

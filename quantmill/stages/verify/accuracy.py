@@ -28,6 +28,8 @@ from quantmill.stages.verify.selection_check import SelectionCheck
 from quantmill.stages.verify.simulation import SimulationCheck, compare_steps
 from quantmill.storage import file_digest
 
+_NOT_TRACED = "The error is not traced to layers, as a plan that is read from encodings has no float weights."
+
 
 def verify(
     plan: Plan,
@@ -47,7 +49,8 @@ def verify(
     findings = _compare(
         plan, target, float_runner(plan.model, source, load_float), source, exported, samples, evaluation, device
     )
-    diagnosis = diagnose(plan, samples, device)
+    # Without the float weights, the analysis would blame the activations for all the error.
+    diagnosis = Findings(notes=[_NOT_TRACED]) if load_float else diagnose(plan, samples, device)
     sqnr_db = findings.metrics.get("held_sqnr_db", findings.metrics["sqnr_db"])
     if sqnr_db < POOR_SQNR_DB:
         simulated_db = findings.details.get("departure", {}).get("simulated_db", 0)

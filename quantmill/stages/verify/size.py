@@ -110,9 +110,9 @@ def _why_float(plan: Plan, node: ir.Node) -> str | None:
     if Backend.expects_integer_kernel(operation):
         return None
     inputs = [operation.inputs[index] for index in activation_indices(node)[:1] if weight_indices(node)]
-    return next(
-        (f"{config.reason} (weights are still stored small)" for config in inputs if config.state is State.FP32), None
-    )
+    is_small = any(operation.inputs[index].state is not State.FP32 for index in weight_indices(node))
+    aside = " (weights are still stored small)" if is_small else ""
+    return next((f"{config.reason}{aside}" for config in inputs if config.state is State.FP32), None)
 
 
 def _holds_a_large_matrix(node: ir.Node) -> bool:
