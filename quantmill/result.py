@@ -23,6 +23,27 @@ HEADLINES = {
 
 
 @dataclass(frozen=True)
+class Registration:
+    """The version of a registered model that holds a run's file.
+
+    Attributes:
+        name: As `model.name`.
+        version: Its number.
+        alias: As `registry.alias`.
+        holds_alias: Whether the alias pointed to this version when the run ended.
+        is_new: False if an earlier run had registered the same file.
+        summary: What happened, in words.
+    """
+
+    name: str
+    version: int
+    alias: str
+    holds_alias: bool
+    is_new: bool
+    summary: str
+
+
+@dataclass(frozen=True)
 class Result:
     """The outcome of a run.
 
@@ -37,6 +58,7 @@ class Result:
         has_eval: Whether the metrics come from evaluation data, and not from held-out samples.
         files: What was written in `output_dir`.
         run_id: The MLflow run, if one was logged.
+        registered: The version in MLflow's registry, if the file has one under `model.name`.
     """
 
     model_path: Path
@@ -49,6 +71,7 @@ class Result:
     has_eval: bool = False
     files: list[str] = field(default_factory=list)
     run_id: str | None = None
+    registered: Registration | None = None
 
     @property
     def output_dir(self) -> str:
@@ -60,7 +83,7 @@ class Result:
         return quantmill.load_plan(self.output_dir)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
 
     def to_dict(self) -> dict[str, Any]:
         """Return JSON-ready content, without the plan."""
@@ -68,7 +91,9 @@ class Result:
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> Self:
-        return cls(Path(content["model_path"]), **{key: content[key] for key in content.keys() - {"model_path"}})
+        registered = content.get("registered") and Registration(**content["registered"])
+        typed: dict[str, Any] = {"model_path": Path(content["model_path"]), "registered": registered}
+        return cls(**content | typed)
 
 
 def cell(metrics: Mapping[str, float], name: str | None, form: str) -> str:

@@ -1,24 +1,73 @@
 """Inputs that only the orchestration can find: those in MLflow or S3. The engine is handed local paths."""
 
 import dataclasses
+import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import yaml
 
 from quantmill.errors import InputError
-from quantmill.settings import Settings
+from quantmill.settings import Settings, with_pin
 from quantmill.tasks.cache.shared_store import open_url, reaching
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_REGISTERED = re.compile(r"models:/+(?P<name>[^/]+)(/(?P<version>[^/]+)|@(?P<alias>[^/@]+))/?")
 
 
 def require_model_with_data(settings: Settings) -> None:
+    """Refuse a source without samples, samples without a source, and a source that its result would replace."""
     has_data = settings.data.path is not None or settings.data.loader.get("_target_") is not None
     if settings.model.path is None and (has_data or settings.eval.path is not None):
         raise InputError("There is data but no model. Add model.path=FILE, or give no path at all to run the example.")
     if settings.model.path is not None and not has_data:
         raise InputError("There is a model but no data. Add data.path=PATH, with a few hundred typical inputs.")
+    if (name := settings.model.name) and unversioned(settings.model.path) == f"models:/{name}":
+        raise InputError(
+            f"model.name={name} is the float model's own name, so the quantized file could take its alias and be "
+            f"quantized in its turn. Register under another, such as model.name='{name}-{settings.precision}'."
+        )
+
+
+def unversioned(uri: str | None) -> str | None:
+    """Return what the versions of one registered model, or the commits of one file on the hub, have in common."""
+    if found := _REGISTERED.fullmatch(uri or ""):
+        return f"models:/{found['name']}"
+    return uri and re.sub(r"^(hf://[^/]+/[^/@]+)@[^/]*", r"\1", uri)
+
+
+def can_move(uri: str | None) -> bool:
+    """Return whether `uri` goes by an alias, a stage, `latest`, or a branch or tag on the hub."""
+    if found := _REGISTERED.fullmatch(uri or ""):
+        return not (found["version"] or "").isdecimal()
+    return bool(re.match(r"hf:/(?!/[^/]+/[^/@]+@[0-9a-f]{40}/)", uri or ""))
+
+
+def pinned(settings: Settings) -> Settings:
+    """Return the settings with the version or commit that `model.path` stands for now."""
+    return with_pin(settings, resolve(path)) if (path := settings.model.path) and can_move(path) else settings
+
+
+def resolve(uri: str) -> str | None:
+    if not (found := _REGISTERED.fullmatch(uri)):
+        from quantmill.graph.io.source import at_hub_commit
+
+        return at_hub_commit(uri)
+    name, stage = found["name"], found["version"]
+    with _asking_mlflow(uri) as client:
+        if found["alias"]:
+            return f"models:/{name}/{client.get_model_version_by_alias(name, found['alias']).version}"
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of stages, which URIs still take.
+            versions = client.get_latest_versions(name, None if stage.lower() == "latest" else [stage])
+    if not versions:
+        raise InputError(f"MLflow cannot supply {uri}: there is no such version. Give models:/NAME@ALIAS or a number.")
+    return f"models:/{name}/{max(int(version.version) for version in versions)}"
 
 
 def with_local_paths(settings: Settings, workspace: Path, example: Callable[[], Path]) -> Settings:
@@ -80,15 +129,28 @@ def _from_s3(url: str, folder: Path) -> Path:
 
 def _from_mlflow(uri: str, folder: Path) -> Path:
     import mlflow
+
+    with _asking_mlflow(uri) as client:
+        # A registered model is followed to its run through MLflow's global address, whatever the call is given.
+        is_set = mlflow.is_tracking_uri_set()
+        if not is_set:
+            mlflow.set_tracking_uri(client.tracking_uri)
+        try:
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
+        finally:
+            if not is_set:
+                mlflow.set_tracking_uri(cast(str, None))
+
+
+@contextmanager
+def _asking_mlflow(uri: str) -> Iterator["MlflowClient"]:
     from mlflow.exceptions import MlflowException
 
     from quantmill.tasks.tracking.mlflow_store import open_experiment
 
     client, _ = open_experiment()
-    # A registered model is followed to its run through MLflow's global address, whatever the call is given.
-    mlflow.set_tracking_uri(client.tracking_uri)
     try:
-        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
+        yield client
     except (MlflowException, OSError) as error:
         raise InputError(
             f"MLflow cannot supply {uri}: {str(error).splitlines()[0].rstrip('.')}. Give models:/NAME/VERSION, "

@@ -18,18 +18,25 @@ from quantmill.pipeline.publish import publish as write_result
 from quantmill.pipeline.publish import require_gates
 from quantmill.pipeline.state import RunState
 from quantmill.plugins import code_digests
-from quantmill.result import Result
+from quantmill.result import Registration, Result
 from quantmill.settings import Settings
 from quantmill.settings.keywords import settings_from_keywords
+from quantmill.settings.saved_config import read_saved
+from quantmill.stages.export import MODEL_FILE
 from quantmill.tasks.cache import workspaces
 from quantmill.tasks.faults import explaining_faults
 from quantmill.tasks.runner import CachedRunner
-from quantmill.tasks.sources import require_model_with_data
+from quantmill.tasks.sources import can_move, pinned, require_model_with_data
 from quantmill.tasks.stage_tasks import retried_task
 from quantmill.tasks.tracking import recovery
 from quantmill.tasks.tracking.flow_run import link_runs, log_result, own_pool, watched_flow_run
+from quantmill.tasks.tracking.lineage import describe_model, host_tags, input_hashes, log_lineage
+from quantmill.tasks.tracking.mlflow_spool import Spool, metric_rows
+from quantmill.tasks.tracking.mlflow_store import open_experiment
+from quantmill.tasks.tracking.promotion import Candidate
 from quantmill.tasks.tracking.registry import register
-from quantmill.tasks.tracking.tracker import Tracker, run_name, tracked_run
+from quantmill.tasks.tracking.system_metrics import logging_system_metrics
+from quantmill.tasks.tracking.tracker import PARENT_TAG, Tracker, run_name, tracked_run
 from quantmill.tasks.workers import pools
 from quantmill.tasks.workers.placement import Placement
 
@@ -56,19 +63,26 @@ def open_run(model: _Path, data: _Path, *, eval: _Path | None = None, **settings
 @contextmanager
 def started(settings: Settings, trial: Mapping[str, Any]) -> Iterator[RunState]:
     """`trial` places the run in a sweep."""
-    tags = {"mlflow.parentRunId": trial["sweep"]} if trial else {}
+    tags = {PARENT_TAG: trial["sweep"]} if trial else {}
     with (
         workspaces.workspace() as workspace,
         tracked_run(trial.get("name") or run_name(settings), workspace, tags) as tracker,
+        logging_system_metrics(tracker),
     ):
-        by, placement = trial.get("by") or str(flow_run.id), Placement(settings, own_pool())
-        runner = CachedRunner(placement, workspace, tracker, by, trial.get("sweep"))
-        runner.queued += filter(None, [trial.get("submitted")])
         tracker.log_settings(settings, workspace)
+        tracker.tag(host_tags())
         try:
             link_runs(tracker)
             _tidy(tracker)
-            yield check_inputs(runner)
+            if can_move(settings.model.path):
+                tracker.log_config(settings := resolve_source(settings), workspace)
+            by, placement = trial.get("by") or str(flow_run.id), Placement(settings, own_pool())
+            runner = CachedRunner(placement, workspace, tracker, by, trial.get("sweep"))
+            runner.queued += filter(None, [trial.get("submitted")])
+            tracker.is_trial = bool(trial)
+            state = check_inputs(runner)
+            log_lineage(tracker, settings, state.inputs)
+            yield state
         finally:
             tracker.log_late_settings(settings)
 
@@ -85,16 +99,59 @@ def finish(state: RunState) -> Result:
     runner = state.runner
     assert isinstance(runner, CachedRunner) and isinstance(runner.spool, Tracker)
     tracker = runner.spool
-    result, name = publish(state, tracker), state.settings.model.name
-    if name and not result.missed:
-        if flaws := with_evidence(state.findings, state.inputs).details["flaws"]:
-            logger.warning("Nothing is registered as %s, since %s.", name, " and ".join(flaws))
-        elif tracker.flush():
-            result.notes.append(register(state, runner, tracker))
+    result = publish(state, tracker)
+    flaws = with_evidence(state.findings, state.inputs).details["flaws"]
+    if not tracker.is_trial and _may_register(state.settings, result, flaws):
+        if tracker.flush():
+            file = state.load("exported") / MODEL_FILE
+            candidate = Candidate(state.settings, state.inputs, tracker.run_id, file, runner.workspace)
+            result = _with_registration(result, retried_task(register)(tracker.client, candidate))
         else:
             logger.warning("Nothing is registered while MLflow is down. Run again later: every stage will be reused.")
     log_result(result)
     return require_gates(result)
+
+
+def register_trial(result: Result) -> Result:
+    """Register a sweep's finished trial, if its saved config has a `model.name`. It needs no flow."""
+    settings = read_saved(Path(result.output_dir, "config.yaml"))
+    if settings.model.name is None:
+        return result
+    client, _ = open_experiment()
+    run = client.get_run(str(result.run_id))
+    if not _may_register(settings, result, run.data.tags.get("evidence.flaws", "").splitlines()):
+        return result
+    if run.info.status != "FINISHED":
+        logger.warning("Nothing is registered, as MLflow lacks part of the trial. Run again: its stages are reused.")
+        return result
+    with workspaces.workspace() as workspace:
+        runner = CachedRunner(Placement(settings), workspace, Spool(), run.info.run_id)
+        inputs = runner.open_inputs(runner.local)
+        if any(run.data.tags.get(name) != digest for name, digest in input_hashes(inputs).items()):
+            logger.warning("Nothing is registered, since the model or the samples changed after the trial. Run again.")
+            return result
+        candidate = Candidate(settings, inputs, run.info.run_id, result.model_path, workspace)
+        return _with_registration(result, register(client, candidate))
+
+
+def _may_register(settings: Settings, result: Result, flaws: list[str]) -> bool:
+    if not settings.model.name or result.missed:
+        return False
+    if flaws:
+        logger.warning("Nothing is registered as %s, since %s.", settings.model.name, " and ".join(flaws))
+    return not flaws
+
+
+def _with_registration(result: Result, registration: Registration) -> Result:
+    return dataclasses.replace(result, registered=registration, notes=[*result.notes, registration.summary])
+
+
+@retried_task
+def resolve_source(settings: Settings) -> Settings:
+    require_model_with_data(settings)
+    resolved = pinned(settings)
+    logger.info("%-10s %-20s %s is %s", "source", "resolved", settings.model.path, resolved.model.path)
+    return resolved
 
 
 @retried_task
@@ -112,9 +169,7 @@ def check_inputs(runner: CachedRunner) -> RunState:
     code_digests(dataclasses.asdict(settings))
     inputs = runner.open_inputs(runner.local)
     require_measurable(settings, inputs)
-    data = inputs.data
-    runner.spool.tag({"hash.model": inputs.source.digest, "hash.data": data.digest, "hash.eval": data.eval_digest})
-    logger.info("%-10s %-20s %s", "inputs", "checked", data.description)
+    logger.info("%-10s %-20s %s", "inputs", "checked", inputs.data.description)
     return RunState(runner, settings, inputs)
 
 
@@ -127,11 +182,12 @@ def publish(state: RunState, tracker: Tracker) -> Result:
     tracker.tag({"score_name": result.score_name, "gates": verdict, "gates.missed": "\n".join(result.missed)})
     fallback = (f"{name}: {precision}" for name, precision in details.get("fallback", {}).items())
     tracker.tag({"evidence.flaws": "\n".join(details["flaws"]), "fallback": "\n".join(fallback)})
-    tracker.log_metrics(result.metrics)
+    tracker.log_rows(metrics := metric_rows(result.metrics))
     written = [folder / name for name in result.files]
     tracker.log_files([file for path in written for file in (path, *path.rglob("*")) if file.is_file()], folder)
     interface = dataclasses.asdict(state.inputs.source.interface)
-    tracker.model = {"folder": str(state.load("exported")), "interface": interface}
+    tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
+    tracker.model |= {"description": describe_model(state.settings, result), "copy": state.settings.run.copy_model}
     return dataclasses.replace(result, run_id=tracker.run_id)
 
 

@@ -39,13 +39,28 @@ def compare(names: Sequence[str], form: str) -> None:
             "name": run.info.run_name,
             "status": "MISSED_GATE" if run.data.tags.get("gates") == "missed" else run.info.status,
             "settings": {key: run.data.params.get(key) for key in differing},
-            "metrics": {name: value for name, value in sorted(run.data.metrics.items()) if math.isfinite(value)},
+            "metrics": {
+                name: value
+                for name, value in sorted(run.data.metrics.items())
+                if math.isfinite(value) and not name.startswith("system/")
+            },
+            "source": {
+                "uri": run.data.tags.get("source.uri") or run.data.params.get("model.path"),
+                "hash": run.data.tags.get("hash.model"),
+            },
         }
         for run in runs
     ]
     {"table": _table, "csv": _csv, "json": _json}[form](rows)
+    if _sources_differ(rows):
+        print("warning: These runs did not all quantize the same float model.", file=sys.stderr)
     if len({(run.data.tags.get("hash.eval") or run.data.tags.get("hash.data")) for run in runs} - {None}) > 1:
         print("warning: These runs were not all verified on the same samples.", file=sys.stderr)
+
+
+def _sources_differ(rows: list[dict[str, Any]]) -> bool:
+    """By content: one path or alias may have held several models, and one model may lie in several places."""
+    return len({row["source"]["hash"] for row in rows} - {None}) > 1
 
 
 def _find(names: Sequence[str]) -> list[Any]:
@@ -66,8 +81,9 @@ def _find(names: Sequence[str]) -> list[Any]:
 
     if not names:
         latest = client.search_runs([experiment], max_results=_LATEST, order_by=["start_time DESC"])
-        if latest and (sweep := latest[0].data.tags.get("mlflow.parentRunId")):
-            return with_trials(client.get_run(sweep))
+        parent = latest[0].data.tags.get("mlflow.parentRunId") if latest else None
+        if parent and SWEEP_TAG in (sweep := client.get_run(parent)).data.tags:
+            return with_trials(sweep)
         runs = [run for run in reversed(latest) if SWEEP_TAG not in run.data.tags]
     else:
         known = search()
@@ -90,18 +106,24 @@ def _named(name: str, runs: Sequence[Any]) -> Any:
 
 def _table(rows: list[dict[str, Any]]) -> None:
     shown = [name for name in HEADLINES if any(name in row["metrics"] for row in rows)]
+    sources = _sources_differ(rows)
     show_table(
-        ["run", "status", *rows[0]["settings"], *(HEADLINES[name][0] for name in shown)],
+        ["run", "status", *["source"] * sources, *rows[0]["settings"], *(HEADLINES[name][0] for name in shown)],
         [
             [
                 row["run_id"][:8],
                 row["status"],
+                *[_source_cell(**row["source"])] * sources,
                 *(_shortened(value or "") for value in row["settings"].values()),
                 *(cell(row["metrics"], name, HEADLINES[name][1]) for name in shown),
             ]
             for row in rows
         ],
     )
+
+
+def _source_cell(uri: str | None, hash: str | None) -> str:
+    return f"{_shortened(uri or '')} ({hash[:8]})" if hash else ""
 
 
 def _shortened(text: str) -> str:
@@ -112,10 +134,11 @@ def _shortened(text: str) -> str:
 def _csv(rows: list[dict[str, Any]]) -> None:
     metrics = sorted({name for row in rows for name in row["metrics"]})
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, ["run_id", "name", "status", *rows[0]["settings"], *metrics]))
+    writer.writerow(map(_inert, ["run_id", "name", "status", *rows[0]["settings"], *metrics, "source", "source_hash"]))
     for row in rows:
         texts = [row["run_id"], row["name"], row["status"], *row["settings"].values()]
-        writer.writerow([*map(_inert, texts), *(row["metrics"].get(name) for name in metrics)])
+        figures = (row["metrics"].get(name) for name in metrics)
+        writer.writerow([*map(_inert, texts), *figures, *map(_inert, row["source"].values())])
 
 
 def _inert(text: str | None) -> str | None:

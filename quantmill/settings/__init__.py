@@ -11,6 +11,8 @@ from quantmill.settings.run import (
     Override,
     Settings,
     VerifySettings,
+    unpinned,
+    with_pin,
 )
 from quantmill.settings.target import Rule, Target
 from quantmill.settings.training import TrainSettings
@@ -34,4 +36,6 @@ __all__ = [
     "changed",
     "choice",
     "choice_names",
+    "unpinned",
+    "with_pin",
 ]

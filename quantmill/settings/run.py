@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from quantmill.credentials import refuse_credentials
 from quantmill.errors import InputError, require_choice, require_positive
@@ -12,6 +12,7 @@ from quantmill.settings.gate import GateSettings
 from quantmill.settings.methods import CalibrationSettings, RefineSettings
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.target import Target
+from quantmill.settings.tracking import RegistrySettings, RunSettings
 from quantmill.settings.training import TrainSettings
 from quantmill.storage import require_readable
 
@@ -24,10 +25,19 @@ class ModelSettings:
     path: str | None = None
     trust: bool = False  # Allows formats whose loading can run code.
     name: str | None = None  # To register the result under, in MLflow.
+    pin: dict[str, str] | None = None  # The alias or branch that was `given`, and the path that it `resolved` to.
 
     def __post_init__(self) -> None:
+        if self.pin is not None and self.pin.keys() != {"given", "resolved"}:
+            raise InputError("model.pin has the keys given and resolved. A run writes it: set it to null, or leave it.")
+        if self.pin is not None and self.pin["resolved"] != self.path:  # It speaks of a path that was since replaced.
+            object.__setattr__(self, "pin", None)
         if self.name is not None and not re.fullmatch(r"\w[\w. -]{0,200}", self.name):
             raise InputError(f"model.name cannot be '{self.name}'. Use letters, digits, spaces and . _ - only.")
+
+    @property
+    def resolved_from(self) -> str | None:
+        return self.pin["given"] if self.pin else None
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,8 @@ class Settings:
     verify: VerifySettings = field(default_factory=VerifySettings)
     gate: GateSettings = field(default_factory=GateSettings)
     placement: PlacementSettings = field(default_factory=PlacementSettings)
+    registry: RegistrySettings = field(default_factory=RegistrySettings)
+    run: RunSettings = field(default_factory=RunSettings)
     seed: int = 0
     device: str = "auto"
     output_dir: str = "out"
@@ -135,3 +147,16 @@ class Settings:
     @property
     def early_overrides(self) -> list[Override]:
         return [override for override in self.overrides if not override.late]
+
+
+def with_pin(settings: Settings, resolved: str | None) -> Settings:
+    """Return settings that name the version or commit to which `model.path` was resolved."""
+    if (given := settings.model.path) is None or resolved is None or resolved == given:
+        return settings
+    return replace(settings, model=replace(settings.model, path=resolved, pin=dict(given=given, resolved=resolved)))
+
+
+def unpinned(settings: Settings) -> Settings:
+    """Return settings that follow the alias or branch again."""
+    model = settings.model
+    return replace(settings, model=replace(model, path=model.resolved_from or model.path))

@@ -111,6 +111,8 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
             not (searches or verifies or settings.model.name),
             "on the metrics with verify=none, which scores nothing. Use verify=auto.",
         ),
+        (("registry",), settings.model.name is None, "without a name to register under. Add model.name=NAME."),
+        (("registry.alias",), settings.registry.promote == "never", "with registry.promote=never. Leave one out."),
         (
             ("model.trust",),
             not (settings.model.path or "").lower().endswith(".pt2"),

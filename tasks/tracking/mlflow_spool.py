@@ -12,8 +12,10 @@ from quantmill.credentials import redact
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 LONGEST_VALUE = 6000
-_FORMAT = 1
+_FORMAT = 2
 _FILE = "record.json"
+
+MetricRow = tuple[str, str, int, int]  # Name, value, time and step. The value is text, as JSON has no NaN.
 
 
 @dataclass
@@ -21,19 +23,23 @@ class Spool:
     run_id: str = ""
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
-    metrics: list[tuple[str, str, int, int]] = field(default_factory=list)  # Values are text, as JSON has no NaN.
+    metrics: list[MetricRow] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # Paths, by their names among the artifacts.
-    model: dict[str, Any] | None = None  # The `folder` of an export and its `interface`, to log as a model.
+    # An export to log as a model: its `folder` and `interface`; since format 2, `metrics`, `description` and `copy`.
+    model: dict[str, Any] | None = None
     status: str | None = None
+    datasets: list[dict[str, str]] = field(default_factory=list)  # The fields of MLflow's Dataset, and a `context`.
+    source_model: str | None = None  # The id of the logged model that was quantized.
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
         self.tags |= {name: redact(value)[:LONGEST_VALUE] for name, value in tags.items() if value}
         self.changed()
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        now = int(time.time() * 1000)
-        names = sorted(metrics, key=lambda name: name != "sqnr_db")  # MLflow's comparison opens on the first.
-        self.metrics += [(name, str(float(metrics[name])), now, step) for name in names]
+        self.log_rows(metric_rows(metrics, step))
+
+    def log_rows(self, rows: list[MetricRow]) -> None:
+        self.metrics += rows
         self.changed()
 
     def log_files(self, files: Iterable[Path], root: Path | None = None) -> None:
@@ -64,3 +70,9 @@ class Spool:
         spool.files = {name: str(folder / "files" / name) for name in spool.files}
         spool.model = spool.model and spool.model | {"folder": str(folder / "model")}
         return spool
+
+
+def metric_rows(metrics: Mapping[str, float], step: int = 0) -> list[MetricRow]:
+    now = int(time.time() * 1000)
+    names = sorted(metrics, key=lambda name: name != "sqnr_db")  # MLflow's comparison opens on the first.
+    return [(name, str(float(metrics[name])), now, step) for name in names]

@@ -4,7 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
 
+import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -12,6 +14,7 @@ from mlflow.exceptions import MlflowException
 from quantmill.errors import InputError
 from quantmill.storage import json_digest
 from quantmill.tasks.environment import home
+from quantmill.tasks.faults import private_api
 
 _DEFAULT_EXPERIMENT = "quantmill"
 # MLflow's pages otherwise open in their mode for language-model traces, which hides a run's metrics and parameters.
@@ -24,6 +27,8 @@ def tracking_uri() -> str:
     """Return the store's address, creating the local store if it is the one in use and is not there yet."""
     if given := os.environ.get("MLFLOW_TRACKING_URI"):
         return given
+    if _callers_experiment():  # It is in MLflow's own default store.
+        return mlflow.get_tracking_uri()
     database = home() / "mlflow.db"
     with FileLock(home() / "mlflow.lock"):
         if not database.exists():
@@ -35,12 +40,18 @@ def open_experiment() -> tuple[MlflowClient, str]:
     """Return a client, and the id of the experiment that runs go to."""
     try:
         client = MlflowClient(tracking_uri())
-        return client, _experiment_id(client, os.environ.get("MLFLOW_EXPERIMENT_NAME") or _DEFAULT_EXPERIMENT)
+        return client, _experiment_id(client, _experiment_name(client))
     except Exception as error:
         from sqlalchemy.exc import SQLAlchemyError  # Slow to import, and of no other use beside a server.
 
         if not isinstance(error, MlflowException | SQLAlchemyError):
             raise
+        if "MLFLOW_ALLOW_FILE_STORE" in str(error):
+            raise InputError(
+                "MLFLOW_TRACKING_URI names a folder, and MLflow no longer opens such file: stores. Give a database, "
+                "as in sqlite:///mlflow.db (`mlflow migrate-filestore` moves your runs there), or set "
+                "MLFLOW_ALLOW_FILE_STORE=true, or unset the variable to use the local store."
+            ) from error
         # MLflow's own message can quote the address, and with it a password.
         if os.environ.get("MLFLOW_TRACKING_URI"):
             cause = error.error_code if isinstance(error, MlflowException) else type(error).__name__
@@ -51,6 +62,29 @@ def open_experiment() -> tuple[MlflowClient, str]:
         raise InputError(
             f"The MLflow store {home() / 'mlflow.db'} cannot be opened: {str(error).splitlines()[0].rstrip('.')}. "
             "Move the file away to start a new store."
+        ) from error
+
+
+def _callers_experiment() -> str | None:
+    """Return the id of the active run's experiment, or else of the one from `mlflow.set_experiment`."""
+    if run := mlflow.active_run():
+        return str(run.info.experiment_id)
+    with private_api("mlflow", "find the caller's experiment"):
+        return mlflow.tracking.fluent._active_experiment_id
+
+
+def _experiment_name(client: MlflowClient) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    if not (chosen := _callers_experiment() or (not name and os.environ.get("MLFLOW_EXPERIMENT_ID"))):
+        return name or _DEFAULT_EXPERIMENT
+    try:
+        return str(client.get_experiment(chosen).name)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        raise InputError(
+            f"The MLflow store has no experiment with the id {chosen}. Correct or unset MLFLOW_EXPERIMENT_ID, or call "
+            "mlflow.set_experiment after mlflow.set_tracking_uri."
         ) from error
 
 
@@ -72,6 +106,12 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
     if experiment.artifact_location.startswith("file:") and experiment.artifact_location != _artifacts():
         _follow_moved_home(client.tracking_uri)
     return str(experiment.experiment_id)
+
+
+def local_folder(location: str | None) -> Path | None:
+    """Return the folder of an artifact location, or None for one on a server or in a bucket."""
+    parts = urlsplit(location or "")
+    return Path(url2pathname(parts.path)) if location and parts.scheme in ("", "file") else None
 
 
 def unlogged_folder_of(uri: str) -> Path:

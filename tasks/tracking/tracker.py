@@ -10,8 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import mlflow
 from mlflow import MlflowClient
 
+from quantmill.credentials import redact
+from quantmill.pipeline.gates import GateError
 from quantmill.settings import Settings
 from quantmill.settings.methods import with_arguments_inline
 from quantmill.settings.saved_config import as_yaml
@@ -24,6 +27,7 @@ from quantmill.tasks.tracking.mlflow_sender import send
 from quantmill.tasks.tracking.mlflow_spool import LONGEST_VALUE, Spool
 from quantmill.tasks.tracking.mlflow_store import open_experiment
 
+PARENT_TAG = "mlflow.parentRunId"
 # The clock or free memory may yet change these, and a parameter can be logged only once.
 _DECIDED_LATE = ("data.batch_size", "train.batch_size", "train.steps", "train.max_minutes")
 _SECONDS_BETWEEN_WRITES = 2.0
@@ -38,7 +42,7 @@ class Tracker(Spool):
     def __init__(self, client: MlflowClient, experiment: str, run_id: str, name: str) -> None:
         super().__init__(run_id)
         self.client, self.experiment, self.name = client, experiment, name
-        self.model_id: str | None = None
+        self.is_trial = False  # A sweep registers only its best, once all have run.
         self.failure: str | None = None  # Of the last try.
         self._due_at, self._has_late_settings = 0.0, False
 
@@ -47,6 +51,10 @@ class Tracker(Spool):
         params = flat_params(settings)
         self.tags["output_dir"] = params.pop("output_dir")  # As a parameter it would be an axis of every comparison.
         self.params |= {name: value[:LONGEST_VALUE] for name, value in params.items() if name not in _DECIDED_LATE}
+        self.tags |= {name: redact(value)[:LONGEST_VALUE] for name, value in settings.run.tag_texts().items()}
+        self.log_config(settings, workspace)
+
+    def log_config(self, settings: Settings, workspace: Path) -> None:
         (workspace / "config.yaml").write_text(as_yaml(settings), encoding="utf-8", errors="replace")
         self.log_files([workspace / "config.yaml"])
 
@@ -62,7 +70,8 @@ class Tracker(Spool):
 
     def flush(self) -> bool:
         try:
-            self.model_id, self.failure = send(self.client, self) or self.model_id, None
+            send(self.client, self)
+            self.failure = None
         except Exception as error:
             self.failure = describe(error).splitlines()[0][:200]
         self._due_at = time.monotonic() + (_SECONDS_AFTER_FAILURE if self.failure else _SECONDS_BETWEEN_WRITES)
@@ -71,10 +80,17 @@ class Tracker(Spool):
 
 @contextmanager
 def tracked_run(name: str, workspace: Path, tags: Mapping[str, str] | None = None) -> Iterator[Tracker]:
-    """Open a run that ends FINISHED, FAILED on an exception, or KILLED on an interruption."""
+    """Open a run that ends FINISHED, FAILED on an exception, or KILLED on an interruption.
+
+    It is a child of the run that `tags` name, or else of the caller's active run.
+    """
     client, experiment = open_experiment()
     versions = {f"version.{package}": version for package, version in package_versions().items()}
     tags = {**(tags or {}), **versions, recovery.WORKSPACE_TAG: workspace.name}
+    if caller := mlflow.active_run():
+        tags.setdefault(PARENT_TAG, caller.info.run_id)
+    if PARENT_TAG in tags:  # MLflow's pages nest runs only within an experiment.
+        experiment = client.get_run(tags[PARENT_TAG]).info.experiment_id
     with suppress(KeyError, OSError):  # A container's user may have no name.
         tags["mlflow.user"] = getpass.getuser()
     tracker = Tracker(client, experiment, client.create_run(experiment, run_name=name, tags=tags).info.run_id, name)
@@ -82,6 +98,9 @@ def tracked_run(name: str, workspace: Path, tags: Mapping[str, str] | None = Non
         with repeating(lambda: client.set_tag(tracker.run_id, recovery.ALIVE_TAG, int(time.time())), lease_seconds()):
             yield tracker
         tracker.status = "FINISHED"
+    except GateError:  # The work was done, and the tag `gates` has the verdict.
+        tracker.status = "FINISHED"
+        raise
     except BaseException as error:
         tracker.status = "FAILED" if isinstance(error, Exception) else "KILLED"
         tracker.tags["error"] = describe(error)[:LONGEST_VALUE]
@@ -103,7 +122,7 @@ def _keep_for_later(tracker: Tracker, workspace: Path) -> None:
 
 def flat_params(settings: Settings) -> dict[str, str]:
     """Return the settings under their command-line names, and the target as just its name."""
-    return dict(_flatten(settings, ""))
+    return {name: value for name, value in _flatten(settings, "") if not name.startswith(("run.", "model.pin"))}
 
 
 def _flatten(section: Any, prefix: str) -> Iterator[tuple[str, str]]:
@@ -120,6 +139,8 @@ def _flatten(section: Any, prefix: str) -> Iterator[tuple[str, str]]:
 
 def run_name(settings: Settings) -> str:
     """Most files are called model.onnx, and are then known by their folder."""
+    if settings.run.name:
+        return settings.run.name
     path = Path(settings.model.path or "example")
     telling = (part for part in (path.stem, *reversed(path.parent.parts[1:])) if part not in ("model", "onnx"))
     words = [(settings.model.name or next(telling, path.stem))[:100], settings.target.name, settings.precision]

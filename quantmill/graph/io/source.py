@@ -96,6 +96,16 @@ def _write_proto(model: onnx.ModelProto, workspace: Path) -> Path:
 _HUB_SCHEME = "hf:/"  # One slash, so that a name which went through pathlib still counts.
 
 
+def at_hub_commit(uri: str | None) -> str | None:
+    """Return an hf:// URI with the commit that its branch or tag is at now. Any other path is returned as it is."""
+    if uri is None or not uri.startswith(_HUB_SCHEME):
+        return uri
+    path = _download(uri)
+    owner, repository, *file = uri.removeprefix(_HUB_SCHEME).strip("/").split("/")
+    commit = path.parents[len(file) - 1].name
+    return f"hf://{owner}/{repository.partition('@')[0]}@{commit}/{'/'.join(file)}"
+
+
 def _download(uri: str) -> Path:
     """Fetch the file and its external data into the hub's cache, and return its path there."""
     parts = uri.removeprefix(_HUB_SCHEME).strip("/").split("/")

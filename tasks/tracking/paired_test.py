@@ -1,0 +1,118 @@
+"""Whether one file beats another by more than chance: a paired bootstrap on the same samples, in ONNX Runtime."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from quantmill.data import Batch
+from quantmill.data.input_shapes import fixed
+from quantmill.errors import InputError, first_line, is_out_of_memory
+from quantmill.graph import Interface
+from quantmill.graph.io.protos import interface_of
+from quantmill.graph.io.validation import read_proto
+from quantmill.metrics import Scorer, make_scorer, score_changes
+from quantmill.ort_session import open_runner
+from quantmill.pipeline.inputs import Inputs
+from quantmill.settings import EvalSettings
+from quantmill.stages.sqnr import SQNR_LIMIT_DB, SqnrMeter
+
+_LOSING_REPLICATES_PERCENT = 2.5  # The lead's 95% interval, as the report gives it, must lie above zero.
+_MIN_UNITS = 8  # A bootstrap of fewer is sure of too much.
+_SQNR_UNITS = 128
+
+
+class Incomparable(Exception):
+    """A clause that says why the other file cannot be measured."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    ours: float
+    theirs: float
+    sign: int  # 1 if higher is better.
+    is_clear_win: bool
+
+    @property
+    def is_no_worse(self) -> bool:
+        return self.sign * self.ours >= self.sign * self.theirs
+
+
+@dataclass(frozen=True)
+class Comparison:
+    score: Measure | None
+    sqnr_db: Measure | None
+
+    def words(self, side: str) -> str:
+        """`side` is "ours" or "theirs"."""
+        forms = (self.score, "a score of {:.2f}"), (self.sqnr_db, "{:.1f} dB")
+        return " and ".join(form.format(getattr(measure, side)) for measure, form in forms if measure) or "no figure"
+
+
+def compare_files(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettings) -> Comparison:
+    """Measure both now: the other file's own metrics may come from other samples."""
+    samples, interface = inputs.data.verify, inputs.source.interface
+    try:
+        if _signature(interface_of(read_proto(theirs))) != _signature(interface_of(read_proto(ours))):
+            raise InputError("it has other inputs or outputs")
+        runners = open_runner(ours), open_runner(theirs)
+        scorers = [scorer for _ in runners if (scorer := make_scorer(settings, samples, interface))]
+        for batch in samples.batches() if scorers else ():
+            for run, scorer in zip(runners, scorers, strict=True):
+                scorer.update(run(batch.inputs), batch)
+        names = [spec.name for spec in interface.outputs if spec.dtype.startswith("float")]
+        meters, run_float = [_Sqnr(names) for _ in runners if names], open_runner(inputs.source.path)
+        size = min(samples.batch_size, max(len(samples) // _SQNR_UNITS, 1))
+        for batch in samples.with_batch_size(size).batches() if meters else ():
+            reference = run_float(batch.inputs)
+            for run, meter in zip(runners, meters, strict=True):
+                meter.reference = reference
+                meter.update(run(batch.inputs), batch)
+        return Comparison(_measure(*scorers) if scorers else None, _measure(*meters) if meters else None)
+    except Exception as error:  # The runtime's exceptions share no narrower base, and our own file is known to run.
+        if is_out_of_memory(error):
+            raise
+        raise Incomparable(first_line(error).replace(str(theirs), "its file")) from error
+
+
+def _signature(interface: Interface) -> list[set[tuple[object, ...]]]:
+    """What a caller depends on. The names of open axes are no part of it."""
+    return [
+        {(spec.name, spec.dtype, *map(fixed, spec.shape or ())) for spec in specs}
+        for specs in (interface.inputs, interface.outputs)
+    ]
+
+
+def _measure(ours: Scorer, theirs: Scorer) -> Measure:
+    sign = 1 if ours.higher_is_better else -1
+    changes = score_changes(theirs, ours) if ours.units >= _MIN_UNITS else None
+    is_clear = changes is not None and bool(np.percentile(sign * changes, _LOSING_REPLICATES_PERCENT) > 0)
+    return Measure(ours.result()["score"], theirs.result()["score"], sign, is_clear)
+
+
+class _Sqnr(Scorer):
+    """The SQNR of the worst output, kept by batch for the bootstrap."""
+
+    name = "sqnr_db"
+    reference: Mapping[str, np.ndarray]  # The float model's outputs for the coming batch.
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+        self._sums: list[list[tuple[float, float]]] = []
+
+    def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        (meter := SqnrMeter(self._names)).add(self.reference, outputs, batch)
+        self._sums.append([(meter.tensors[name].signal, meter.tensors[name].noise) for name in self._names])
+
+    def result(self) -> dict[str, float]:
+        return {"score": float(self.resampled(np.ones((1, self.units)))[0])}
+
+    @property
+    def units(self) -> int:
+        return len(self._sums)
+
+    def resampled(self, times: np.ndarray) -> np.ndarray:
+        sums = np.nan_to_num(self._sums, nan=1e200, posinf=1e200)
+        signal, noise = np.einsum("ru,uok->kro", times, sums) + 1e-100
+        return np.asarray((10 * np.log10(signal / noise)).clip(-SQNR_LIMIT_DB, SQNR_LIMIT_DB).min(axis=1))
