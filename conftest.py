@@ -10,11 +10,14 @@ _PREFECT_HOME = tempfile.TemporaryDirectory(prefix="prefect-")
 os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
 
 _LONGEST_FIRST = ["flows", "integration"]  # Each of these folders has servers, which its files share.
+_SERVERS = {"first", "prefect_url", "stack"}  # Fixtures that start one, which makes a test slow.
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         folder = item.path.parent.name
+        if _SERVERS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(folder if folder in _LONGEST_FIRST else f"{folder}.{item.path.stem}"))
     items.sort(key=lambda item: [*_LONGEST_FIRST, item.path.parent.name].index(item.path.parent.name))

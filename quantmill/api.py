@@ -14,6 +14,7 @@ from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.graph import save_onnx
+from quantmill.graph.io.source import at_hub_commit
 from quantmill.pipeline import stages
 from quantmill.pipeline.gates import require_measurable
 from quantmill.pipeline.inputs import choose_device, open_inputs
@@ -24,10 +25,11 @@ from quantmill.pipeline.state import RunState, run_stages
 from quantmill.quantization import Plan
 from quantmill.quantization.plan import ENCODINGS_FILE, Origin
 from quantmill.result import Result
-from quantmill.settings import Settings, TrainSettings, changed
+from quantmill.settings import Settings, TrainSettings, changed, with_pin
 from quantmill.settings.keywords import settings_from_keywords
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.saved_config import read_saved
+from quantmill.settings.tracking import RunSettings
 from quantmill.stages.export import read_encodings
 
 _FIXED_BY_THE_PLAN = ("target", "precision", "overrides", "calibration", "refine", "search")
@@ -147,8 +149,11 @@ def _started(
             raise InputError(f"quantmill needs {name}, and got None.")
     paths = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}
     settings = settings_from_keywords({**keywords, **{f"{name}__path": path for name, path in paths.items()}}, base)
-    if settings.placement.pools() or settings.model.name:
-        raise InputError("placement and model.name need Prefect and MLflow. Use the command line, or leave them out.")
+    if settings.placement.pools() or settings.model.name or settings.run != RunSettings():
+        raise InputError(
+            "placement, model.name and run need Prefect and MLflow. Use the command line, or leave them out."
+        )
+    settings = with_pin(settings, at_hub_commit(settings.model.path))
     if writes:
         check_output_dir(settings, backend_of(settings.target).files)
     device, workspace, kept = choose_device(settings.device), _Workspace(), None
@@ -174,4 +179,4 @@ def _origin(state: RunState, workspace: _Workspace, findings: Findings) -> Origi
 def _for_new_data(settings: Settings) -> Settings:
     """Drop what belonged to the run that made a plan, and not to the plan."""
     unset = dict.fromkeys(("model__name", "data__path", "eval__path", "export__encodings"))
-    return changed(settings, placement=PlacementSettings(), train=TrainSettings(), **unset)
+    return changed(settings, placement=PlacementSettings(), run=RunSettings(), train=TrainSettings(), **unset)

@@ -36,6 +36,7 @@ def test_the_public_names():
     }
 
 
+@pytest.mark.slow
 def test_it_runs_without_the_pipelines_packages(example, tmp_path):
     program = f"""
 import sys
@@ -76,6 +77,7 @@ def test_the_figures_are_those_of_the_exported_file(example, tmp_path):
     assert json.loads((tmp_path / "metrics.json").read_text()) == result.metrics
 
 
+@pytest.mark.slow
 def test_at_four_bits_lsq_and_pact_each_beat_calibration_on_unseen_digits(example, tmp_path):
     def sqnr(method):
         paths = dict(model=example / "model.onnx", data=example / "data.npz", eval=example / "eval.npz")

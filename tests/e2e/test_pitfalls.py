@@ -244,6 +244,7 @@ def test_each_op_has_its_own_channel_axis(quantized, op, shape, axis, layers):
     assert (np.abs(np.moveaxis(codes.astype(int), axis, 0).reshape(6, -1)).max(1) >= 64).all()
 
 
+@pytest.mark.slow
 def test_calibration_keeps_no_activations(tmp_path):
     def peak(samples):
         np.savez(tmp_path / "data.npz", x=normal(samples, 3, 64, 64))

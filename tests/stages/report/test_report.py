@@ -181,7 +181,7 @@ def test_without_the_plotting_library_the_page_says_so(done, monkeypatch):
 
 
 def test_a_fault_in_the_analysis_or_the_page_does_not_cost_the_run(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(diagnosis, "trace", lambda *_: 1 / 0)
+    monkeypatch.setattr(diagnosis, "_trace", lambda *_: 1 / 0)
     done = reported(model=with_an_outlier(), data=normal(16, 16), output_dir=tmp_path)
     assert "could not be traced to layers (ZeroDivisionError" in section(render(done), "record")
     monkeypatch.setattr(page, "advise", lambda *_: 1 / 0)

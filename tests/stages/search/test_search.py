@@ -143,6 +143,7 @@ def test_a_size_gate_is_filled_and_its_bits_go_where_they_matter(tmp_path):
     assert result.metrics["size_mb"] <= 0.06
 
 
+@pytest.mark.slow
 def test_the_search_comes_within_5_percent_of_the_smallest_of_all_plans(tmp_path):
     case = Case(layer_stack(outliers=[2], depth=4), rows(512), target="openvino")
     # With the search's own rounding, samples and margin, or chance would decide which plans meet a gate.
@@ -272,7 +273,9 @@ def test_a_drop_is_searched_on_the_labels_of_the_data_and_never_on_the_evaluatio
     first = quantmill.quantize(model, data, eval=held, **settings).model_path.read_bytes()
     assert json.loads((tmp_path / "metrics.json").read_text())["score"] >= 95 and "M3" in plan_of(tmp_path)
     noise = {"h0": 5 * held["h0"][:16], "labels": np.arange(16)}
-    assert quantmill.quantize(model, data, eval=noise, **settings).model_path.read_bytes() == first
+    with pytest.raises(quantmill.GateError, match="near chance") as miss:
+        quantmill.quantize(model, data, eval=noise, **settings)
+    assert miss.value.result.model_path.read_bytes() == first
     with pytest.raises(quantmill.InputError, match=r"needs labels in data\.path"):
         quantmill.quantize(model, rows(), eval=held, **settings)
 
