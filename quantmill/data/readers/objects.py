@@ -19,6 +19,10 @@ MAX_ITERATED = 1_000_000
 
 def open_object(content: Any, interface: Interface, what: str, like: Columns | None = None) -> Source:
     """A data frame's columns are put in the order of `like`, the columns that were read from the data."""
+    if _is_a(content, "DataLoader") and hasattr(content, "batch_sampler"):
+        from quantmill.data.readers.torch_loader import samples_of  # The other readers need no torch.
+
+        content = samples_of(content)
     if hasattr(content, "to_numpy"):  # A data frame is indexed by column.
         names, values = [str(name) for name in getattr(content, "columns", ())], np.asarray(content.to_numpy())
         if like and sorted(names) == sorted(like.features):
@@ -118,8 +122,11 @@ class SequenceSource(Source):
 
 def _is_indexed(items: Any) -> bool:
     # A torch IterableDataset inherits a __getitem__ that only raises.
-    streams = any(kind.__name__ == "IterableDataset" for kind in type(items).__mro__)
-    return hasattr(items, "__len__") and hasattr(items, "__getitem__") and not streams
+    return hasattr(items, "__len__") and hasattr(items, "__getitem__") and not _is_a(items, "IterableDataset")
+
+
+def _is_a(value: Any, class_name: str) -> bool:
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
 
 
 def _as_array(value: Any) -> Any:

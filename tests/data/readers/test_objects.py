@@ -36,7 +36,7 @@ def test_a_dataset_gives_labels():
     assert labels_of(in_order(VECTOR, source=DATASET)) == list(range(6))
 
 
-def test_a_data_loader_gives_whole_batches_that_can_be_scored():
+def test_a_data_loader_gives_samples_that_can_be_scored():
     samples = in_order(VECTOR, source=DataLoader(DATASET, batch_size=4))
     scorer = make_scorer(EvalSettings(), samples, VECTOR)
     for batch in samples.batches():
