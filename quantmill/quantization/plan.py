@@ -1,5 +1,6 @@
 """The snapshot that passes from stage to stage: a frozen model, and all that was decided about it."""
 
+import importlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -71,6 +72,15 @@ class Plan:
                 raise InputError(f"The plan has no tensor '{value}'. {suggest(value, values)}")
             value = values[value]
         return QuantableVariable(value, self)
+
+    def to_module(self, method: str = "lsq") -> Any:
+        """Return an `nn.Module` with learnable quantizers. The plan changes only at the module's `finalize()`.
+
+        Args:
+            method: `lsq`, or `pact` to learn the activations' clips.
+        """
+        # By name, since training builds on this package.
+        return importlib.import_module("quantmill.stages.training.module").QuantizedModule(self, method)
 
     def ports(self) -> list[Port]:
         return [port for operation in self.operations.values() for port in operation.ports()]
