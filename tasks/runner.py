@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.pipeline.state import Output, RunState
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
+from quantmill.stages.training.checkpoint import steps_done
 from quantmill.storage import file_digest, json_digest, requiring_unchanged
+from quantmill.tasks.cache.checkpoints import shared_checkpoints
 from quantmill.tasks.cache.fingerprint import engine_digest
 from quantmill.tasks.cache.results import cache_key, load_artifact, read_result, save_result
 from quantmill.tasks.cache.shared_store import SharedStore, shared_url
@@ -31,8 +33,11 @@ from quantmill.tasks.gc_freeze import exempt_imports
 from quantmill.tasks.sources import named_as, with_local_paths
 from quantmill.tasks.tracking.mlflow_spool import Spool
 from quantmill.tasks.workers import devices, pools
+from quantmill.tasks.workers.curves import CurveReader
 from quantmill.tasks.workers.input_transfer import send_inputs
 from quantmill.tasks.workers.placement import Placement
+
+_RESUMED = "resumed_at_step"
 
 logger = logging.getLogger("quantmill")
 
@@ -45,6 +50,7 @@ class CachedRunner:
         self.placement, self.workspace, self.spool, self._sweep = placement, workspace, spool, sweep
         self.cache = Store(home() / "store", SharedStore(url) if (url := shared_url()) else None, workspace, by)
         self.queued: list[str] = []  # Flow runs that a sweep has already started on this run's stages.
+        self._curves = CurveReader(spool)
 
     @functools.cached_property
     def local(self) -> Settings:
@@ -66,7 +72,7 @@ class CachedRunner:
             entry = self._from_pool(stage, state, self.cache.name(stage.name, key))
         output, history = read_result(entry)
         for step, metrics in history if entry.reused else ():
-            self.spool.log_metrics(metrics, step)
+            self._curves.log(metrics, step)
         return output
 
     def load(self, name: str, artifacts: Mapping[str, Entry]) -> Any:
@@ -121,7 +127,12 @@ class CachedRunner:
         assert shared is not None
         while (entry := self.cache.find(name)) is None:
             queued = self.queued.pop() if self.queued else None
-            pools.wait_for(queued or self.submit(stage, state), shared, state.settings.placement.wait_seconds)
+            run = queued or self.submit(stage, state)
+            relay = functools.partial(self._curves.read, shared, run)
+            try:
+                pools.wait_for(run, shared, state.settings.placement.wait_seconds, relay)
+            finally:
+                self._curves.finish(shared, run)
             if not queued and self.cache.find(name) is None:
                 raise TransientError(
                     f"The pool '{pool}' did not leave {stage.name} in the store. Give every host the same "
@@ -142,8 +153,21 @@ class CachedRunner:
             on_device or nullcontext(torch.device("cpu")) as device,
             (devices.timing if stage.is_timed else devices.computing)(self._sweep),
             watching_memory(stage.name, stage.on_device),
+            ExitStack() as uploads,
         ):
-            checkpoints = functools.partial(self._checkpoints, state.inputs, folder)
+            resumed: dict[str, float] = {}
+
+            def checkpoints() -> Path:
+                saved = self._checkpoints(state.inputs, folder)
+                if shared := self.cache.shared:
+                    name = f"{stage.name}/{folder.stem}"
+                    uploads.enter_context(shared_checkpoints(shared, name, saved, state.inputs.stamps))
+                if step := steps_done(saved):
+                    logger.info("Resuming %s from the checkpoint at step %d", stage.name, step)
+                    resumed[_RESUMED] = step
+                    self.spool.log_metrics(resumed, step)
+                return saved
+
             context = Context(
                 state.settings,
                 state.decisions,
@@ -154,7 +178,11 @@ class CachedRunner:
                 checkpoints,
                 self.spool.log_metrics,
             )
-            return save_result(stage.function(context, *map(state.load, stage.artifacts)), folder)
+            result = stage.function(context, *map(state.load, stage.artifacts))
+            if step := int(resumed.get(_RESUMED, 0)):
+                summary, history = f"{result.summary}, resumed at step {step}", [*result.history, (step, resumed)]
+                result = dataclasses.replace(result, summary=summary, history=history)
+            return save_result(result, folder)
 
     def _checkpoints(self, inputs: Inputs, draft: Path) -> Path:
         """A killed run never checked its inputs, so its checkpoints count only while those files are untouched."""

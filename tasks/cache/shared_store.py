@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 from quantmill.credentials import refuse_credentials
 from quantmill.errors import InputError
@@ -99,7 +100,7 @@ class SharedStore:
         with suppress(FileNotFoundError):
             for file in manifest["files"]:
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            self._copy(self.filesystem.get, [(f"{self.root}/{name}/{f}", str(folder / f)) for f in manifest["files"]])
+            self.get(name, manifest["files"], folder)
             if all(file_digest(folder / file) == digest for file, digest in manifest["files"].items()):
                 return True
         self.withdraw(name)
@@ -108,6 +109,35 @@ class SharedStore:
     def withdraw(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.filesystem.rm_file(f"{self.root}/{name}/{MANIFEST}")
+
+    def read(self, name: str) -> bytes:
+        return bytes(self.filesystem.cat_file(f"{self.root}/{name}"))
+
+    def write(self, name: str, content: bytes) -> None:
+        self.filesystem.pipe_file(f"{self.root}/{name}", content)
+
+    def replace(self, name: str, content: BinaryIO) -> None:
+        """Write a file so that a kill or an error leaves the one before it whole."""
+        draft = f"{self.root}/{name}.draft"
+        with self.filesystem.open(draft, "wb") as file:
+            shutil.copyfileobj(content, file)
+        if "://" in self.url:
+            self.filesystem.mv(draft, f"{self.root}/{name}")
+        else:
+            Path(draft).replace(Path(self.root, name))  # fsspec would take a [ in the path for a pattern.
+
+    def files(self, folder: str) -> list[str]:
+        """Name the files of a folder that has no subfolders."""
+        return [PurePosixPath(path).name for path in self.filesystem.find(f"{self.root}/{folder}/")]
+
+    def get(self, folder: str, files: Iterable[str], to: Path) -> None:
+        self._copy(self.filesystem.get, [(f"{self.root}/{folder}/{file}", str(to / file)) for file in files])
+
+    def remove(self, folder: str) -> None:
+        if "://" not in self.url:
+            shutil.rmtree(Path(self.root, folder), ignore_errors=True)
+        elif files := self.filesystem.find(f"{self.root}/{folder}/"):
+            self.filesystem.rm(files)
 
     @staticmethod
     def _copy(method: Any, pairs: list[tuple[str, str]]) -> None:

@@ -114,8 +114,11 @@ class Store:
             with _collecting_warnings() as warnings:
                 summary = build(draft)
             manifest = _publish(draft, new_manifest(_digests(draft), summary, warnings, self.by))
-        shutil.rmtree(draft.with_suffix(".checkpoints"), ignore_errors=True)
         self._share(name, manifest)
+        if (checkpoints := draft.with_suffix(".checkpoints")).exists():
+            shutil.rmtree(checkpoints, ignore_errors=True)
+            if self.shared:
+                self.shared.remove(f"{name}.checkpoints")
         return manifest
 
     def _share(self, name: str, manifest: Manifest) -> None:

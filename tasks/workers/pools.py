@@ -3,7 +3,7 @@
 import logging
 import shlex
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -18,8 +18,8 @@ from quantmill.errors import InputError
 from quantmill.pipeline.out_of_memory import OutOfMemoryError
 from quantmill.tasks.cache.shared_store import SharedStore
 from quantmill.tasks.faults import ServiceError, TransientError
+from quantmill.tasks.workers.deployments import stage_deployment
 
-STAGES_FLOW = "quantmill-stages"
 # A worker's error travels as the name and the message of its failed state.
 FAILURES = {"Lost": TransientError, "BadInput": InputError, "OutOfMemory": OutOfMemoryError, "Failed": ServiceError}
 
@@ -31,17 +31,7 @@ logger = logging.getLogger("quantmill")
 def submit(pool: str, request: Mapping[str, Any]) -> str:
     """Return the id of the flow run."""
     require_pools([pool])
-    with get_client(sync_client=True) as client:
-        deployment = client.create_deployment(
-            client.create_flow_from_name(STAGES_FLOW),
-            name=pool,
-            work_pool_name=pool,
-            entrypoint="quantmill.flows.working.run_stages",
-            path=".",
-            pull_steps=[],
-            description="Computes the stages that other runs place on this pool.",
-        )
-    run: Any = run_deployment(deployment, parameters={"request": dict(request)}, timeout=0)
+    run: Any = run_deployment(stage_deployment(pool), parameters={"request": dict(request)}, timeout=0)
     return str(run.id)
 
 
@@ -54,10 +44,10 @@ def require_pools(pools: Iterable[str]) -> None:
             raise InputError(f"Prefect has no work pool '{pool}'. {_how_to_start(pool)}") from None
 
 
-def wait_for(run: str, shared: SharedStore, wait_seconds: float) -> None:
+def wait_for(run: str, shared: SharedStore, wait_seconds: float, on_poll: Callable[[], None]) -> None:
     """Return once the run has completed, or raise its error. If this run is stopped first, so is that."""
     try:
-        state = _final_state(UUID(run), shared, wait_seconds)
+        state = _final_state(UUID(run), shared, wait_seconds, on_poll)
     except BaseException:
         cancel(run)
         raise
@@ -84,7 +74,7 @@ def mark_crashed(run: str, message: str) -> None:
             client.set_flow_run_state(UUID(run), Crashed(message=message), force=True)
 
 
-def _final_state(run: UUID, shared: SharedStore, wait_seconds: float) -> State[Any]:
+def _final_state(run: UUID, shared: SharedStore, wait_seconds: float, on_poll: Callable[[], None]) -> State[Any]:
     lease, worker_seen_at, warned = None, time.monotonic(), False
     with get_client(sync_client=True) as client:
         while True:
@@ -93,6 +83,7 @@ def _final_state(run: UUID, shared: SharedStore, wait_seconds: float) -> State[A
             if state is not None and state.is_final():
                 return state
             if found.state_type != StateType.SCHEDULED:
+                on_poll()
                 # Prefect learns of a dead process from its worker, and so not when both are killed.
                 lease = lease or shared.lease(f"workers/{run.hex}")
                 if lease.has_timed_out(wait_seconds):

@@ -7,16 +7,20 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from quantmill.errors import InputError
 from quantmill.flows.cli.cache import show_cache
 from quantmill.tasks.cache import workspaces
+from quantmill.tasks.cache.checkpoints import shared_checkpoints
 from quantmill.tasks.cache.eviction import list_entries, prune, remove_local
 from quantmill.tasks.cache.shared_store import SharedStore
 from quantmill.tasks.cache.store import Store, checkpoints_beside
+from quantmill.tasks.tracking.mlflow_spool import Spool
 from quantmill.tasks.workers import devices
+from quantmill.tasks.workers.curves import CurveReader, CurveWriter
 
 
 @pytest.fixture(autouse=True)
@@ -125,3 +129,41 @@ def test_stages_take_different_gpus_and_wait_when_all_are_taken():
             with pytest.raises(TimeoutError):
                 waiting.result(0.5)
         assert (one, other, waiting.result(60)) == (0, 1, 1)
+
+
+def interrupted_training(store, folder, content, inputs=None):
+    """Return the checkpoints that it started from."""
+    folder.mkdir(exist_ok=True)
+    with suppress(KeyboardInterrupt), shared_checkpoints(store.shared, store.name("train", {}), folder, inputs or {}):
+        found = {file.name: file.read_text() for file in folder.iterdir()}
+        (folder / "from-step-0.safetensors").write_text(content)
+        raise KeyboardInterrupt
+    return found
+
+
+def test_another_host_starts_from_the_shared_checkpoints_and_not_from_its_own(host, tmp_path):
+    assert interrupted_training(host("a"), tmp_path / "of a", "first") == {}
+    assert interrupted_training(host("b"), tmp_path / "of b", "second") == {"from-step-0.safetensors": "first"}
+    (tmp_path / "of a" / "from-step-9.safetensors").write_text("builds on the first")
+    assert interrupted_training(host("a"), tmp_path / "of a", "third") == {"from-step-0.safetensors": "second"}
+    host("b").fetch("train", {}, lambda draft: checkpoints_beside(draft).name)
+    assert not list((tmp_path / "shared [1]").rglob("*.checkpoints"))
+
+
+def test_a_checkpoint_is_not_shared_once_an_input_has_changed(host, tmp_path):
+    (data := tmp_path / "data.npz").touch()
+    interrupted_training(host("a"), tmp_path / "of a", "of other data", {data: (0,)})
+    assert interrupted_training(host("b"), tmp_path / "of b", "") == {}
+
+
+def test_a_workers_curve_arrives_once_though_it_fails_and_repeats_itself(host, tmp_path):
+    shared, reader = host("a").shared, CurveReader(spool := Spool())
+    for losses in ([3.0, math.nan], [3.0, math.nan, 1.0]):
+        writer = CurveWriter(shared, run := str(uuid.uuid4()))
+        with suppress(MemoryError), writer.streaming():
+            for step, loss in enumerate(losses):
+                writer.log_metrics({"loss": loss}, step)
+            raise MemoryError
+        reader.finish(shared, run)
+    assert [(step, value) for _, value, _, step in spool.metrics] == [(0, "3.0"), (1, "nan"), (2, "1.0")]
+    assert not list((tmp_path / "shared [1]").rglob("*.json"))

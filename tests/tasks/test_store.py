@@ -42,7 +42,7 @@ def test_the_stage_its_inputs_and_the_engine_are_all_in_the_key(tmp_path, monkey
 
 def test_the_source_hash_follows_the_engine_and_not_the_command_line(tmp_path):
     for name in ("stages/export.py", "flows/cli/__init__.py"):
-        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text("a = 1")
     before = source_digest(tmp_path)
     (tmp_path / "flows/cli/__init__.py").write_text("a = 2")

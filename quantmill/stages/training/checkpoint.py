@@ -70,6 +70,13 @@ class Checkpoint:
         return checkpoint
 
 
+def steps_done(folder: Path) -> int:
+    """Return the step at which training would resume from a folder that holds a `from-step-N` file for each unit."""
+    files = {int(file.stem.rpartition("-")[2]): file for file in folder.glob("from-step-*.safetensors")}
+    found = ((first, Checkpoint.load(files[first])) for first in sorted(files, reverse=True))
+    return next((first + checkpoint.step for first, checkpoint in found if checkpoint), 0)
+
+
 def _checksum(progress: str, tensors: State) -> str:
     total = zlib.crc32(progress.encode())
     for key, tensor in sorted(tensors.items()):
