@@ -5,7 +5,7 @@ from uuid import UUID
 
 from prefect import flow
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, State
 
 from quantmill.errors import InputError
 from quantmill.pipeline.stage import Decisions
@@ -14,14 +14,16 @@ from quantmill.pipeline.state import RunState
 from quantmill.settings import Settings, build
 from quantmill.tasks.cache import workspaces
 from quantmill.tasks.cache.fingerprint import engine_digest
-from quantmill.tasks.faults import TransientError, describe, explaining_faults, is_transient
+from quantmill.tasks.cache.shared_store import SharedStore, shared_url
+from quantmill.tasks.faults import TransientError, explaining_faults, is_transient
 from quantmill.tasks.runner import CachedRunner
 from quantmill.tasks.stage_tasks import TASKS
-from quantmill.tasks.tracking.flow_run import own_pool, watched_flow_run
-from quantmill.tasks.tracking.mlflow_spool import Spool
+from quantmill.tasks.tracking.flow_run import failed, own_pool, watched_flow_run
+from quantmill.tasks.workers.curves import CurveWriter
+from quantmill.tasks.workers.deployments import STAGES_FLOW
 from quantmill.tasks.workers.input_transfer import receive_inputs
 from quantmill.tasks.workers.placement import Placement
-from quantmill.tasks.workers.pools import FAILURES, STAGES_FLOW
+from quantmill.tasks.workers.pools import FAILURES
 
 
 @flow(name=STAGES_FLOW, persist_result=False)
@@ -38,7 +40,7 @@ def run_stages(request: dict[str, Any]) -> State[Any]:
         )
         if name is None:
             raise
-        return Failed(name=name, message=str(error) if name == "OutOfMemory" else describe(error))
+        return failed(error, name, str(error) if name == "OutOfMemory" else None)
     return Completed()
 
 
@@ -49,12 +51,14 @@ def _compute(request: dict[str, Any]) -> None:
             f"The worker in the pool '{pool}' has another version of quantmill, or of a library that it computes "
             "with. Install the same on every host, with the same constraints.txt."
         )
+    if (url := shared_url()) is None:
+        raise InputError(f"The worker in the pool '{pool}' has no store. Start it with QUANTMILL_STORE set.")
+    shared = SharedStore(url)
+    curves = CurveWriter(shared, str(flow_run.id))
     with workspaces.workspace() as workspace:
         settings = build(Settings, request["config"])
-        runner = CachedRunner(Placement(settings, pool), workspace, Spool(), request["by"], request["sweep"])
-        if runner.cache.shared is None:
-            raise InputError(f"The worker in the pool '{pool}' has no store. Start it with QUANTMILL_STORE set.")
-        with runner.cache.shared.lease(f"workers/{UUID(flow_run.id).hex}").held("an earlier start of this run"):
+        runner = CachedRunner(Placement(settings, pool), workspace, curves, request["by"], request["sweep"])
+        with shared.lease(f"workers/{UUID(flow_run.id).hex}").held("an earlier start of this run"), curves.streaming():
             inputs = runner.open_inputs(receive_inputs(settings, request["inputs"], runner.cache))
             artifacts = {name: runner.cache.find(entry) for name, entry in request["artifacts"].items()}
             if None in artifacts.values():

@@ -1,11 +1,17 @@
 """Each stage as a Prefect task, for flows of your own; and the stage cache, work pools and MLflow behind them."""
 
 import importlib
+import sys
 from typing import Any
 
 from quantmill.tasks.environment import quiet_dependencies
 
 quiet_dependencies()  # Before Prefect and MLflow are imported. A worker never sees the command line.
+if "prefect" in sys.modules:  # A user's flow imported it first, and it has read the environment.
+    from quantmill.tasks.faults import private_api
+
+    with private_api("prefect", "switch telemetry off"):
+        importlib.import_module("prefect.context").refresh_global_settings_context()
 
 _STAGES = [
     "read",

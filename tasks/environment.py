@@ -15,6 +15,8 @@ PREFECT_QUIET = {
 _QUIET = {
     **PREFECT_QUIET,
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",  # Its log still reaches the Prefect server.
+    # For a flow that is called with no server. The default of 20 s is about what a first start takes.
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     "MLFLOW_CONFIGURE_LOGGING": "false",

@@ -83,12 +83,19 @@ def _require_reachable() -> None:
     from prefect import get_client
 
     with get_client(sync_client=True) as client:
-        error = client.api_healthcheck()
-    if error is not None:
-        raise InputError(
-            f"The Prefect server at PREFECT_API_URL does not answer ({type(error).__name__}). Start it, correct the "
-            "address (it ends in /api), or unset the variable to use the embedded server."
-        )
+        try:
+            client.hello()  # Unlike the health check, this needs the login.
+        except Exception as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status in (401, 403):
+                raise InputError(
+                    f"The Prefect server at PREFECT_API_URL refuses the login (HTTP {status}). Set "
+                    "PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY for Prefect Cloud."
+                ) from None
+            raise InputError(
+                f"The Prefect server at PREFECT_API_URL does not answer ({type(error).__name__}). Start it, correct "
+                "the address (it ends in /api), or unset the variable to use the embedded server."
+            ) from None
 
 
 def drain() -> None:
