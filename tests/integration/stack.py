@@ -16,7 +16,8 @@ from pathlib import Path
 
 import psutil
 
-COMPOSE = Path(__file__).parents[2] / "docker" / "compose.yaml"
+ROOT = Path(__file__).parents[2]
+COMPOSE = ROOT / "docker" / "compose.yaml"
 PROGRAMS = ("docker-compose", "initdb", "postgres", "psql", "weed")
 PASSWORDS = ("POSTGRES_PASSWORD", "PREFECT_PASSWORD", "S3_SECRET_KEY")
 _PORT = r"\b(?:5432|4200|5000|1?(?:9333|8080|8888|8333))\b"
@@ -89,6 +90,7 @@ class Stack:
         given = {key: self.local(name, value) for key, value in self.config["services"][name]["environment"].items()}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         inherited["QUANTMILL_LEASE_SECONDS"] = "15"
+        inherited["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # Plugins.
         return inherited | {"PATH": path, "HOME": str(self.folder / name), "no_proxy": "127.0.0.1"} | given
 
     def start(self, name, user=None, **variables):
@@ -100,19 +102,25 @@ class Stack:
             self.processes[name] = subprocess.Popen(command, env=env, start_new_session=True, **options)
         return self.processes[name]
 
-    def kill(self, name):
-        """As when a container is lost: the service goes with all that it started."""
+    def kill(self, name, daemons=True):
+        """As when a container is lost: the service goes with all that it started, or but for what has left its tree."""
         process = self.processes.pop(name)
         if name == "postgres":  # Killed, it would leave its shared memory behind.
             process.send_signal(signal.SIGQUIT)
         elif process.poll() is None:
-            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            tree = psutil.Process(process.pid).children(recursive=True)
+            for member in [*(self._at_home(name) if daemons else []), *tree, process]:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
         process.wait()
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text(errors="replace")
+
+    def _at_home(self, name):
+        """Only what the service started has this HOME."""
+        found = psutil.process_iter(["environ"])
+        return [each for each in found if (each.info["environ"] or {}).get("HOME") == str(self.folder / name)]
 
     def _start_postgres(self):
         """Do what the image's entry point does: make the cluster and the user, and run the scripts."""
