@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-slow test-all lint install
+.PHONY: run test test-slow test-all lint install image test-image
 
 run: $(INSTALLED)
 	$(BIN)/quantmill train=lsq
@@ -26,6 +26,16 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+# These need root, buildah and debootstrap. The two settings also work inside a container.
+image test-image: export BUILDAH_ISOLATION ?= chroot
+image test-image: export STORAGE_DRIVER ?= vfs
+
+image:
+	docker/build.sh
+
+test-image: image
+	docker/smoke-test.sh
 
 # The stamp is written last, so that an installation which was cut short is taken up again.
 # An older pip can take many minutes to order the packages of an environment that already holds most of them.

@@ -1,10 +1,10 @@
 # Prefect, MLflow, their database, an S3 store and workers, on one host. See docs/reference/containers.md.
 name: quantmill
 
+# Only the two workers build, as two builds of one tag would race. The other services run cpu-worker's image.
 x-image: &image
   image: quantmill:cpu
-  build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [PIP_EXTRA_INDEX_URL]}
-  entrypoint: []
+  pull_policy: never
   init: true
   restart: unless-stopped
 
@@ -115,6 +115,7 @@ services:
 
   cpu-worker:
     <<: *image
+    build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [BASE_IMAGE, PIP_EXTRA_INDEX_URL, PIP_FIND_LINKS]}
     command: [prefect, worker, start, --type, process, --pool, cpu, --limit, "4"]
     environment: *worker-environment
     volumes:
@@ -127,7 +128,7 @@ services:
     <<: *image
     profiles: [gpu]
     image: quantmill:cuda
-    build: {context: .., dockerfile: docker/Dockerfile, target: cuda}
+    build: {context: .., dockerfile: docker/Dockerfile, target: cuda, args: [BASE_IMAGE]}
     command: [prefect, worker, start, --type, process, --pool, gpu, --limit, "8"]
     environment: *worker-environment
     volumes: [gpu-worker:/state]
