@@ -2,8 +2,9 @@
 
 import re
 import shutil
+import stat
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,21 +22,49 @@ _IN_USE_SECONDS = 3600  # Runs on other hosts cannot be asked, so whatever they 
 
 @dataclass(frozen=True)
 class Stored:
-    name: str  # STAGE/KEY. It covers the entry's draft and checkpoints too.
+    name: str  # In a store, STAGE/KEY, which covers the entry's draft and checkpoints too.
     size: int
     used_at: float
+    checkpoints: int = 0  # Of its size.
 
 
 def list_entries(url: str) -> list[Stored]:
     """Return the entries, the least recently used first. Whatever else lies there is not ours."""
     filesystem, root = open_url("QUANTMILL_STORE", url)
-    sizes, times = defaultdict[str, int](int), defaultdict[str, float](float)
+    sizes, checkpoints, times = Counter[str](), Counter[str](), defaultdict[str, float](float)
     for path, file in filesystem.find(root, detail=True).items():
         if found := _ENTRY.match(path.removeprefix(f"{root}/")):
             changed = file["mtime"] if "mtime" in file else file["LastModified"].timestamp()
             sizes[found[0]] += file["size"]
+            checkpoints[found[0]] += file["size"] * (f"{found[0]}.checkpoints/" in path)
             times[found[0]] = max(times[found[0]], changed)
-    return sorted((Stored(name, sizes[name], times[name]) for name in sizes), key=lambda entry: entry.used_at)
+    entries = [Stored(name, sizes[name], times[name], checkpoints[name]) for name in sizes]
+    return sorted(entries, key=lambda entry: entry.used_at)
+
+
+def folder_bytes(path: Path, seen: set[tuple[int, int]]) -> int:
+    """Count each file once, however many hard links it has. `seen` holds those that were counted before."""
+    total = 0
+    for file in [path, *path.rglob("*")]:
+        with suppress(FileNotFoundError):  # A live run may have removed it.
+            if stat.S_ISREG((found := file.lstat()).st_mode) and (found.st_dev, found.st_ino) not in seen:
+                seen.add((found.st_dev, found.st_ino))
+                total += found.st_size
+    return total
+
+
+def prune_unlogged(root: Path, seconds: float, size: float) -> int:
+    """Give up the oldest runs that wait for MLflow, and return how many."""
+    folders = [folder for folder in root.glob("*/*/") if not folder.suffix]
+    entries = [Stored(str(folder), folder_bytes(folder, set()), folder.stat().st_mtime) for folder in folders]
+
+    def remove(entry: Stored) -> bool:
+        with suppress(Timeout), FileLock(Path(entry.name).with_name("log.lock"), blocking=False):
+            shutil.rmtree(entry.name, ignore_errors=True)
+            return True
+        return False
+
+    return len(entries) - len(prune(sorted(entries, key=lambda entry: entry.used_at), remove, seconds, size))
 
 
 def prune(entries: Sequence[Stored], remove: Callable[[Stored], bool], seconds: float, size: float) -> list[Stored]:
@@ -64,12 +93,13 @@ def remove_shared(store: SharedStore, entry: Stored) -> bool:
     if time.time() - entry.used_at < _IN_USE_SECONDS:
         return False
     store.withdraw(entry.name)
-    for suffix in ("", ".lease"):
+    for suffix in ("", ".lease", ".checkpoints"):
         with suppress(FileNotFoundError):
             for file in store.filesystem.find(f"{store.root}/{entry.name}{suffix}"):
                 store.filesystem.rm_file(file)
     if "://" not in store.url:
-        shutil.rmtree(Path(store.root, entry.name), ignore_errors=True)
+        for suffix in ("", ".checkpoints"):
+            shutil.rmtree(Path(store.root, entry.name + suffix), ignore_errors=True)
     return True
 
 

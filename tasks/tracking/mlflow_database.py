@@ -1,5 +1,6 @@
-"""All that quantmill does to MLflow's SQL store behind its client, which has no calls for these two jobs."""
+"""All that quantmill does to MLflow's SQL store behind its client, which has no calls for these jobs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -22,6 +23,20 @@ def create_database(uri: str, artifacts: str) -> None:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         SqlAlchemyStore(uri, artifacts).engine.dispose()
+
+
+def erase(uri: str, artifacts: str, runs: Sequence[str], models: Sequence[str]) -> None:
+    """Remove records from a SQLite store for good, and shrink it. `mlflow gc` would take all deleted ones along."""
+    with private_api("mlflow", "remove runs from its local store"):
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        store = SqlAlchemyStore(uri, artifacts)
+        for model in models:
+            store._hard_delete_logged_model(model)
+        for run in runs:
+            store._hard_delete_run(run)
+    with create_engine(uri, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as database:
+        database.execute(text("VACUUM"))
 
 
 def relocate_artifacts(uri: str, home: Path, is_local: bool) -> list[Path]:

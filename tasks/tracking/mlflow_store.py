@@ -108,6 +108,10 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
     return str(experiment.experiment_id)
 
 
+def is_local_store(uri: str) -> bool:
+    return uri == _sqlite_uri(home() / "mlflow.db")
+
+
 def local_folder(location: str | None) -> Path | None:
     """Return the folder of an artifact location, or None for one on a server or in a bucket."""
     parts = urlsplit(location or "")
@@ -125,7 +129,7 @@ def _follow_moved_home(uri: str) -> None:
         return
     from quantmill.tasks.tracking.mlflow_database import relocate_artifacts
 
-    is_local = uri == _sqlite_uri(home() / "mlflow.db")
+    is_local = is_local_store(uri)
     with FileLock(home() / "mlflow.lock"):
         for old_home in relocate_artifacts(uri, home(), is_local):
             waiting = unlogged_folder_of(_sqlite_uri(old_home / "mlflow.db"))
