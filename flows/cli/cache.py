@@ -11,7 +11,15 @@ from quantmill.errors import InputError, require_choice
 from quantmill.flows.cli.parser import Parser
 from quantmill.flows.cli.terminal import show_table
 from quantmill.flows.server.pruning import prune_flow_runs
-from quantmill.tasks.cache.eviction import Stored, folder_bytes, list_entries, prune, prune_unlogged, remove_local, remove_shared
+from quantmill.tasks.cache.eviction import (
+    Stored,
+    folder_bytes,
+    list_entries,
+    prune,
+    prune_unlogged,
+    remove_local,
+    remove_shared,
+)
 from quantmill.tasks.cache.shared_store import SharedStore, reaching, shared_url
 from quantmill.tasks.environment import home
 
@@ -34,9 +42,14 @@ def cache_command(words: list[str]) -> int:
     parser.add_argument("--max-size")
     parser.add_argument("--prune")
     options = parser.only_options(words)
-    seconds = _amount("--older-than", options.older_than, _SECONDS, "12h, 30d or 2w")
-    size = _amount("--max-size", options.max_size, _BYTES, "500MB or 20GB")
-    parts = _parts(options.prune, has_limit=min(seconds, size) < math.inf)
+    show_cache(options.older_than, options.max_size, options.prune)
+    return 0
+
+
+def show_cache(older_than: str | None, max_size: str | None, pruned: str | None = None) -> None:
+    seconds = _amount("--older-than", older_than, _SECONDS, "12h, 30d or 2w")
+    size = _amount("--max-size", max_size, _BYTES, "500MB or 20GB")
+    parts = _parts(pruned, has_limit=min(seconds, size) < math.inf)
     _stores(*((seconds, size) if "store" in parts else (math.inf, math.inf)))
     if {"artifacts", "runs"} & parts:
         _prune_mlflow(seconds, size, "runs" in parts)
@@ -45,7 +58,6 @@ def cache_command(words: list[str]) -> int:
     if "unlogged" in parts:
         print(f"Gave up {prune_unlogged(home() / 'unlogged', seconds, size)} unlogged runs.")
     _show_home()
-    return 0
 
 
 def _parts(given: str | None, has_limit: bool) -> set[str]:
@@ -97,7 +109,14 @@ def _stores(seconds: float, size: float) -> None:
         for entry in left:
             stages.setdefault(entry.name.partition("/")[0], []).append(entry)
         rows = [
-            [stage, str(len(found)), _size(found), _megabytes(sum(e.checkpoints for e in found)), _when(found[0]), _when(found[-1])]
+            [
+                stage,
+                str(len(found)),
+                _size(found),
+                _megabytes(sum(e.checkpoints for e in found)),
+                _when(found[0]),
+                _when(found[-1]),
+            ]
             for stage, found in sorted(stages.items())
         ]
         if rows:

@@ -5,7 +5,9 @@ import json
 import shutil
 import signal
 import socket
+import sqlite3
 import urllib.request
+from contextlib import closing
 
 import pytest
 import yaml
@@ -181,3 +183,24 @@ def test_the_minilm_experiment_needs_nothing_from_the_user(command, tmp_path):
     assert metrics["size_ratio"] > 3.7
     assert metrics["sqnr_db"] > 20
     assert noise(done.stderr) == []
+
+
+@pytest.mark.slow
+def test_prefects_database_is_pruned_only_when_asked(first, tmp_path):
+    copy = Command(tmp_path)
+    (tmp_path / "prefect").mkdir()
+    with closing(sqlite3.connect(first.command.home / "prefect" / "prefect.db")) as database:
+        database.execute("VACUUM INTO ?", [str(file := tmp_path / "prefect" / "prefect.db")])
+    tables = "flow_run", "flow_run_state", "task_run", "task_run_state", "log", "artifact", "events", "event_resources"
+
+    def counts():
+        return [copy.prefect_rows(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
+
+    before, size = counts(), file.stat().st_size
+    copy.call("cache", "--max-size", "0", cwd=tmp_path)
+    copy.call("cache", "--older-than", "1d", "--prune", "prefect", cwd=tmp_path)
+    assert counts() == before and all(before)
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("UPDATE flow_run SET state_type = 'COMPLETED'")  # Other tests may have left one running.
+    copy.call("cache", "--max-size", "0", "--prune", "prefect", cwd=tmp_path)
+    assert not any(counts()) and file.stat().st_size < size

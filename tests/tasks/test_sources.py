@@ -8,7 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from quantmill.errors import InputError
 from quantmill.graph import open_model
-from quantmill.tasks.sources import local_model, named_as
+from quantmill.settings import Settings, build, choice
+from quantmill.tasks.sources import local_model, named_as, pinned, require_model_with_data
 from quantmill.tasks.tracking.mlflow_store import open_experiment
 
 WEIGHT = np.arange(1024, dtype=np.float32).reshape(32, 32)
@@ -97,3 +98,45 @@ def test_a_damaged_model_is_refused_by_its_uri(client, run_id, tmp_path):
 @pytest.mark.parametrize("path", ["/data/models:/a.onnx", "hf://owner/repo/model.onnx"])
 def test_any_other_path_is_left_to_the_engine(path, tmp_path):
     assert local_model(path, tmp_path) == path
+
+
+def settings(path, name=None):
+    sections = {"model": {"path": path, "name": name}, "data": {"path": "d.npz"}}
+    return build(Settings, {"target": choice("target", "onnxruntime"), **sections})
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_what_can_move_in_the_registry_is_pinned(client, run_id):
+    client.create_registered_model("a net")
+    for _ in range(3):
+        client.create_model_version("a net", f"runs:/{run_id}/one")
+    client.set_registered_model_alias("a net", "live", "1")
+    client.transition_model_version_stage("a net", "2", "Production")
+    for suffix, version in {"@live": 1, "/Production": 2, "/latest": 3, "/2": 2}.items():
+        model = pinned(settings(given := f"models:/a net{suffix}")).model
+        assert (model.path, model.resolved_from) == (f"models:/a net/{version}", None if suffix == "/2" else given)
+        with pytest.raises(InputError, match="the float model's own name"):
+            require_model_with_data(settings(given, "a net"))
+    for suffix in ("@absent", "/Staging"):
+        with pytest.raises(InputError, match="cannot supply"):
+            pinned(settings(f"models:/a net{suffix}"))
+    local_model("models:/a net/1", Path.cwd())
+    assert not mlflow.is_tracking_uri_set(), "The caller's own MLflow calls would go to our store"
+
+
+def test_a_branch_on_the_hub_is_pinned_to_its_commit(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    repository, commit = tmp_path / "models--owner--repo", "c0" * 20
+    (repository / "snapshots" / commit / "onnx").mkdir(parents=True)
+    onnx.save(matmul(), repository / "snapshots" / commit / "onnx" / "m.onnx")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for given in ("hf://owner/repo/onnx/m.onnx", "hf://owner/repo@main/onnx/m.onnx"):
+        found = pinned(settings(given))
+        assert (found.model.path, found.model.resolved_from) == (f"hf://owner/repo@{commit}/onnx/m.onnx", given)
+    (repository / "refs" / "main").write_text("d1" * 20)
+    assert pinned(found) == found
+    assert commit in open_model(found.model.path, workspace=tmp_path).path.parts

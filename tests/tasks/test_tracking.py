@@ -5,14 +5,16 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import mlflow
 import pytest
 import yaml
 
 from quantmill.errors import InputError
-from quantmill.settings import Settings, build, choice
+from quantmill.settings import Settings, build, changed, choice, unpinned, with_pin
 from quantmill.tasks.cache import workspaces
 from quantmill.tasks.environment import home
 from quantmill.tasks.tracking import recovery
+from quantmill.tasks.tracking.lineage import host_tags
 from quantmill.tasks.tracking.mlflow_store import open_experiment
 from quantmill.tasks.tracking.tracker import run_name, tracked_run
 
@@ -150,3 +152,63 @@ def test_an_unwritable_home_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("QUANTMILL_HOME", str(tmp_path / "file" / "home"))
     with pytest.raises(InputError, match="Set QUANTMILL_HOME"):
         home()
+
+
+@pytest.mark.parametrize("form", ["file:{}", "{}"])
+def test_a_file_store_is_explained(client, monkeypatch, tmp_path, form):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", form.format(tmp_path / "mlruns"))
+    with pytest.raises(InputError, match=r"no longer opens such file: stores.*migrate-filestore"):
+        open_experiment()
+
+
+def test_a_run_goes_to_the_callers_experiment_and_under_its_active_run(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)  # Has it restored.
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    assert open_experiment()[1] == "0"
+    experiment = client.create_experiment("the caller's", (tmp_path / "theirs").as_uri())
+    mlflow.set_experiment("the caller's")
+    with tracked(settings()) as alone, mlflow.start_run() as parent:
+        with tracked(settings()) as nested:
+            pass
+        assert client.get_run(mlflow.active_run().info.run_id).info.status == "RUNNING"
+    runs = [client.get_run(tracker.run_id) for tracker in (alone, nested)]
+    found = [(run.info.experiment_id, run.data.tags.get("mlflow.parentRunId")) for run in runs]
+    assert found == [(experiment, None), (experiment, parent.info.run_id)]
+
+
+def test_the_commit_is_that_of_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+    assert not host_tags()["mlflow.source.git.commit"]
+    subprocess.run(["git", "init", "-qb", "main"], check=True)
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm.", "--allow-empty"], check=True)
+    assert host_tags()["mlflow.source.git.commit"] == (tmp_path / ".git/refs/heads/main").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"registry": {"alias": "Latest"}},
+        {"registry": {"alias": "v2"}},
+        {"registry": {"alias": "a b"}},
+        {"registry": {"promote": "maybe"}},
+        {"run": {"name": " "}},
+        {"run": {"tags": {"a=b": 1}}},
+        {"run": {"tags": {"a/../b": 1}}},
+        {"run": {"tags": {"hash": {"model": "x"}}}},
+        {"run": {"tags": {"mlflow.parentRunId": "x"}}},
+        {"model": {"pin": {"given": "x"}}},
+    ],
+)
+def test_what_mlflow_would_refuse_late_is_refused_at_once(values):
+    [(section, keys)] = values.items()
+    with pytest.raises(InputError, match=f"{section}.{next(iter(keys))}"):
+        settings(**values)
+
+
+def test_a_pin_lasts_only_as_long_as_its_path():
+    given = settings(model={"path": "models:/net@live"})
+    pinned = with_pin(given, "models:/net/3")
+    assert (pinned.model.path, unpinned(pinned)) == ("models:/net/3", given)
+    assert unpinned(changed(pinned, model__path="models:/net/4")) == settings(model={"path": "models:/net/4"})
