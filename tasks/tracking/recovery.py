@@ -52,7 +52,9 @@ def end_killed_runs(client: MlflowClient, experiment: str) -> list[Run]:
     dead = workspaces.workspaces(alive=False)
     names, alive = {folder.stem for folder in dead}, {folder.stem for folder in workspaces.workspaces(alive=True)}
     killed = []
-    for run in client.search_runs([experiment], "attributes.status = 'RUNNING'"):
+    # A caller chooses the experiment, and the folders that tell of its killed runs are about to be cleared.
+    experiments = {experiment, *(other.experiment_id for other in (client.search_experiments() if dead else []))}
+    for run in client.search_runs(sorted(experiments), "attributes.status = 'RUNNING'"):
         workspace = run.data.tags.get(WORKSPACE_TAG)
         silence = time.time() - float(run.data.tags.get(ALIVE_TAG, run.info.start_time / 1000))
         if workspace in names or (
