@@ -3,22 +3,22 @@
 import traceback
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
 
 from quantmill.errors import InputError, suggest
 from quantmill.flows.cli import terminal
 from quantmill.flows.cli.cache import cache_command
 from quantmill.flows.cli.compare import compare_command
+from quantmill.flows.cli.completion import COMPLETION_HELP, shell_completion
 from quantmill.flows.cli.deploy import deploy_command
 from quantmill.flows.cli.handlers import inspect_model, log_unlogged, run_once
 from quantmill.flows.cli.help import help_text
 from quantmill.flows.cli.interrupts import INTERRUPTED
-from quantmill.flows.cli.parser import Parser
+from quantmill.flows.cli.parser import Parser, add_config_options, config_sources
+from quantmill.flows.cli.show import INFO, show_config
 from quantmill.flows.cli.ui import serve_ui
-from quantmill.flows.config.arguments import to_overrides
-from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
+from quantmill.flows.config.composition import compose_settings, composing
+from quantmill.flows.config.hydra_arguments import is_for_sweeps
 from quantmill.flows.sweep.run import run_sweep
-from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks.environment import DEFAULT_PORT
 from quantmill.tasks.faults import ServiceError, explaining_faults, watch_size_limit
 
@@ -61,33 +61,51 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _quantize(words: list[str]) -> int:
-    parser = Parser()
-    parser.add_argument("-m", "--multirun", action="store_true")
-    parser.add_argument("--config", type=Path)
-    parser.add_argument("--objective")
-    parser.add_argument("--pool")
+    parser = _run_parser()
     options, rest = parser.split(words)
-    if not options.multirun and (options.objective or options.pool):
-        raise InputError("--objective and --pool are for sweeps. Add -m, or place one stage: placement.train=POOL.")
-    overrides = to_overrides(rest, options.multirun)
-    with hydra_session(overrides, options.config):
-        given = given_keys(overrides, options.config)
-        if options.multirun:
-            return run_sweep(overrides, given, options.objective, options.pool)
-        settings = compose_settings(overrides)
-        warn_of_unused(given, [settings])
-        return run_once(settings)
+    if options.shell_completion:
+        return shell_completion(rest, parser, _COMMANDS)
+    if (options.resolve or options.package) and not options.cfg:
+        raise InputError("--resolve and --package say how to show the config. Add --cfg job.")
+    shows = options.cfg or options.info or options.hydra_help
+    # Showing what a launcher takes needs no -m.
+    multirun = options.multirun or (shows and any(map(is_for_sweeps, rest)))
+    with composing(rest, config_sources(options), True if multirun else False if options.run else None) as job:
+        if shows:
+            return show_config(job, options, parser)
+        if job.multirun:
+            return run_sweep(job, options.objective, options.pool)
+        if options.objective or options.pool:
+            raise InputError("--objective and --pool are for sweeps. Add -m, or place one stage: placement.train=POOL.")
+        return run_once(job.settings(), job.overrides)
+
+
+def _run_parser() -> Parser:
+    """`--hydra-help` lists these."""
+    parser = Parser()
+    mode, shown = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
+    mode.add_argument("--multirun", "-m", action="store_true", help="Run a sweep")
+    mode.add_argument("--run", "-r", action="store_true", help="Run once, whatever hydra.mode says")
+    parser.add_argument("--objective", help="With -m, the names in metrics.json to rank by")
+    parser.add_argument("--pool", help="With -m, the Prefect work pool that computes the trials")
+    add_config_options(parser)
+    shown.add_argument("--cfg", "-c", choices=["job", "hydra", "all"], help="Show the config [job|hydra|all]")
+    parser.add_argument("--resolve", action="store_true", help="With --cfg, resolve interpolations")
+    parser.add_argument("--package", "-p", help="With --cfg, show only this key")
+    shown.add_argument("--info", "-i", nargs="?", const="all", help=f"Show how it is composed [{'|'.join(INFO)}]")
+    shown.add_argument("--hydra-help", action="store_true", help="Show this text")
+    shown.add_argument("--shell-completion", "-sc", action="store_true", help=COMPLETION_HELP)
+    return parser
 
 
 def _inspect(words: list[str]) -> int:
     parser = Parser()
-    parser.add_argument("--config", type=Path)
+    add_config_options(parser)
     options, rest = parser.split(words)
     if rest and ("=" not in rest[0] or rest[0].endswith(".onnx")) and not rest[0].startswith("model.path="):
         rest[0] = f"model.path={rest[0]}"
-    overrides = to_overrides(rest, multirun=False)
-    with hydra_session(overrides, options.config):
-        settings = compose_settings(overrides)
+    with composing(rest, config_sources(options)) as job:
+        settings = compose_settings(job.overrides)
     if settings.model.path is None:
         raise InputError("Name the model to inspect, as in: quantmill inspect m.onnx")
     print(inspect_model(settings.model.path, settings), flush=True)

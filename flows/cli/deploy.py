@@ -4,23 +4,20 @@ import os
 import shlex
 from argparse import Namespace
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError, require_positive
-from quantmill.flows.cli.parser import Parser
-from quantmill.flows.config.arguments import to_overrides
-from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
+from quantmill.flows.cli.parser import Parser, add_config_options, config_sources
+from quantmill.flows.config.composition import composing
 from quantmill.flows.server.api import prefect_api
 from quantmill.settings import Settings, unpinned
 from quantmill.settings.placement import require_prefect_name
-from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks.sources import require_model_with_data
 
 
 def deploy_command(words: list[str]) -> int:
     parser = Parser()
-    parser.add_argument("--config", type=Path)
+    add_config_options(parser)
     parser.add_argument("--pool")
     parser.add_argument("--timezone")
     schedule = parser.add_mutually_exclusive_group()
@@ -32,14 +29,12 @@ def deploy_command(words: list[str]) -> int:
     parser.add_argument("--concurrency-limit", type=int)
     options, rest = parser.split(words)
     name = rest.pop(0) if rest and "=" not in rest[0] else None
-    overrides = to_overrides(rest, multirun=False)
-    with hydra_session(overrides, options.config):
-        settings = compose_settings(overrides)
+    with composing(rest, config_sources(options)) as job:
+        settings = job.settings()
+        if "model.path" not in job.given():  # A saved config is pinned to what its run read; a schedule follows the alias.
+            settings = unpinned(settings)
     if (name := name or settings.model.name) is None:
         raise InputError("Name the deployment, as in: quantmill deploy nightly --cron '0 3 * * *' --config FILE")
-    warn_of_unused(given := given_keys(overrides, options.config), [settings])
-    if "model.path" not in given:  # A saved config names the version that its run read. A schedule follows the alias.
-        settings = unpinned(settings)
     print(_deploy(name, settings, options), flush=True)
     return 0
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from quantmill.errors import InputError
 from quantmill.flows.cli import terminal
 from quantmill.flows.cli.interrupts import raising_on_interrupt
+from quantmill.flows.config.jobs import run_as_job
 from quantmill.flows.server.api import prefect_api
 from quantmill.pipeline.outputs import check_output_dir
 from quantmill.settings import Settings
@@ -20,13 +21,13 @@ from quantmill.tasks.gc_freeze import importing
 from quantmill.tasks.sources import local_model, named_as, require_model_with_data
 
 
-def run_once(settings: Settings) -> int:
+def run_once(settings: Settings, overrides: list[str]) -> int:
     with services([settings]):
         from quantmill.flows.quantize import quantize
         from quantmill.pipeline.gates import GateError
 
         try:
-            result = quantize(dataclasses.asdict(settings))
+            result = run_as_job(overrides, settings.output_dir, lambda: quantize(dataclasses.asdict(settings)))
         except GateError as miss:
             result = miss.result
         terminal.show_result(result)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from quantmill.flows.config.arguments import GROUPS
-from quantmill.flows.config.composition import defaults
+from quantmill.flows.config.primary import defaults
 from quantmill.settings import choice, choice_names
 
 _USES = """\

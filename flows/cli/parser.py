@@ -1,11 +1,11 @@
 """The option parser that the commands share."""
 
 import argparse
+from pathlib import Path
 from typing import NoReturn
 
 from quantmill.errors import InputError, suggest
-
-_HYDRA_CONFIG_FLAGS = ("--config-path", "--config-dir", "--config-name", "-cp", "-cd", "-cn")
+from quantmill.flows.config.session import Sources
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,10 +17,12 @@ class Parser(argparse.ArgumentParser):
     def split(self, words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         options, rest = self.parse_known_args(words)
         for flag in (word.partition("=")[0] for word in rest if word.startswith("-")):
-            known = [*self._option_string_actions, "--help", "--version"]
-            hint = "Name the file with --config FILE." if flag in _HYDRA_CONFIG_FLAGS else suggest(flag, known)
+            hint = suggest(flag, self.flags())
             raise InputError(f"There is no option {flag}. {hint} Settings are written key=value, without dashes.")
         return options, rest
+
+    def flags(self) -> list[str]:
+        return [*self._option_string_actions, "--help", "--version"]
 
     def only_options(self, words: list[str]) -> argparse.Namespace:
         options, rest = self.split(words)
@@ -30,3 +32,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See quantmill --help.")
+
+
+def add_config_options(parser: Parser) -> None:
+    parser.add_argument("--config", type=Path, help="Start from this file, such as a run's config.yaml")
+    folder = ("--config-dir", "-cd", "--config-path", "-cp")
+    parser.add_argument(*folder, action="append", default=[], help="Look in this folder before the packaged configs")
+    parser.add_argument("--config-name", "-cn", help="Start from this config of the search path")
+
+
+def config_sources(options: argparse.Namespace) -> Sources:
+    return Sources(options.config, options.config_dir, options.config_name)

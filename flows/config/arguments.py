@@ -1,6 +1,7 @@
 """From argv to Hydra overrides, refusing typos and keeping paths as text."""
 
 import dataclasses
+import itertools
 import re
 import typing
 from collections.abc import Sequence
@@ -9,11 +10,12 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from quantmill.errors import InputError, require_choice, suggest
-from quantmill.settings import Settings, choice_names
+from quantmill.flows.config.search_path import SearchPath
+from quantmill.settings import Settings
 from quantmill.settings.methods import REGISTRIES
 from quantmill.settings.target_file import is_target_file, read_target_file
 from quantmill.storage import json_digest
@@ -21,33 +23,60 @@ from quantmill.storage import json_digest
 GROUPS = ("target", "calibration", "refine", "search", "train", "verify", "experiment")
 PATH_KEYS = ("model.path", "data.path", "data.tokenizer", "eval.path", "export.encodings", "output_dir")
 _OWN_TARGET = "own-"
-OPTUNA = "hydra/sweeper=optuna"
-# Hydra's own keys that a sweep may set: the names that each takes, or else the choice that it belongs to.
-_SWEEP_KEYS: dict[str, list[str] | str] = {
-    "hydra/launcher": ["basic", "joblib"],
-    "hydra/sweeper": ["basic", "optuna"],
-    "hydra/sweeper/sampler": ["tpe", "random", "nsgaii"],
-    "hydra.launcher.n_jobs": "hydra/launcher=joblib",
-    "hydra.sweeper.n_jobs": OPTUNA,
-    "hydra.sweeper.n_trials": OPTUNA,
-    "hydra.sweeper.sampler.seed": OPTUNA,
-}
 
 
-def to_overrides(words: Sequence[str], multirun: bool) -> list[str]:
+def to_overrides(words: Sequence[str], multirun: bool, path: SearchPath | None = None) -> list[str]:
     """Return one override a key. Where a key is given twice, the later value stands."""
-    overrides = {}
+    overrides, path = {}, path or SearchPath()
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
         if not equals:
             raise InputError(f"'{word}' is not of the form key=value. Put quotes round a value that holds a space.")
-        if key in _SWEEP_KEYS:
-            overrides[key] = _sweep_override(key, value, words, multirun)
-            continue
-        require_known(key)
-        overrides[key] = _to_override(key, value, multirun)
-        _require_searchable(parse(overrides[key]), OPTUNA in words)
+        if is_choice(word, path):
+            overrides[f"{key}/"] = _to_choice(word, multirun, path.choices(key))
+        else:
+            require_known(key, path.own_groups())
+            overrides[key] = _to_override(key, value, multirun)
     return list(overrides.values())
+
+
+def key_of(word: str) -> str:
+    return word.lstrip("+").partition("=")[0]
+
+
+def is_choice(word: str, path: SearchPath) -> bool:
+    """A section may have a group of the user's own, and `data={...}` still sets its values."""
+    return key_of(word) in GROUPS or ("={" not in word and bool(path.choices(key_of(word))))
+
+
+def chosen_names(override: Override) -> list[str]:
+    value = override.value()
+    names = override.sweep_iterator() if override.is_sweep_override() else value if isinstance(value, list) else [value]
+    return [name.text if isinstance(name, QuotedString) else "null" if name is None else str(name) for name in names]
+
+
+def some_values(override: str, limit: int | None = None) -> list[str]:
+    """Return an override for each value of a sweep, and for the two ends of an interval."""
+    key, parsed = override.partition("=")[0], parse(override)
+    if parsed.is_interval_sweep():
+        interval: Any = parsed.value()
+        values = [interval.start, interval.end]
+    elif parsed.is_sweep_override():
+        values = list(itertools.islice(parsed.sweep_string_iterator(), limit))
+    else:
+        return [override]
+    if not values:
+        raise InputError(f"{override.lstrip('+')} gives no value. List some, or widen the range.")
+    return [f"{key}={value}" for value in values]
+
+
+def first_values(overrides: Sequence[str]) -> list[str]:
+    return [some_values(override, 1)[0] for override in overrides]
+
+
+def as_text(text: str) -> str:
+    """Return the value of an override that Hydra takes letter for letter."""
+    return QuotedString(_without_interpolation(text), Quote.single).with_quotes()
 
 
 def parse(override: str) -> Override:
@@ -74,28 +103,7 @@ def setting_names(schema: Any = Settings, prefix: str = "") -> dict[str, Any]:
     return names
 
 
-def _sweep_override(key: str, value: str, words: Sequence[str], multirun: bool) -> str:
-    if not multirun:
-        raise InputError(f"{key} is for sweeps. Add -m.")
-    if isinstance(allowed := _SWEEP_KEYS[key], list):
-        require_choice(key, value, allowed)
-    elif not value.isdecimal() or not (int(value) or key.endswith("seed")):
-        raise InputError(f"{key} cannot be '{value}'. Give a whole number above 0.")
-    needed = allowed if isinstance(allowed, str) else OPTUNA if key.endswith("sampler") else None
-    if needed and needed not in words:
-        raise InputError(f"{key} needs {needed}. Add it.")
-    return f"{key}={value}"
-
-
-def _require_searchable(override: Override, searching: bool) -> None:
-    if searching and override.is_choice_sweep() and any(isinstance(v, list | dict) for v in override.sweep_iterator()):
-        raise InputError(f"Optuna cannot choose among lists or maps for {override.key_or_group}. Give it one value.")
-    if override.is_interval_sweep() and not searching:
-        text = str(override.input_line).lstrip("+")
-        raise InputError(f"{text} cannot be counted through. List the values, or search them with {OPTUNA}.")
-
-
-def require_known(key: str) -> None:
+def require_known(key: str, own_groups: Sequence[str] = ()) -> None:
     names = setting_names()
     may_be_argument = key.partition(".")[0] in REGISTRIES  # `build` refuses it if there is no `_target_`.
     if key in names or key in GROUPS or may_be_argument or _lies_in_collection(key, names):
@@ -103,14 +111,12 @@ def require_known(key: str) -> None:
     elsewhere = [name for name in names if name.endswith(f".{key}")]
     section, _, leaf = key.rpartition(".")
     siblings = [name.rpartition(".")[2] for name in names if name.rpartition(".")[0] == section]
-    if key.startswith("hydra"):
-        hint = f"Of Hydra's own, a sweep takes {', '.join(_SWEEP_KEYS)}, and --objective for the direction."
-    elif elsewhere:
+    if elsewhere:
         hint = f"Did you mean {' or '.join(elsewhere)}?"
     elif section and siblings:
         hint = suggest(leaf, siblings)
     else:
-        hint = suggest(key, [*names, *GROUPS] if section else [*siblings, *GROUPS])
+        hint = suggest(key, [*names, *GROUPS] if section else [*siblings, *GROUPS, *own_groups])
     raise InputError(f"There is no setting {key}. {hint}")
 
 
@@ -121,28 +127,38 @@ def _lies_in_collection(key: str, names: dict[str, Any]) -> bool:
 
 
 def _to_override(key: str, value: str, multirun: bool) -> str:
-    if key == "target" and value:
-        value = ",".join(_target_named(name) for name in _paths(key, value, multirun))
-    elif key in PATH_KEYS and value != "null":
-        paths = _paths(key, value, multirun)
-        value = ",".join(QuotedString(_without_interpolation(path), Quote.single).with_quotes() for path in paths)
+    if key in PATH_KEYS and value != "null":
+        value = ",".join(map(as_text, _paths(key, value, multirun)))
     elif setting_names().get(key) in (str, str | None) and _is_plain_text(value, multirun):
         value = QuotedString(value, Quote.single).with_quotes()
-    parsed = parse(f"{key}={value}")
-    if parsed.is_sweep_override() and not multirun:
-        raise InputError(f"{key}={value} gives several values. Add -m to run each, or write a list as [a,b].")
-    if parsed.is_interval_sweep() and key in GROUPS:
+    _parsed(key, value, multirun)
+    # The key is known by now; `++` lets it enter a map, and spares users the choice between no `+` and one.
+    return f"++{key}={value}"
+
+
+def _to_choice(word: str, multirun: bool, known: Sequence[str]) -> str:
+    written, _, value = word.partition("=")
+    if (key := key_of(word)) == "target" and value and not value.startswith(("glob(", "choice(")):
+        value = ",".join(target_named(name) for name in _paths(key, value, multirun))
+    if (parsed := _parsed(key, value, multirun)).is_interval_sweep():
         raise InputError(f"{key} takes names, and no interval. List them, as in {key}=a,b.")
-    if key not in GROUPS:
-        # The key is known by now; `++` lets it enter a map, and spares users the choice between no `+` and one.
-        return f"++{key}={value}"
-    for name in parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]:
-        if key != "target" or not name.startswith(_OWN_TARGET):
-            require_choice(key, name.strip("'\""), choice_names(key))
-    return f"+{key}={value}" if key == "experiment" else f"{key}={value}"
+    if isinstance(glob := parsed.value(), Glob):
+        value = ",".join(glob.filter(list(known))) or f"'{value}'"
+        parsed = parse(f"{key}={value}")
+    for name in chosen_names(parsed):
+        if not (key == "target" and name.startswith(_OWN_TARGET)):
+            require_choice(key, name, known)
+    # Whether a group of the user's own needs a `+` depends on their defaults lists, so that is as they write it.
+    return f"{'+experiment' if key == 'experiment' else key if key in GROUPS else written}={value}"
 
 
-def _target_named(given: str) -> str:
+def _parsed(key: str, value: str, multirun: bool) -> Override:
+    if (parsed := parse(f"{key}={value}")).is_sweep_override() and not multirun:
+        raise InputError(f"{key}={value} gives several values. Add -m to run each, or write a list as [a,b].")
+    return parsed
+
+
+def target_named(given: str) -> str:
     """A file of the user's own joins the group, under a name that no packaged target has."""
     if not is_target_file(given):
         return given

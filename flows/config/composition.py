@@ -1,129 +1,145 @@
-"""Hydra's composition of the groups, a saved file and the overrides into checked settings."""
+"""Hydra's composition of the groups, the user's config and the overrides into checked settings."""
 
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import yaml
-from hydra import compose, initialize_config_module
-from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException
+from hydra import compose
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from omegaconf.resolvers import oc
 
-from quantmill import conf
-from quantmill.credentials import require_public_variable
 from quantmill.errors import InputError
-from quantmill.flows.config.arguments import GROUPS, literal, parse, to_overrides
-from quantmill.flows.config.config_file import as_sections, read_config, with_whole_target
-from quantmill.settings import Settings, build, changed, choice
-from quantmill.settings.methods import REGISTRIES, with_arguments_inline
+from quantmill.flows.config import hydra_arguments
+from quantmill.flows.config.arguments import first_values, is_choice, key_of, literal, parse, to_overrides
+from quantmill.flows.config.errors import as_input_error
+from quantmill.flows.config.primary import PRIMARY, store_primary
+from quantmill.flows.config.search_path import SearchPath
+from quantmill.flows.config.session import Sources, current_session, hydra_session
+from quantmill.settings import Settings, build, changed
 from quantmill.settings.saved_config import is_saved_config
 from quantmill.settings.unused import dotted_keys, warn_of_unused
 
-CONFIG_NAME = "config"
+_DEFAULT_DIRS = ("${output_dir}", "${hydra.run.dir}")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked command line. It can be composed for as long as `composing` lasts."""
+
+    overrides: list[str]
+    multirun: bool
+
+    @cached_property
+    def hydra(self) -> DictConfig:
+        """Hydra's own config."""
+        return compose_config(first_values(self.overrides)).hydra
+
+    def settings(self) -> Settings:
+        """Return those of a single run, and warn of any that were given in vain."""
+        settings = compose_settings(self.overrides)
+        warn_of_unused(self.given(), [settings])
+        return settings
+
+    def given(self) -> list[str]:
+        """Return the keys that the user set."""
+        typed = {o.key_or_group: None if o.is_sweep_override() else o.value() for o in map(parse, self.overrides)}
+        return [*current_session().file.given, *dotted_keys(typed)]
 
 
 @contextmanager
-def hydra_session(overrides: Sequence[str], saved: Path | dict[str, Any] | None) -> Iterator[None]:
-    """Make Hydra ready to compose, with `saved`, a file or its content, above the defaults and below `overrides`."""
-    OmegaConf.register_new_resolver("packaged", lambda name: str(Path(conf.__file__).parent / name), replace=True)
-    OmegaConf.register_new_resolver("oc.env", _public_variable, replace=True)
-    ConfigStore.instance().store("schema", defaults())
-    for group, registry in REGISTRIES.items():
-        for name in registry.names():
-            ConfigStore.instance().store(name, choice(group, name), group=group)
-    content = _read_file(saved) if isinstance(saved, Path) else saved or {}
-    ConfigStore.instance().store("saved", _without_chosen(with_whole_target(content), overrides))
-    with initialize_config_module(conf.__name__, version_base="1.3", job_name="quantmill"):
-        yield
+def composing(words: Sequence[str], sources: Sources, multirun: bool | None = False) -> Iterator[Job]:
+    """Check `words`, which are as on the command line. If `multirun` is None, `hydra.mode` decides."""
+    with hydra_session(words, sources.config, sources.folders, sources.name) as session:
+        file, path = session.file, session.path
+        if path.folders or file.defaults or "hydra" in file.values or any(map(hydra_arguments.is_for_hydra, words)):
+            yield _with_hydras_config(words, path, multirun)
+        else:
+            yield Job(to_overrides(words, bool(multirun), path), bool(multirun))
+
+
+def _with_hydras_config(words: Sequence[str], path: SearchPath, multirun: bool | None) -> Job:
+    """Compose the choices first: they decide which keys Hydra has, and may themselves ask for a sweep."""
+    for_hydra = list(filter(hydra_arguments.is_for_hydra, words))
+    typed = [word for word in words if word not in for_hydra]
+    choices = first_values(to_overrides([word for word in typed if is_choice(word, path)], True, path))
+    own = hydra_arguments.group_overrides(for_hydra)
+    hydra = compose_config([*choices, *own]).hydra
+    if values := hydra_arguments.value_overrides(for_hydra, hydra):
+        hydra = compose_config([*choices, *own, *values]).hydra
+    multirun = hydra.mode == RunMode.MULTIRUN if multirun is None else multirun
+    for word in filter(hydra_arguments.is_for_sweeps, () if multirun else for_hydra):
+        raise InputError(f"{key_of(word)} is for sweeps. Add -m.")
+    with as_input_error():
+        hydra_arguments.require_own_log(hydra)
+        params = hydra_arguments.sweeper_arguments(hydra) if multirun else []
+    overrides = to_overrides([*params, *typed], multirun, path)
+    return Job([*overrides, *own, *values, *hydra_arguments.output_dir_overrides(words, hydra)], multirun)
+
+
+def settings_from(config: Mapping[str, Any], words: Sequence[str]) -> Settings:
+    """Return the settings that a flow's parameters state. `config` may be partial, and its text is literal."""
+    if is_saved_config(config) and not words:
+        return build(Settings, config)
+    with composing(words, Sources(literal(dict(config)))) as job:
+        return job.settings()
 
 
 def compose_settings(overrides: Sequence[str]) -> Settings:
-    with _as_input_error("The settings cannot be put together"):
-        return to_settings(compose(CONFIG_NAME, list(overrides)))
+    return to_settings(compose_config(overrides))
 
 
-def settings_from(config: dict[str, Any], words: Sequence[str]) -> Settings:
-    """Return the settings that a flow's parameters state. `config` is resolved already."""
-    if not words:
-        return build(Settings, config)
-    overrides = to_overrides(words, multirun=False)
-    with hydra_session(overrides, literal(config)):
-        settings = compose_settings(overrides)
-    warn_of_unused(given_keys(overrides, None), [settings])
-    return settings
+def compose_config(overrides: Sequence[str]) -> DictConfig:
+    """Return the config with its `hydra` node."""
+    session = current_session()
+    with as_input_error():
+        store_primary(session.file, session.path, overrides)
+        return compose(PRIMARY, list(overrides), return_hydra_config=True)
 
 
-def given_keys(overrides: Sequence[str], file: Path | None) -> list[str]:
-    """Return the keys that the user set. A run's config.yaml holds every setting, and so shows no intent."""
-    given = {}
-    for parsed in map(parse, overrides):
-        given[parsed.key_or_group] = None if parsed.is_sweep_override() else parsed.value()
-    config = {} if file is None or is_saved_config(read_config(file)) else _read_file(file)
-    return [*dotted_keys(config), *dotted_keys(given)]
-
-
-def _public_variable(name: str, *default: Any) -> Any:
-    require_public_variable(name)
-    return oc.env(name, *default)
-
-
-def to_settings(config: DictConfig) -> Settings:
-    with _as_input_error("The settings cannot be put together"):
-        settings = _with_absolute_paths(build(Settings, OmegaConf.to_container(config, resolve=True)))
+def to_settings(config: DictConfig, folder_key: str = "hydra.run.dir") -> Settings:
+    """The results go to the folder that Hydra has under `folder_key`, which by default is output_dir."""
+    with resolving(config, folder_key):
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        values: Any = OmegaConf.to_container(own, resolve=True)
+        values["output_dir"] = hydras_folder(config, folder_key) or values["output_dir"]
+    if "experiment" in values:
+        raise InputError("An experiment file must start with the line `# @package _global_`. Add it.")
+    if isinstance(target := values.get("target"), dict) and not target.get("name"):
+        target["name"] = config.hydra.runtime.choices.target  # As for a target that is given by its path.
+    settings = _with_absolute_paths(build(Settings, values))
     _require_unicode(settings)
     return settings
 
 
-def defaults() -> dict[str, Any]:
-    """Return the schema's defaults as a plain map, so that `build` and not OmegaConf words the errors."""
-    return {
-        field.name: _plain(field.default if field.default_factory is dataclasses.MISSING else field.default_factory())
-        for field in dataclasses.fields(Settings)
-    }
+def hydras_folder(config: DictConfig, key: str = "hydra.run.dir") -> str | None:
+    """Return None unless the user has set it."""
+    is_set = any(hydra_arguments.unresolved(config.hydra, name) not in _DEFAULT_DIRS for name in (key, "hydra.run.dir"))
+    return OmegaConf.select(config, key) if is_set else None
 
 
-def _plain(value: Any) -> Any:
-    is_section = dataclasses.is_dataclass(value)
-    return dataclasses.asdict(cast(Any, value), dict_factory=with_arguments_inline) if is_section else value
-
-
-def _read_file(path: Path) -> dict[str, Any]:
-    with _as_input_error(f"--config {path} cannot be read"):
-        config = as_sections(read_config(path))
-    known = defaults()
-    for name, value in config.items():
-        if isinstance(value, dict) != isinstance(known[name], dict):
-            build(Settings, {name: value})  # Raises, in plainer words than Hydra's merge would.
-    return config
-
-
-def _without_chosen(saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """Drop what a `group=name` on the command line replaces: `train=pact` keeps the file's `train.steps`."""
-    chosen = {group for override in overrides for group in _groups_chosen_by(override)}
-    kept = {name: value for name, value in saved.items() if not (name == "target" and name in chosen)}
-    for group in chosen & set(kept):
-        if isinstance(kept[group], dict):
-            # A plugin goes with its arguments.
-            names = defaults()[group].keys() - {"_target_"} if kept[group].get("_target_") else kept[group]
-            kept[group] = {name: value for name, value in kept[group].items() if name in names and name != "method"}
-    return kept
-
-
-def _groups_chosen_by(override: str) -> set[str]:
-    """An experiment makes choices too, each an `override /GROUP` in its defaults list."""
-    parsed = parse(override)
-    if parsed.key_or_group != "experiment":
-        return {parsed.key_or_group} & set(GROUPS)
-    names = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [parsed.get_value_element_as_str()]
-    entries = [entry for name in names for entry in choice("experiment", name.strip("'\"")).get("defaults", [])]
-    return {key.removeprefix("override /") for entry in entries for key in entry}
+@contextmanager
+def resolving(config: DictConfig, folder_key: str = "hydra.run.dir") -> Iterator[None]:
+    """Let `${hydra:...}` and `${now:...}` resolve before the job has started, and alike for all trials."""
+    session, job, outer = current_session(), config.hydra.job, HydraConfig.instance().cfg
+    started = session.started
+    OmegaConf.register_new_resolver("now", lambda pattern: started.strftime(pattern), replace=True)
+    plain: Any = OmegaConf.to_container(job)
+    job.config_name = session.name
+    job.override_dirname = re.sub(r"(^|(?<=\W))\+\+", "", plain["override_dirname"])
+    config.hydra.runtime.output_dir = f"${{{folder_key}}}"
+    HydraConfig.instance().cfg = config
+    try:
+        with as_input_error():
+            yield
+    finally:
+        HydraConfig.instance().cfg, job.config_name = outer, PRIMARY
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:
@@ -149,14 +165,3 @@ def _absolute(path: str) -> str:
         return str(Path(path).expanduser().absolute())
     except RuntimeError:  # `~name` is no user's home, so it is a plain name.
         return str(Path(path).absolute())
-
-
-@contextmanager
-def _as_input_error(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, UnicodeError) as error:
-        causes = [str(part).strip().splitlines()[0] for part in (error, error.__cause__) if part and str(part).strip()]
-        mark = getattr(error, "problem_mark", None)
-        place = f", at line {mark.line + 1}" if mark else ""
-        raise InputError(f"{what}: {': '.join(causes).rstrip('.')}{place}. See quantmill --help.") from error

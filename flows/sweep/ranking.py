@@ -24,12 +24,20 @@ class Objective:
             raise InputError(f"--objective cannot be '{text}'. Give names from metrics.json, as in score,min:size_mb.")
         return [Objective(metric, _SIGNS.get(direction)) for direction, _, metric in parts]
 
+    def __str__(self) -> str:
+        return {1: "max:", -1: "min:", None: ""}[self.sign] + self.metric
+
+    @property
+    def direction(self) -> int:
+        """The sign as far as the name tells it. That a score is better when lower shows only in a result."""
+        return self.sign or (-1 if self.metric.endswith(("_mb", "_ms")) else 1)
+
     def signed_value(self, result: Result) -> float | None:
         """Return the metric so signed that more is better."""
         if self.metric not in result.metrics:
             return None
-        usual = -1 if self.metric.endswith(("_mb", "_ms")) else result.score_sign if "score" in self.metric else 1
-        return (self.sign or usual or 1) * result.metrics[self.metric]
+        usual = result.score_sign if "score" in self.metric else 0
+        return (self.sign or usual or self.direction) * result.metrics[self.metric]
 
 
 def default_objectives(results: Sequence[Result]) -> list[Objective]:

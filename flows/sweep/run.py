@@ -1,54 +1,134 @@
-"""A whole sweep: one MLflow run with a child for each trial, and a ranking at the end."""
+"""A whole sweep: one Prefect flow run and one MLflow run, with a child of each for each trial."""
 
+import dataclasses
+import functools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from quantmill.errors import InputError, suggest
-from quantmill.flows.cli import terminal
+from omegaconf import DictConfig
+
+from quantmill.credentials import redact
+from quantmill.errors import InputError, require_positive
 from quantmill.flows.cli.compare import SWEEP_TAG
 from quantmill.flows.cli.handlers import services
-from quantmill.flows.config.arguments import OPTUNA
-from quantmill.flows.sweep import ranking
+from quantmill.flows.config.composition import Job
+from quantmill.flows.config.hydra_schemas import is_search
+from quantmill.flows.sweep.conclusion import conclude
+from quantmill.flows.sweep.launchers import launching, require_launcher
+from quantmill.flows.sweep.plan import Trial, plan_trials, some_trials, swept_keys
 from quantmill.flows.sweep.ranking import Objective
-from quantmill.flows.sweep.sweeper import Trial, a_possible_trial, plan_trials, some_trials, sweep, swept_keys
 from quantmill.flows.sweep.trials import Outcome, TrialRunner
 from quantmill.output_ownership import PARETO_PLOT, require_own
+from quantmill.settings import ModelSettings, changed
 from quantmill.settings.placement import require_prefect_name
 from quantmill.settings.unused import warn_of_unused
 from quantmill.tasks.cache import workspaces
+from quantmill.tasks.sources import can_move, pinned
 from quantmill.tasks.tracking.mlflow_spool import Spool
 
 if TYPE_CHECKING:
-    from quantmill.result import Result
+    from quantmill.flows.sweep.study import Search
+    from quantmill.tasks.tracking.tracker import Tracker
 
 
-def run_sweep(overrides: Sequence[str], given: Sequence[str], objective: str | None, pool: str | None) -> int:
+def run_sweep(job: Job, objective: str | None, pool: str | None) -> int:
     """Run every trial, also after one has failed, and return the exit code of the worst."""
-    objectives, searching = Objective.parse(objective) if objective is not None else [], OPTUNA in overrides
-    if searching and not objectives:
-        raise InputError("A search needs something to aim for. Add --objective with a name from metrics.json.")
+    objectives, search = Objective.parse(objective) if objective is not None else [], None
     if pool is not None:
         require_prefect_name("--pool", pool)
-    trials = [a_possible_trial(overrides)] if searching else plan_trials(overrides)
-    runs = [trial.settings for trial in trials] + (some_trials(overrides) if searching else [])
-    warn_of_unused((key for key in given if not (pool and key == "placement.wait_seconds")), runs)
-    name = " ".join(["sweep", *swept_keys(overrides)])
-    folder = Path(trials[0].settings.output_dir).parent
-    require_own(folder, [PARETO_PLOT])
-    with services([trial.settings for trial in trials], pool), workspaces.workspace() as workspace:
-        from quantmill.tasks.tracking.tracker import tracked_run
+    require_launcher(job.hydra)
+    if is_search(job.hydra):
+        from quantmill.flows.sweep.study import Search
 
-        with tracked_run(name, workspace, {SWEEP_TAG: "optuna" if searching else "grid"}) as tracker:
-            tracker.tag({"arguments": shlex.join(override.lstrip("+") for override in overrides)})
-            trial_runner = TrialRunner(tracker.run_id, workspace, objectives, pool, None if searching else len(trials))
-            with _fanned_out(trial_runner, trials if pool and not searching else []):
-                sweep(overrides, [trial.name for trial in trials], trial_runner, len(objectives), workspace / "hydra")
-            outcomes = trial_runner.outcomes()
-            _conclude(outcomes, objectives, folder, tracker)
+        search = Search(job.overrides, job.hydra, objectives)
+        trials, objectives = some_trials(job.overrides), search.objectives
+    else:
+        _require_grid(job.hydra)
+        trials = plan_trials(job.overrides)
+    given = (key for key in job.given() if not (pool and key == "placement.wait_seconds"))
+    warn_of_unused(given, [trial.settings for trial in trials])
+    require_own(trials[0].root, [PARETO_PLOT])
+    trials = trials[:1] if search else trials
+    with services([trial.settings for trial in trials], pool):
+        from quantmill.flows.sweep.flow import run_as_flow
+
+        arguments, pin = [redact(override.lstrip("+")) for override in job.overrides], _pinning()
+        trials = list(map(pin, trials))
+        if search:
+            search.open(trials[0].settings)
+        outcomes = run_as_flow(
+            arguments, functools.partial(_sweep, job, arguments, trials, search, objectives, pool, pin)
+        )
     return next((code for code in (1, 2, 3) if any(outcome.code == code for outcome in outcomes)), 0)
+
+
+def _sweep(
+    job: Job,
+    arguments: list[str],
+    trials: list[Trial],
+    search: "Search | None",
+    objectives: list[Objective],
+    pool: str | None,
+    pin: Callable[[Trial], Trial],
+) -> list[Outcome]:
+    from quantmill.flows.sweep.flow import parent_context
+    from quantmill.tasks.tracking.flow_run import link_runs
+    from quantmill.tasks.tracking.tracker import tracked_run
+
+    own, root = trials[0].settings.run, trials[0].root
+    name = own.name or " ".join(["sweep", *swept_keys(job.overrides)])
+    tags = {**own.tag_texts(), SWEEP_TAG: "optuna" if search else "grid"}
+    with workspaces.workspace() as workspace, tracked_run(name, workspace, tags) as tracker:
+        link_runs(tracker)
+        tracker.tag({"arguments": shlex.join(arguments), "study": search.name if search else None})
+        tracker.flush()
+        runner = TrialRunner(tracker.run_id, parent_context(), objectives, pool, None if search else len(trials))
+        with _ending_children(tracker), launching(job.overrides, root, runner) as launch:
+            if search:
+                outcomes = search.run(launch, pin)
+            else:
+                numbered, size = list(enumerate(trials)), job.hydra.sweeper.max_batch_size or len(trials)
+                with _fanned_out(runner, trials if pool else []):
+                    batches = (dict(numbered[start : start + size]) for start in range(0, len(trials), size))
+                    outcomes = [outcome for batch in batches for outcome in launch(batch).values()]
+            conclude(outcomes, search.earlier if search else [], objectives, root, tracker)
+    return outcomes
+
+
+def _require_grid(hydra: DictConfig) -> None:
+    if not str(hydra.sweeper.get("_target_")).endswith(".BasicSweeper"):
+        raise InputError(f"hydra/sweeper cannot be '{hydra.runtime.choices['hydra/sweeper']}'. Use basic or optuna.")
+    if hydra.sweeper.max_batch_size is not None:
+        require_positive("hydra.sweeper.max_batch_size", hydra.sweeper.max_batch_size)
+
+
+def _pinning() -> Callable[[Trial], Trial]:
+    """Resolve each source once, so that an alias which moves in mid-sweep does not split the trials."""
+    sources: dict[str, ModelSettings] = {}
+
+    def pin(trial: Trial) -> Trial:
+        if not can_move(path := trial.settings.model.path or ""):
+            return trial
+        source = sources[path] = sources.get(path) or pinned(trial.settings).model
+        model = dataclasses.replace(trial.settings.model, path=source.path, pin=source.pin)
+        return dataclasses.replace(trial, settings=changed(trial.settings, model=model))
+
+    return pin
+
+
+@contextmanager
+def _ending_children(tracker: "Tracker") -> Iterator[None]:
+    """A launcher that stops kills its processes, which then cannot tell MLflow."""
+    try:
+        yield
+    except BaseException:
+        with suppress(Exception):
+            running = f"tags.mlflow.parentRunId = '{tracker.run_id}' and attributes.status = 'RUNNING'"
+            for run in tracker.client.search_runs([tracker.experiment], running):
+                tracker.client.set_terminated(run.info.run_id, "KILLED")
+        raise
 
 
 @contextmanager
@@ -71,43 +151,3 @@ def _fanned_out(trial_runner: TrialRunner, trials: Sequence[Trial]) -> Iterator[
     finally:
         for run in trial_runner.submitted.values():
             pools.cancel(run, if_begun=not finished)
-
-
-def _conclude(outcomes: list[Outcome], objectives: list[Objective], folder: Path, spool: Spool) -> None:
-    results = {outcome.name: outcome.result for outcome in outcomes if outcome.result}
-    if results:
-        objectives = objectives or ranking.default_objectives(list(results.values()))
-        results = {name: results[name] for name in ranking.ranked(results, objectives)}
-        axes = ranking.with_a_second(objectives)
-        failed = [outcome.name for outcome in outcomes if not outcome.result]
-        terminal.show_trials(results, failed, ranking.pareto_front(results, axes), [o.metric for o in objectives])
-        require_own(folder, [PARETO_PLOT])
-        ranking.draw_front(results, axes, folder / PARETO_PLOT)
-        spool.log_files([folder / PARETO_PLOT])
-        _name_the_best(results, objectives, spool)
-        print(f"Wrote {PARETO_PLOT}, and each trial to the subfolder of its name, in {folder}")
-        print(f"MLflow run {spool.run_id}; see its trials with: quantmill compare {spool.run_id[:8]}", flush=True)
-    failures: dict[str, list[str]] = {}
-    for outcome in outcomes:
-        if outcome.error:
-            failures.setdefault(outcome.error, []).append(outcome.name)
-    for message, names in failures.items():
-        terminal.show_error(message if len(names) == len(outcomes) else f"{', '.join(names)}: {message}")
-    spool.tag({"trials": str(len(outcomes)), "trials.failed": str(len(outcomes) - len(results))})
-    known = sorted({name for result in results.values() for name in result.metrics})
-    for objective in objectives if results else ():
-        if objective.metric not in known:
-            raise InputError(f"No trial has the metric {objective.metric}. {suggest(objective.metric, known)}")
-
-
-def _name_the_best(results: dict[str, "Result"], objectives: list[Objective], spool: Spool) -> None:
-    name, best = next(iter(results.items()))
-    if ranking.objective_values(best, objectives) is None:
-        return
-    command = f"quantmill --config {shlex.quote(str(Path(best.output_dir, 'config.yaml')))}"
-    order = ", then ".join(objective.metric for objective in objectives)
-    samples = "eval.path" if best.has_eval else "the held-out samples"
-    print(f"Ranked by {order}, on {samples}: the best trial's figures are flattered by being chosen there.")
-    print(f"{'No trial meets its gates. The best' if best.missed else 'The best'} is {name}. Repeat it with: {command}")
-    spool.tag({"objective": order, "best.trial": name, "best.run_id": best.run_id, "best.command": command})
-    spool.log_metrics({f"best.{metric}": value for metric, value in best.metrics.items()})

@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-import json
 import logging
 import os
 import threading
 import time
 import traceback
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
+from uuid import UUID
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from quantmill.errors import InputError, suggest
 from quantmill.flows.cli import terminal
-from quantmill.flows.config.composition import to_settings
 from quantmill.flows.server.api import drain
-from quantmill.flows.sweep.ranking import Objective, objective_values
-from quantmill.flows.sweep.sweeper import trial_named
+from quantmill.flows.sweep.plan import Trial
+from quantmill.flows.sweep.ranking import Objective
 from quantmill.result import Result
 from quantmill.settings import Settings
 from quantmill.tasks.faults import ServiceError, describe, explaining_faults
@@ -38,35 +37,35 @@ class Outcome:
 
 @dataclass
 class TrialRunner:
-    """Outcomes go through files, because Hydra's Optuna sweeper hands none back."""
+    """The task function of a launcher. It runs the settings that the command has checked, whatever the host."""
 
     sweep: str  # The MLflow run.
-    folder: Path
+    parent: dict[str, Any]  # The context of the Prefect flow run.
     objectives: list[Objective]
     pool: str | None
     count: int | None
+    jobs: dict[int, tuple[int, Trial]] = field(default_factory=dict)  # A search's trial numbers may have gaps.
     submitted: dict[str, str] = field(default_factory=dict)  # Flow runs on the pool, by trial.
     process: int = field(default_factory=os.getpid)
 
-    def __call__(self, number: int, name: str, config: DictConfig) -> list[float] | None:
-        with ExitStack() as stack:
-            if os.getpid() != self.process:
-                _end_with(self.process)
-                stack.enter_context(terminal.showing_log(f"[{number + 1}] "))
-                stack.callback(drain)
-            terminal.show_heading(f"Trial {number + 1}{f' of {self.count}' if self.count else ''}: {name}")
-            outcome = self._attempt(name, config)
-            known = outcome.result.metrics if outcome.result else {}
-            for metric in (objective.metric for objective in self.objectives):
-                if known and metric not in known:  # Said now, since a search may go on for hours.
-                    logger.warning("A trial has no metric %s, and cannot be ranked. %s", metric, suggest(metric, known))
-        plain = vars(outcome) | {"result": outcome.result and outcome.result.to_dict()}
-        (self.folder / f"{number:09}.json").write_text(json.dumps(plain), encoding="utf-8")
-        return objective_values(outcome.result, self.objectives) if outcome.result else None
+    @property
+    def flow_run(self) -> UUID:
+        return self.parent["flow_run"]["id"]
 
-    def outcomes(self) -> list[Outcome]:
-        found = [json.loads(file.read_text(encoding="utf-8")) for file in sorted(self.folder.glob("*.json"))]
-        return [Outcome(**plain | {"result": plain["result"] and Result.from_dict(plain["result"])}) for plain in found]
+    def __call__(self, _: DictConfig) -> Outcome:
+        from quantmill.flows.sweep.flow import is_in_sweeps_process, under_sweep
+
+        number, trial = self.jobs[HydraConfig.get().job.num]
+        if is_in_sweeps_process():
+            return self._run(number, trial)
+        _end_with(self.process)
+        try:
+            with terminal.showing_log(f"[{number + 1}] "), under_sweep(self.parent):
+                return self._run(number, trial)
+        except KeyboardInterrupt:
+            return Outcome(trial.name, 1, error="The trial was stopped.")
+        finally:
+            drain()
 
     def placed(self, settings: Settings) -> Settings:
         """Put on the sweep's pool every stage that has no place of its own."""
@@ -77,16 +76,24 @@ class TrialRunner:
     def by(self, name: str) -> str:
         return f"{self.sweep}/{name}"
 
-    def _attempt(self, name: str, config: DictConfig) -> Outcome:
+    def _run(self, number: int, trial: Trial) -> Outcome:
+        terminal.show_heading(f"Trial {number + 1}{f' of {self.count}' if self.count else ''}: {trial.name}")
+        outcome = self._attempt(trial.name, trial.settings)
+        known = outcome.result.metrics if outcome.result else {}
+        for metric in (objective.metric for objective in self.objectives):
+            if known and metric not in known:  # Said now, since a search may go on for hours.
+                logger.warning("A trial has no metric %s, and cannot be ranked. %s", metric, suggest(metric, known))
+        return outcome
+
+    def _attempt(self, name: str, settings: Settings) -> Outcome:
         with importing():
             from quantmill.flows.quantize import quantize
             from quantmill.pipeline.gates import GateError
 
         trial = {"name": name, "sweep": self.sweep, "by": self.by(name), "submitted": self.submitted.get(name)}
         try:
-            settings = self.placed(trial_named(name, to_settings(config)).settings)
             with explaining_faults():
-                return Outcome(name, 0, quantize(dataclasses.asdict(settings), trial=trial))
+                return Outcome(name, 0, quantize(dataclasses.asdict(self.placed(settings)), trial=trial))
         except GateError as miss:
             return Outcome(name, 3, miss.result, str(miss))
         except Exception as error:

@@ -3,18 +3,19 @@
 import dataclasses
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
+import hydra
 import pytest
 import yaml
 
 from quantmill.credentials import redact
 from quantmill.errors import InputError
 from quantmill.flows.cli.help import help_text
-from quantmill.flows.config.arguments import GROUPS, setting_names, to_overrides
-from quantmill.flows.config.composition import compose_settings, hydra_session, settings_from, to_settings
-from quantmill.flows.sweep.sweeper import plan_trials, sweep, trial_named
+from quantmill.flows.config.arguments import GROUPS, setting_names
+from quantmill.flows.config.composition import composing, settings_from
+from quantmill.flows.config.session import Sources
+from quantmill.flows.sweep.plan import plan_trials
 from quantmill.pipeline.outputs import write_outputs
 from quantmill.settings import Settings, build, choice, choice_names
 from quantmill.settings.methods import REGISTRIES
@@ -45,24 +46,13 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def settings_of(*words, saved=None):
-    overrides = to_overrides(words, multirun=False)
-    with hydra_session(overrides, saved):
-        return compose_settings(overrides)
+    with composing(words, Sources(saved)) as job:
+        return job.settings()
 
 
 def trials_of(*words):
-    """Return the trials as Hydra's launcher hands them over, having checked that they are the ones planned."""
-    overrides = to_overrides(words, multirun=True)
-    launched = []
-
-    def launch(number, name, config):
-        launched.append(trial_named(name, to_settings(config)))
-
-    with hydra_session(overrides, None), tempfile.TemporaryDirectory() as folder:
-        planned = plan_trials(overrides)
-        sweep(overrides, [trial.name for trial in planned], launch, 0, Path(folder))
-    assert launched == planned
-    return launched
+    with composing(words, Sources(), multirun=True) as job:
+        return plan_trials(job.overrides)
 
 
 def save(settings):
@@ -144,7 +134,14 @@ def test_quotes_the_home_folder_and_uris_mean_what_they_say(tmp_path):
         ("seed=${nothing}", "'nothing' not found"),
         ("output_dir=", "output_dir is empty"),
         ("output_dir=caf\udce9", "not text in this locale"),
-        ("hydra.run.dir=x", "no setting hydra.run.dir"),
+        ("hydra.run.dri=x", "no setting hydra.run.dri. Did you mean dir"),
+        ("+hydra.job.chdri=true", "no setting hydra.job.chdri. Did you mean chdir"),
+        ("hydra.job.chdir=perhaps", "hydra.job.chdir=perhaps.*not a valid bool"),
+        ("hydra.verbose=true", "prints its own log"),
+        ("hydra.searchpath=[absent]", "names absent, which is neither a folder"),
+        ("hydra.searchpath=[pkg://absent.conf]", "nor an installed package"),
+        ("hydra.searchpath=conf", "Give a list of folders"),
+        ("+hydra.job.env_set.HF_TOKEN=swordfish", "HF_TOKEN is named as a credential"),
         ("hydra/launcher=joblib", "Add -m"),
         ("placement.train=a/b", "placement.train cannot be"),
         ("model.name=it's", "model.name cannot be"),
@@ -178,6 +175,14 @@ def test_a_deployments_overrides_change_its_config_and_leave_its_text_alone():
     changed = settings_from(dataclasses.asdict(deployed), ["train=pact", "precision=w4a8"])
     assert changed == dataclasses.replace(deployed, precision="w4a8", train=changed.train)
     assert (changed.train.method, changed.train.steps) == ("pact", 9)
+
+
+def test_a_flows_partial_config_is_read_as_a_file_is_also_inside_a_hydra_app(tmp_path):
+    expected = settings_of("train=lsq", "train.steps=9", "output_dir=${HOME}")
+    (tmp_path / "app.yaml").write_text("mine: 1")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert settings_from({"train": "lsq", "train.steps": 9, "output_dir": "${HOME}"}, []) == expected
+        assert hydra.compose("app") == {"mine": 1}
 
 
 def test_the_command_line_changes_a_saved_config():
@@ -235,7 +240,9 @@ def test_part_of_a_target_amends_the_default_target(tmp_path):
         ("", "holds no settings"),
         ("seed: [", "cannot be read"),
         ("sead: 1", "Did you mean seed"),
-        ("defaults: [train: lsq]", "no setting defaults"),
+        ("defaults: [train: lqs]", "train cannot be 'lqs'. Did you mean lsq"),
+        ("defaults: lsq", "defaults must be a list"),
+        ("hydra: {run: {dri: x}}", "Key 'dri' not in"),
         ("train: lqs", "Did you mean lsq"),
         ("model: m.onnx", "model is a section"),
         ("model.pth: m.onnx", "no setting model.pth. Did you mean path"),
@@ -284,7 +291,8 @@ def test_help_lists_every_setting_and_choice():
         (["inspect", "m.onnx", "target=acadmic"], 2, "Did you mean academic?"),
         (["ui", "--port", "x"], 2, "--port"),
         (["--multirn"], 2, "Did you mean --multirun?"),
-        (["--config-name", "config"], 2, "--config FILE"),
+        (["--config-name", "nightly"], 2, "Add --config-dir"),
+        (["--cfg", "job", "train=lsq"], 0, "method: lsq"),
         (["+train.typo=4"], 2, "no setting train.typo"),
         (["model.path=m.onnx"], 2, "Add data.path"),
         (["data.path=calib"], 2, "Add model.path"),

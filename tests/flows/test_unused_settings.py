@@ -3,9 +3,9 @@
 import pytest
 
 import quantmill
-from quantmill.flows.config.arguments import to_overrides
-from quantmill.flows.config.composition import compose_settings, given_keys, hydra_session
-from quantmill.flows.sweep.sweeper import plan_trials, some_trials
+from quantmill.flows.config.composition import compose_settings, composing
+from quantmill.flows.config.session import Sources, hydra_session
+from quantmill.flows.sweep.plan import plan_trials, some_trials
 from quantmill.settings.saved_config import as_yaml
 from quantmill.settings.unused import warn_of_unused
 from tests.flows.command import Command
@@ -16,9 +16,8 @@ from tests.support.models import images, residual_cnn
 def warnings_of(caplog):
     def warnings(line, file=None, runs=lambda overrides: [compose_settings(overrides)], multirun=False):
         caplog.clear()
-        overrides = to_overrides(line.split(), multirun)
-        with hydra_session(overrides, file):
-            warn_of_unused(given_keys(overrides, file), runs(overrides))
+        with composing(line.split(), Sources(file), multirun) as job:
+            warn_of_unused(job.given(), runs(job.overrides))
         return caplog.messages
 
     return warnings
@@ -63,8 +62,11 @@ def test_a_saved_config_warns_only_of_what_is_typed_beside_it_and_a_written_one_
     assert [text.partition(" no effect")[0] for text in warnings_of("", file)] == ["train.steps, train.drop have"]
 
 
-@pytest.mark.parametrize("runs", [some_trials, lambda overrides: [trial.settings for trial in plan_trials(overrides)]])
-def test_a_sweep_warns_only_of_what_no_trial_uses(runs, warnings_of):
+@pytest.mark.parametrize("plan", [some_trials, plan_trials])
+def test_a_sweep_warns_only_of_what_no_trial_uses(plan, warnings_of):
+    def runs(overrides):
+        return [trial.settings for trial in plan(overrides)]
+
     assert warnings_of("train=none,lsq train.steps=9,10", runs=runs, multirun=True) == []
     assert len(warnings_of("train=none,lsq train.clip_penalty=0.3,0.1", runs=runs, multirun=True)) == 1
 
