@@ -39,7 +39,7 @@ def shell_completion(words: list[str], parser: Parser, commands: Iterable[str]) 
     line = os.environ.get("COMP_LINE", "")
     point = os.environ.get("COMP_POINT", "")
     *before, word = re.split(r"\s+", line[: int(point)] if point.isdecimal() else line)
-    matches = set()
+    matches: set[str] = set()
     with suppress(InputError):  # A line that is being typed may well be wrong.
         matches.update(name for name in _candidates(before[1:], word, parser, commands) if name.startswith(word))
     # The script has the shell expand each match, and a file's name may hold anything.

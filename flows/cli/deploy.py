@@ -31,7 +31,9 @@ def deploy_command(words: list[str]) -> int:
     name = rest.pop(0) if rest and "=" not in rest[0] else None
     with composing(rest, config_sources(options)) as job:
         settings = job.settings()
-        if "model.path" not in job.given():  # A saved config is pinned to what its run read; a schedule follows the alias.
+        if (
+            "model.path" not in job.given()
+        ):  # A saved config is pinned to what its run read; a schedule follows the alias.
             settings = unpinned(settings)
     if (name := name or settings.model.name) is None:
         raise InputError("Name the deployment, as in: quantmill deploy nightly --cron '0 3 * * *' --config FILE")

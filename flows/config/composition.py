@@ -134,7 +134,7 @@ def resolving(config: DictConfig, folder_key: str = "hydra.run.dir") -> Iterator
     job.config_name = session.name
     job.override_dirname = re.sub(r"(^|(?<=\W))\+\+", "", plain["override_dirname"])
     config.hydra.runtime.output_dir = f"${{{folder_key}}}"
-    HydraConfig.instance().cfg = config
+    HydraConfig.instance().cfg = config  # type: ignore[assignment]
     try:
         with as_input_error():
             yield

@@ -40,7 +40,7 @@ def run_as_flow(arguments: list[str], work: Callable[[], list[Outcome]]) -> list
 
     token = _work.set(recorded)
     try:
-        state = flow(_sweep, name="quantmill-sweep", persist_result=False)(arguments, return_state=True)
+        state = flow(name="quantmill-sweep", persist_result=False)(_sweep)(arguments, return_state=True)
         if not outcomes:
             state.result()  # Raises what ended it.
     except BaseException as error:

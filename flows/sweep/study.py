@@ -55,7 +55,7 @@ class Search:
         """Create the study, or load it if it has the same aim. `settings` are those of any trial."""
         from quantmill.tasks.tracking.tracker import flat_params
 
-        directions = ["maximize" if objective.direction > 0 else "minimize" for objective in self.objectives]
+        directions: list[Any] = ["maximize" if objective.direction > 0 else "minimize" for objective in self.objectives]
         try:
             self._study = study = optuna.create_study(
                 storage=self._config.storage, study_name=self.name, directions=directions, load_if_exists=True

@@ -34,7 +34,7 @@ class RegistrySettings:
 class RunSettings:
     name: str | None = None
     tags: dict[str, Any] = field(default_factory=dict)
-    copy_model: bool = False  # Uploads the model among the run's artifacts too, where that takes room.
+    copy_model: bool = False  # Uploads the model even if the server has it from an earlier run.
 
     def __post_init__(self) -> None:
         if self.name is not None and not 0 < len(self.name.strip()) <= len(self.name) <= _LONGEST_NAME:

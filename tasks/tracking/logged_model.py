@@ -1,7 +1,7 @@
 """Logs an export as an MLflow model, so that an experiment stores the bytes of each distinct file once.
 
 In a folder, each run has all its files, and equal ones are hard links to one another. A server or a bucket has no
-links: there the first run's logged model holds the file, and a later run has a small model that loads that one.
+links: there only the first run has the file, and a later run has a small model that loads the first one's.
 """
 
 import filecmp
@@ -42,17 +42,18 @@ def output_digest(folder: Path) -> str:
 
 
 def redundant_files(client: MlflowClient, spool: Spool) -> list[str]:
-    """Name the files that would take room for a second time among the run's artifacts."""
+    """Name the model's files that a server already holds from an earlier run."""
     run, model = client.get_run(spool.run_id), spool.model or {}
     if model.get("copy", True) or local_folder(run.info.artifact_uri):
         return []
+    if not (earlier := _stored(client, run, output_digest(Path(model["folder"])))):
+        return []
     names = [name for name in spool.files if name.startswith(_FILE)]
     backends = [name for name in spool.files if "/" in name]  # As qnn/model.onnx, which only a run holds.
-    if backends and (earlier := _stored(client, run, output_digest(Path(model["folder"])))):
-        with suppress(MlflowException):  # Its run may be gone.
-            folders = {name.rpartition("/")[0] for name in backends}
-            held = {item.path for name in folders for item in client.list_artifacts(str(earlier.source_run_id), name)}
-            names += [name for name in backends if name in held]
+    with suppress(MlflowException):  # Its run may be gone.
+        folders = {name.rpartition("/")[0] for name in backends}
+        held = {item.path for name in folders for item in client.list_artifacts(str(earlier.source_run_id), name)}
+        names += [name for name in backends if name in held]
     return names
 
 

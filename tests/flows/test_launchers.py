@@ -3,6 +3,7 @@
 import importlib.util
 import ipaddress
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -10,6 +11,8 @@ import httpx
 import optuna
 import psutil
 import pytest
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 
 from quantmill.flows.cli import main
 from tests.flows.command import OUTPUTS, Command, contents, noise
@@ -92,12 +95,11 @@ def test_ray_runs_on_the_embedded_server_and_refuses_what_it_could_never_place(f
     assert "asks for 2 CPU a trial, and this host has 1" in message
 
 
-@pytest.mark.parametrize(
-    ("launcher", "module", "extra"), [("ray", "prefect_ray", "ray"), ("submitit_local", "submitit", "submitit")]
-)
-def test_a_launcher_that_is_not_installed_names_its_extra(launcher, module, extra, capsys):
-    if importlib.util.find_spec(module):
-        pytest.skip(f"the {extra} extra is installed")
+@pytest.mark.parametrize(("launcher", "extra"), [("ray", "ray"), ("submitit_local", "submitit")])
+def test_a_launcher_that_is_not_installed_names_its_extra(launcher, extra, capsys, monkeypatch):
+    Plugins.instance()  # Registers the installed launchers, once.
+    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "submitit_local.yaml", raising=False)
+    monkeypatch.setitem(sys.modules, "prefect_ray", None)
     assert main(["-m", f"hydra/launcher={launcher}"]) == 2
     [message] = capsys.readouterr().err.splitlines()
     assert message.endswith(f"'.[{extra}]'")

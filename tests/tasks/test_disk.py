@@ -131,8 +131,10 @@ def served(home, tmp_path, monkeypatch):
 @pytest.mark.long
 def test_on_a_server_an_unchanged_run_refers_to_the_stored_model(served, monkeypatch):
     client = open_experiment()[0]
-    first, again = log_export(2), log_export(2)
-    assert stored(served) == 2
+    first = log_export(2)
+    assert "model.onnx" in [item.path for item in client.list_artifacts(first)] and stored(served) == 3
+    again = log_export(2)
+    assert stored(served) == 3
     models = [client.get_run(run).outputs.model_outputs[0].model_id for run in (first, again)]
     assert models[0] == models[1]
     assert [item.path for item in client.list_artifacts(again)] == ["metrics.json", "model"]
