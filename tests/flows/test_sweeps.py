@@ -183,7 +183,9 @@ def test_a_stored_study_goes_on_and_knows_its_gates(command, tiny, tmp_path):
 
 
 def test_hydras_sweep_syntax_becomes_optunas_distributions():
-    space = distributions(["++a=interval(1,9)", "b=tag(log,interval(1e-3,1))", "c=range(0,1,0.25)", "d=2,x,[1]", "e=1"])
+    space = distributions(
+        ["++a=int(interval(1,9))", "b=tag(log,interval(1e-3,1))", "c=range(0,1,0.25)", "d=2,x,[1]", "e=1"]
+    )
     assert space == {
         "a": optuna.distributions.IntDistribution(1, 9),
         "b": optuna.distributions.FloatDistribution(1e-3, 1, log=True),
