@@ -12,12 +12,13 @@ from quantmill.settings import choice, choice_names
 _USES = """\
 Quantize an ONNX model, and prove the result in the runtime that will serve it.
 
-usage: quantmill [key=value ...] [-m] [--config FILE]
+usage: quantmill [key=value ...] [-m] [--config FILE] [--config-dir DIR] [--config-name NAME]
        quantmill inspect MODEL [key=value ...]
        quantmill compare [RUN ...] [--format table|csv|json]
        quantmill ui [--port PORT]
        quantmill deploy NAME [key=value ...] [--config FILE] [--pool POOL] [--cron CRON [--timezone TZ] | --interval S]
-       quantmill cache [--older-than 30d] [--max-size 20GB]
+                        [--image IMAGE] [--job-variable KEY=VALUE] [--tag TAG] [--concurrency-limit N]
+       quantmill cache [--older-than 30d] [--max-size 20GB] [--prune store,artifacts,runs,prefect,unlogged|all]
        quantmill log
 
 Common uses:
@@ -43,15 +44,21 @@ eval.path are folders of images or sounds, text or table files, or arrays (.npz:
 
 _ENDING = """\
 Options:
-  -m, --multirun   run every combination of comma-separated values
-  --config FILE    start from a saved config.yaml
+  -m, --multirun           run every combination of comma-separated values
+  --config FILE            start from a saved config.yaml
+  -cd, --config-dir DIR    look in this folder for experiments, choices and a config.yaml of your own
+  -cn, --config-name NAME  start from this config of that folder
+  -c, --cfg job|hydra|all  print the config and run nothing; also --resolve and --package KEY
+  --info, --hydra-help     Hydra's search path, defaults, flags and groups
+  -sc install=bash|fish    tab completion: eval "$(quantmill -sc install=bash)"
   --version, -h, --help
 
 With -m:
   --objective NAME[,NAME]                            rank by these names of metrics.json; min:NAME or max:NAME turns one
   --pool POOL                                        compute the trials on a Prefect work pool
-  hydra/launcher=joblib hydra.launcher.n_jobs=N      run N trials at once
+  hydra/launcher=joblib hydra.launcher.n_jobs=N      run N trials at once; also ray, submitit_local, submitit_slurm
   hydra/sweeper=optuna hydra.sweeper.n_trials=N      search values such as "interval(99.0,100.0)" for the objective
+  hydra.sweeper.storage=sqlite:///study.db           keep that search, so that the same command goes on with it
 
 Exit codes: 0 done, 2 bad input or config, 3 finished but missed a gate, 1 anything else.
 State is kept under QUANTMILL_HOME. MLFLOW_TRACKING_URI and PREFECT_API_URL switch to your own servers, and
