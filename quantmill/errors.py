@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see, and helpers for their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -11,6 +11,10 @@ _NO_MEMORY = ("can't allocate memory", "out of memory", "failed to allocate memo
 
 class InputError(ValueError):
     """Bad input or config. The message names the cause and the remedy; the command line exits 2."""
+
+
+class LostRankError(ConnectionError):
+    """A process of data-parallel training has gone. As a lost connection, it makes a task retry."""
 
 
 def first_line(error: BaseException) -> str:

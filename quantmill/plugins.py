@@ -145,6 +145,14 @@ def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
     return found
 
 
+def require_importable(key: str, dotted_path: str) -> None:
+    if dotted_path.startswith(_OBJECT_PREFIX):
+        raise InputError(
+            f"{key} was given as a Python object ({dotted_path.rpartition('.')[2]}) that only its own process has. "
+            f"Define it at the top level of a module, and set {key}=module.name."
+        )
+
+
 def bind(key: str, section: Mapping[str, Any]) -> Callable[..., Any]:
     """Return the `_target_` of `section` with the other entries as its keyword arguments."""
     arguments = {name: value for name, value in section.items() if name != "_target_"}

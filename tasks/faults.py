@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from quantmill.credentials import redact
-from quantmill.errors import InputError
+from quantmill.errors import InputError, LostRankError
 from quantmill.findings import VerificationError
 from quantmill.tasks.environment import home
 
@@ -55,6 +55,8 @@ def explaining_faults() -> Iterator[None]:
             require_room()
         if isinstance(error, VerificationError):
             raise ServiceError(redact(str(error))) from None
+        if isinstance(error, LostRankError):
+            raise TransientError(str(error)) from None
         if all(redact(str(link)) == str(link) for link in _chain(error)):
             raise
         if isinstance(error, InputError) and not is_transient(error):

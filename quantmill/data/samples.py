@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from quantmill.data.input_shapes import batch_axis, fixed, fixed_batch
+from quantmill.data.nested import boxed
 from quantmill.data.source import LABELS, Sample, Source, hash_arrays
 from quantmill.errors import require_positive
 from quantmill.graph.interface import Interface
@@ -21,7 +22,7 @@ Tensor = TypeVar("Tensor")
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[str, np.ndarray]
-    labels: np.ndarray | None  # One for each real sample.
+    labels: np.ndarray | None  # One for each real sample. Maps and lists of arrays are objects in it.
     count: int  # Real samples.
     padding: int = 0  # Repeats after them, which fill the model's fixed batch.
     visible: np.ndarray | None = None  # By sample and position: False at masked padding.
@@ -61,6 +62,7 @@ class Samples:
     score_digest: str = ""  # Of the code of the user's own score, where these samples are scored with it.
     mask: tuple[str, int] | None = None  # The attention mask's name, and its value at unmasked positions.
     runs_in_batches: bool = True  # False where the model declares a dynamic batch axis, but takes only one sample.
+    ragged_labels: bool = False  # Whether labels of different shapes share a batch, as an array of objects.
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -112,7 +114,7 @@ class Samples:
         waiting: list[Sample] = []
         for index in self.indices:
             sample = self.source.read(int(index))
-            if waiting and not _can_share(waiting[0], sample, padding):
+            if waiting and not _can_share(waiting[0], sample, padding, self.ragged_labels):
                 yield self._batch(waiting)
                 waiting = []
             waiting.append(sample)
@@ -146,13 +148,15 @@ def _collate(samples: Sequence[Sample], interface: Interface, padding: Mapping[s
             value = np.stack([rows[index % len(rows)] for index in range(copies)], axis)
         inputs[spec.name] = np.array(value, dtype=spec.dtype, order="C", copy=True if axis is None else None)
     labels = [sample.label for sample in samples if sample.label is not None]
-    stacked = np.stack(_padded(labels, padding.get(LABELS))) if labels else None
+    labels = _padded(labels, padding.get(LABELS)) if labels else []
+    stacked = None if not labels else np.stack(labels) if len({row.shape for row in labels}) == 1 else boxed(labels)
     return Batch(inputs, stacked, len(samples), size - len(samples))
 
 
-def _can_share(first: Sample, other: Sample, padding: Mapping[str, int]) -> bool:
+def _can_share(first: Sample, other: Sample, padding: Mapping[str, int], ragged_labels: bool) -> bool:
     """Return whether two samples have the same shapes, apart from those that may be padded."""
-    if LABELS not in padding and np.shape(cast(Any, first.label)) != np.shape(cast(Any, other.label)):
+    is_free = ragged_labels or LABELS in padding
+    if not is_free and np.shape(cast(Any, first.label)) != np.shape(cast(Any, other.label)):
         return False
     return all(name in padding or value.shape == other.inputs[name].shape for name, value in first.inputs.items())
 

@@ -105,6 +105,8 @@ def probe_labels(samples: Samples) -> np.ndarray:
         raise NotApplicable("the data has no labels")
     step = math.ceil(len(samples) / _LABELS_PROBED)
     found = [np.asarray(samples.source.label(int(index))) for index in samples.indices[::step]]
+    if found[0].dtype == object:
+        raise NotApplicable("the labels are maps or lists")
     if not samples.source.stackable and found[0].ndim == 1 and len({label.size for label in found} | {1}) > 1:
         together = np.concatenate([label.ravel() for label in found])
         first = samples.source.read(int(samples.indices[0])).inputs[samples.interface.inputs[0].name]

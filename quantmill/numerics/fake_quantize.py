@@ -1,6 +1,8 @@
 """Fake quantization as QuantizeLinear and DequantizeLinear compute it, with the gradients of LSQ, LSQ+ and PACT."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor
 from quantmill.numerics.compiled_kernel import run_kernel
 from quantmill.numerics.policy import NumberFormat, Policy, Rounding
 from quantmill.numerics.scales import scale_from_range
+
+_shards = ContextVar("shards", default=1)
 
 
 def along(values: Tensor, tensor: Tensor, policy: Policy) -> Tensor:
@@ -28,11 +32,21 @@ def quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) 
 
 def fake_quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
     """Quantize and dequantize. The scale's gradient is multiplied by 1/sqrt(N qmax), N elements to a scale."""
-    covered = max(tensor.numel() // scale.numel(), 1)
+    covered = max(tensor.numel() // scale.numel(), 1) * _shards.get()
     scale, zero_point = along(scale, tensor, policy), along(zero_point, tensor, policy)
     if torch.is_grad_enabled() and (tensor.requires_grad or scale.requires_grad or zero_point.requires_grad):
         return _FakeQuantize.apply(tensor, scale, zero_point, policy, (covered * policy.qmax) ** -0.5)
     return _unfused(tensor, scale, zero_point, policy)
+
+
+@contextmanager
+def sharded(count: int) -> Iterator[None]:
+    """Take each tensor for one of `count` parts of a batch, so that the parts' gradients sum to the whole's."""
+    token = _shards.set(count)
+    try:
+        yield
+    finally:
+        _shards.reset(token)
 
 
 def _upcast(tensor: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from quantmill.ort_session import Runner, blaming_samples, open_session, runner_
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
 from quantmill.stages.export import encodings_digest
+from quantmill.stages.training import require_launchable, require_selectable
 from quantmill.stages.verify.evidence import (
     Flaw,
     FloatOutputs,
@@ -94,6 +95,9 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     is_verified = settings.verify.method != "none" or settings.model.name
     details = _try_float_model(run, source, split, settings) if is_verified else {}
     trains = settings.train.method != "none"
+    if trains:
+        require_launchable(settings.train)
+        require_selectable(settings.train, settings.eval, split.select, run)
     flaws = list(sample_flaws(split, trains=trains)) if is_verified else []
     if is_verified:
         split = replace(split, warnings=(*split.warnings, *leakage_warnings(split, trains=trains)))

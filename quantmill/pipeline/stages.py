@@ -168,7 +168,13 @@ def budget(run: Context, plan: Plan) -> StageResult:
     return StageResult(f"{steps} steps in {settings.max_minutes:g} minutes", decisions=Decisions(train_steps=steps))
 
 
-@stage("train", settings=("train", "seed"), samples=("select", "fit"), on_device=True, when=_uses("train"))
+@stage(
+    "train",
+    settings=("train", "seed", "training_score"),
+    samples=("select", "fit"),
+    on_device=True,
+    when=_uses("train"),
+)
 def train(run: Context, plan: Plan) -> StageResult:
     """Scales and weights after quantization-aware training (QAT)."""
     settings, data, curves = run.settings, run.inputs.data, TrainingCurves()
@@ -180,7 +186,15 @@ def train(run: Context, plan: Plan) -> StageResult:
         run.log_metrics(metrics, step)
 
     plan = training.train(
-        plan, data.fit, data.select, settings.train, settings.seed, run.device, on_step, run.checkpoints()
+        plan,
+        data.fit,
+        data.select,
+        settings.train,
+        settings.seed,
+        run.device,
+        on_step,
+        run.checkpoints(),
+        settings.eval,
     )
     summary = f"{settings.train.method}, {history[-1][0]} steps"
     return StageResult(summary, plan=plan, findings=curves.findings(), history=history)

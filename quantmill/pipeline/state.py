@@ -61,7 +61,7 @@ class RunState:
         if decided.overrides is not None:
             settings = with_found_overrides(settings, decided.overrides)
         if decided.train_steps is not None:
-            settings = changed(settings, train__steps=decided.train_steps, train__max_minutes=None)
+            settings = changed(settings, train__epochs=None, train__steps=decided.train_steps, train__max_minutes=None)
         return settings
 
     @property

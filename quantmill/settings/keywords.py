@@ -20,7 +20,7 @@ _DEFAULT_CHOICES = {
     "train": "none",
     "verify": "auto",
 }
-_PLUGIN_SECTIONS = ("calibration", "refine", "train.weights", "train.activations", "data.loader")
+_PLUGIN_SECTIONS = ("calibration", "refine", "train.weights", "train.activations", "train.loss", "data.loader")
 
 
 def settings_from_keywords(keywords: Mapping[str, Any], base: Settings | None = None) -> Settings:

@@ -145,6 +145,14 @@ class Settings:
         return self.search.floor_db is not None and has_8_bits and not evaluates_nothing
 
     @property
+    def training_score(self) -> dict[str, object] | None:
+        """The score that training selects by, if any. `_target_` brings the user's code into the cache key."""
+        if self.train.select != "score":
+            return None
+        own = {"_target_": self.eval.score} if self.eval.has_own_score else {}
+        return {"score": self.eval.score, "output": self.eval.output, "higher": self.eval.higher_is_better, **own}
+
+    @property
     def early_overrides(self) -> list[Override]:
         return [override for override in self.overrides if not override.late]
 

@@ -20,12 +20,16 @@ _DELEGATES = {"weights": ["lsq", "adaround", "none"], "activations": ["lsq", "pa
 class TrainSettings:
     method: str = "none"
     steps: int | None = None  # For each block, and for the whole model. By default, more for fewer bits.
+    epochs: float | None = None  # Passes over all the training samples, end to end, in place of steps.
     max_minutes: float | None = None
     weights: Any = None  # A delegate's name, or a map with _target_ and its arguments. By default, the method's.
     activations: Any = None
+    loss: Any = None  # The user's criterion, in place of distillation: a dotted path, or a map with _target_.
+    select: str = "auto"  # What the best state is chosen by.
     scope: str = "auto"
     drop: float = 0.0  # QDrop: the share of activations left in float in a step.
-    batch_size: int = 8
+    batch_size: int = 8  # Of all processes together.
+    processes: int = 1
     weight_rate: float = 0.002  # The learning rate of weights, in quantization steps.
     scale_rate: float = 0.003  # That of scales and clips, as a share of their size.
     clip_penalty: float = 0.3
@@ -37,7 +41,7 @@ class TrainSettings:
     def __post_init__(self) -> None:
         require_choice("train.method", self.method, _METHODS)
         require_choice("train.scope", self.scope, ["auto", "model", "blocks", "both"])
-        for name in ("steps", "max_minutes", "batch_size", "weight_rate", "scale_rate"):
+        for name in ("steps", "epochs", "max_minutes", "batch_size", "processes", "weight_rate", "scale_rate"):
             if getattr(self, name) is not None:
                 require_positive(f"train.{name}", getattr(self, name))
         for name in ("clip_penalty", "task_weight", "cache_mb"):
@@ -47,6 +51,25 @@ class TrainSettings:
             raise InputError(f"train.drop is {self.drop}. Give a share from 0 to under 1.")
         for kind, names in _DELEGATES.items():
             _check_delegate(f"train.{kind}", getattr(self, kind), names)
+        if self.steps is not None and self.epochs is not None:
+            raise InputError("train.steps and train.epochs both say how long to train. Set one of them to null.")
+        require_choice("train.select", self.select, ["auto", "sqnr", "loss", "score"])
+        self._check_loss()
+
+    def _check_loss(self) -> None:
+        if isinstance(self.loss, str):
+            vars(self)["loss"] = {"_target_": self.loss}
+        if self.loss is None:
+            if self.select == "loss":
+                raise InputError("train.select=loss needs a loss of your own. Add train.loss=my_module.my_loss.")
+        elif not (isinstance(self.loss, Mapping) and isinstance(self.loss.get("_target_"), str)):
+            raise InputError(f"train.loss cannot be {self.loss!r}. Give a dotted path, as in my_module.my_loss.")
+        elif self.scope == "blocks":
+            raise InputError("train.loss needs the model's outputs, which train.scope=blocks lacks. Use both or model.")
+
+    @property
+    def selects_by(self) -> str:
+        return self.select if self.select != "auto" else "sqnr" if self.loss is None else "loss"
 
     def delegate(self, kind: str) -> str | Mapping[str, Any]:
         """Return what trains the "weights" or the "activations"."""

@@ -81,10 +81,11 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
             "with train.weights=none. Leave one out.",
         ),
         (
-            ("train.augment", "train.task_weight"),
+            ("train.augment", "train.task_weight", "train.epochs", "train.processes"),
             train.scope == "blocks",
             "in block-wise training. Use train.scope=both or model.",
         ),
+        (("train.augment", "train.task_weight"), train.loss is not None, "with train.loss. Leave one out."),
         (("calibration.method",), settings.calibration.method == CUSTOM, "with calibration._target_. Leave one out."),
         (("refine.method",), settings.refine.method == CUSTOM, "with refine._target_. Leave one out."),
         (
@@ -108,7 +109,7 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
         (("verify.threads",), not (searches or verifies), "with verify=none, which times nothing. Use verify=auto."),
         (
             ("eval",),
-            not (searches or verifies or settings.model.name),
+            not (searches or verifies or settings.model.name or train.select == "score"),
             "on the metrics with verify=none, which scores nothing. Use verify=auto.",
         ),
         (("registry",), settings.model.name is None, "without a name to register under. Add model.name=NAME."),

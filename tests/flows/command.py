@@ -25,9 +25,10 @@ class Command:
     prefect_url: str | None = None  # None starts the embedded server.
     variables: dict[str, str] = field(default_factory=dict)
     prefix: tuple[str, ...] = ()  # A program that starts the command.
+    options: tuple[str, ...] = ()  # Python's own.
 
     def start(self, *words, cwd):
-        command = [*self.prefix, sys.executable, "-m", "quantmill", *map(str, words)]
+        command = [*self.prefix, sys.executable, *self.options, "-m", "quantmill", *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         return subprocess.Popen(
             command, cwd=cwd, env=self.environment(), start_new_session=True, preexec_fn=_heed_ctrl_c, **pipes

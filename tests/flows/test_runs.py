@@ -1,5 +1,6 @@
 """Runs that succeed, through the real command, Prefect and MLflow."""
 
+import dataclasses
 import hashlib
 import json
 import shutil
@@ -204,3 +205,17 @@ def test_prefects_database_is_pruned_only_when_asked(first, tmp_path):
         database.execute("UPDATE flow_run SET state_type = 'COMPLETED'")  # Other tests may have left one running.
     copy.call("cache", "--max-size", "0", "--prune", "prefect", cwd=tmp_path)
     assert not any(counts()) and file.stat().st_size < size
+
+
+@pytest.mark.long
+def test_torchrun_trains_to_the_file_that_the_commands_own_processes_give(command, tiny, tmp_path):
+    words = *tiny, "precision=w4a8", "train=lsq", "train.steps=30", "train.processes=2", "verify=none"
+    assert "train" in stages(command.run(*words, "output_dir=own", cwd=tmp_path).stdout, "computed")
+    shutil.rmtree(command.home / "store" / "train")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", *address
+    ranks = dataclasses.replace(command, options=torchrun, variables={"GLOO_SOCKET_IFNAME": "lo"})
+    assert "train" in stages(ranks.run(*words, cwd=tmp_path).stdout, "computed")
+    assert (tmp_path / "out" / "model.onnx").read_bytes() == (tmp_path / "own" / "model.onnx").read_bytes()
+    assert "Set train.processes=2" in ranks.run(*words, "train.processes=3", cwd=tmp_path, code=1).stderr

@@ -1,7 +1,6 @@
 """Samples from Python objects: what the API is handed, and what the user's loader returns."""
 
 import hashlib
-import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,10 +8,12 @@ import numpy as np
 
 from quantmill.data.input_shapes import all_stackable, require_convertible, require_names
 from quantmill.data.io.spill import Spill
+from quantmill.data.nested import boxed, from_bytes, mapped, to_bytes
 from quantmill.data.readers.arrays import ArraySource, only_input, to_numpy
 from quantmill.data.source import LABELS, Columns, Sample, Source, counted, hash_arrays
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
+from quantmill.storage import json_digest
 
 MAX_ITERATED = 1_000_000
 
@@ -64,18 +65,20 @@ class SequenceSource(Source):
         self._items, self._interface, self._what = items, interface, what
         self._records = None if _is_indexed(items) else Spill(what)
         self._count = labelled = 0
+        self._is_nested = False  # Whether any label is. All then are, as an image without objects may have just [].
         digest = hashlib.sha256()
         for item in (items[index] for index in range(len(items))) if self._records is None else items:
-            sample = self._checked(item, f"sample {self._count} of {what}")
-            arrays = [*sample.inputs.values()] + ([] if sample.label is None else [sample.label])
-            digest.update(hash_arrays(arrays))
-            labelled += sample.label is not None
+            inputs, label = self._checked(item, f"sample {self._count} of {what}")
+            is_nested = isinstance(label, dict | list)
+            digest.update(hash_arrays([*inputs.values()] + ([] if label is None or is_nested else [label])))
+            digest.update(_hash_nested(label) if is_nested else b"")
+            self._is_nested |= is_nested
+            labelled += label is not None
             self._count += 1
             if self._records is not None:
                 if self._count > MAX_ITERATED:
                     raise InputError(f"{what} yields over {MAX_ITERATED:,} samples. Make it end sooner.")
-                np.savez(buffer := io.BytesIO(), *arrays)
-                self._records.append(buffer.getvalue())
+                self._records.append(to_bytes([inputs, label]))
         self.has_labels = 0 < labelled == self._count
         if 0 < labelled < self._count:
             self.warnings.append(
@@ -89,13 +92,15 @@ class SequenceSource(Source):
         return self._count
 
     def stored(self, index: int) -> Sample:
-        names = [spec.name for spec in self._interface.inputs]
         if self._records is None:
             arrays = self._named(self._items[index], self._what)
+            inputs = {spec.name: to_numpy(arrays[spec.name]) for spec in self._interface.inputs}
+            label = _label(arrays[LABELS]) if self.has_labels else None
         else:
-            arrays = dict(zip([*names, LABELS], np.load(io.BytesIO(self._records[index])).values(), strict=False))
-        label = to_numpy(arrays[LABELS]) if self.has_labels else None
-        return Sample({name: to_numpy(arrays[name]) for name in names}, label)
+            inputs, label = from_bytes(self._records[index])
+        if not self.has_labels:
+            return Sample(inputs)
+        return Sample(inputs, boxed([label]).reshape(()) if self._is_nested else label)
 
     def _named(self, item: Any, where: str) -> dict[str, Any]:
         parts, names = fields(item), [spec.name for spec in self._interface.inputs]
@@ -107,7 +112,7 @@ class SequenceSource(Source):
             raise InputError(f"{where} has {len(parts)} parts. Give {', '.join(names)}, and then a label if you like.")
         return dict(zip([*names, LABELS], parts, strict=False))
 
-    def _checked(self, item: Any, where: str) -> Sample:
+    def _checked(self, item: Any, where: str) -> tuple[dict[str, np.ndarray], Any]:
         arrays = self._named(item, where)
         ignored = require_names(arrays, self._interface, where)
         self.warnings = self.warnings or ignored
@@ -115,9 +120,20 @@ class SequenceSource(Source):
         for spec in self._interface.inputs:
             require_convertible(inputs[spec.name], spec, where)
         self.stackable &= all_stackable({name: value.shape for name, value in inputs.items()}, self._interface, where)
-        label = None if arrays.get(LABELS) is None else to_numpy(arrays[LABELS])
-        # Labels such as a detector's maps of boxes are no use here, and no reason to stop.
-        return Sample(inputs, label if label is not None and label.dtype.kind in "biufU" else None)
+        return inputs, _label(arrays.get(LABELS))
+
+
+def _label(value: Any) -> Any:
+    """Return an array or, as for a detector's targets, maps and lists of arrays. What is neither becomes None."""
+    if isinstance(value, Mapping):
+        return {str(name): _label(item) for name, item in value.items()}
+    if (array := to_numpy(value)).dtype.kind in "biufU":
+        return array
+    return [_label(item) for item in value] if isinstance(value, list | tuple) else None
+
+
+def _hash_nested(label: Any) -> bytes:
+    return json_digest(mapped(lambda leaf: None if leaf is None else hash_arrays([leaf]).hex(), label)).encode()
 
 
 def _is_indexed(items: Any) -> bool:

@@ -7,25 +7,31 @@ from collections import defaultdict
 from quantmill.findings import Findings
 
 _DRAWN = ("block_loss", "train_loss", "held_out_sqnr_db")
+_GAINS = {
+    "training_gain_loss": "a loss lower by {:.3g}",
+    "training_gain_score": "a score better by {:.3g}",
+    "training_gain_db": "{:+.1f} dB",
+}
 _MAX_POINTS = 200
 
 
 class TrainingCurves:
     def __init__(self) -> None:
         self._points: dict[str, list[tuple[int, float]]] = defaultdict(list)
-        self._gain_db: float | None = None
+        self._gains: dict[str, float] = {}
 
     def add(self, step: int, figures: dict[str, float]) -> None:
-        self._gain_db = figures.get("training_gain_db", self._gain_db)
+        self._gains |= {name: figures[name] for name in _GAINS if name in figures}
         for name in _DRAWN:
             if math.isfinite(figures.get(name, math.nan)):
                 self._points[name].append((step, figures[name]))
 
     def findings(self) -> Findings:
         findings = Findings(details={"training": {name: _thinned(points) for name, points in self._points.items()}})
-        if self._gain_db is not None and self._gain_db > 0:
-            findings.notes.append(f"Training, simulated on held-out samples: {self._gain_db:+.1f} dB.")
-        elif self._gain_db is not None:
+        if any(self._gains.values()):
+            gains = ", ".join(_GAINS[name].format(gain) for name, gain in self._gains.items())
+            findings.notes.append(f"Training, simulated on held-out samples: {gains}.")
+        elif self._gains:
             findings.warnings.append("Training did not lower the error on held-out samples, so it was withdrawn.")
         return findings
 

@@ -27,8 +27,8 @@ def has_bfloat16(device: torch.device) -> bool:
 class Autocast:
     """Casts node by node. Torch's own would also downcast the products that compute coordinates and positions."""
 
-    def __init__(self, executor: TorchExecutor, enabled: bool) -> None:
-        self._executor, self._enabled = executor, enabled
+    def __init__(self, executor: TorchExecutor, wanted: bool) -> None:
+        self._executor, self._enabled = executor, wanted and has_bfloat16(executor.device)
         graph = executor.plan.model.ir.graph
         self._layers = {node for node in graph if node.op_type in _PRODUCTS and weight_indices(node)}
 

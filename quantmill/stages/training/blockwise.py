@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from quantmill.data import Samples
+from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Port, TensorQuantizationConfig
@@ -23,14 +23,17 @@ from quantmill.stages.blocks import (
     with_inner_nodes,
 )
 from quantmill.stages.sqnr import SqnrMeter
+from quantmill.stages.training.autocast import Autocast
 from quantmill.stages.training.feed import Feed, drawn
 from quantmill.stages.training.losses import mean_error
 from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
 from quantmill.stages.training.unit import Unit
+from quantmill.stages.training.validation import VALIDATION_SAMPLES, Merit, merit_of
 
 # A block's gradients are less noisy than the whole model's, so its weights take a higher learning rate.
 _WEIGHT_RATE_FACTOR = 4
+BLOCK_SAMPLES = 1024  # Their activations are all kept, so a large data set would fill the disk.
 
 
 def block_units(
@@ -40,7 +43,7 @@ def block_units(
     plan = executor.plan
     untrained, settings = plan.groups(), replace(settings, weight_rate=_WEIGHT_RATE_FACTOR * settings.weight_rate)
     with activation_cache(settings.cache_mb << 20) as cache:
-        streams = _SplitStreams(executor, cache, fit, select)
+        streams = _SplitStreams(executor, cache, first(fit, BLOCK_SAMPLES), first(select, VALIDATION_SAMPLES))
         blocks = find_blocks(plan)
         for number, block in enumerate(blocks, start=1):
             names = [name_of(inner) for node in block.nodes for inner in with_inner_nodes(node)]
@@ -67,13 +70,14 @@ class _SplitStreams(Streams):
 
 
 class _BlockUnit(Unit):
-    loss_name, score_name = "block_loss", "block_sqnr_db"
+    loss_name = "block_loss"
 
     def __init__(
         self, streams: _SplitStreams, block: Block, title: str, delegates: Delegates, settings: TrainSettings, seed: int
     ) -> None:
         super().__init__(streams.executor, delegates, settings, seed)
         self._streams, self._outputs, self.title = streams, list(block.outputs), title
+        self._autocast = Autocast(self.executor, settings.bfloat16)
 
     def read(self, step: int) -> Feed:
         streams = self._streams
@@ -87,15 +91,18 @@ class _BlockUnit(Unit):
         for name, exact in _side(feed, TEACHER).items():
             if isinstance(exact, torch.Tensor) and exact.is_floating_point() and exact.shape == inputs[name].shape:
                 inputs[name] = mixed(inputs[name], exact, self.settings.drop)
-        student = self.autocast.student(inputs, self._outputs)
+        student = self._autocast.student(inputs, self._outputs)
         return mean_error(_side(feed, TARGET), student, self._outputs, feed.visible, masks=True)
 
-    def held_out_sqnr_db(self) -> float:
+    def measure(self) -> dict[str, float]:
         streams, meter = self._streams, SqnrMeter(self._outputs)
         for index in streams.held_out:
             results = self.executor.run(streams.cache[STUDENT, index], self._outputs)
             meter.add(streams.cache[TARGET, index], results, streams.batches[index])
-        return meter.sqnr_db
+        return {"block_sqnr_db": meter.sqnr_db}
+
+    def merit(self, metrics: dict[str, float]) -> Merit:
+        return merit_of(*metrics.values())
 
 
 def _side(feed: Feed, side: str) -> dict[str, Any]:

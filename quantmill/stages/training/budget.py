@@ -9,11 +9,12 @@ import torch
 from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
-from quantmill.settings import TrainSettings
-from quantmill.stages.sqnr import Evaluator
+from quantmill.settings import EvalSettings, TrainSettings
+from quantmill.stages.training.blockwise import BLOCK_SAMPLES
 from quantmill.stages.training.loop import VALIDATIONS
-from quantmill.stages.training.schedule import scopes_for, steps_for
-from quantmill.stages.training.stage import VALIDATION_SAMPLES, units_of
+from quantmill.stages.training.schedule import epoch_steps, scopes_for, steps_for
+from quantmill.stages.training.stage import units_of
+from quantmill.stages.training.validation import VALIDATION_SAMPLES, Validator
 
 _STEPS_TO_TIME = 3
 _MIN_STEP_SECONDS = 1e-6  # Seconds, where nothing trains.
@@ -33,8 +34,9 @@ def fit_to_budget(
     per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
     # One step of every block costs about as much as one of the whole model.
     held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(plan, settings)
+    held_out += 0 if settings.selects_by == "sqnr" else len(select)
     forward_samples = held_out * (2 + (VALIDATIONS + 2) * len(scopes))
-    forward_samples += 2 * (len(fit) + held_out) if "blocks" in scopes else 0
+    forward_samples += 2 * (min(len(fit), BLOCK_SAMPLES) + held_out) if "blocks" in scopes else 0
     left = _SHARE_TO_FILL * 60 * settings.max_minutes - (time.monotonic() - began) - forward_samples * per_sample
     steps = int(left / (per_step * len(scopes)))
     if steps < 1:
@@ -43,14 +45,17 @@ def fit_to_budget(
             settings.max_minutes,
             settings.max_minutes - 2 * left / 60 + 1,
         )
-    return replace(settings, steps=max(1, min(steps, steps_for(plan, settings))), max_minutes=None)
+    wanted = epoch_steps(fit, replace(settings, processes=1)) or steps_for(plan, settings)
+    return replace(settings, steps=max(1, min(steps, wanted)), epochs=None, max_minutes=None)
 
 
 def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.device | str) -> tuple[float, float]:
     """Return the seconds to step every unit, and to validate one sample. Blocks are for what may not fit whole."""
     scope, executor = scopes_for(plan, settings)[-1], TorchExecutor(plan.copy(), device)
     stepping = validating = 0.0
-    for unit in units_of(scope, executor, batch, batch, Evaluator(executor, batch, len(batch)), settings, seed=0):
+    settings = replace(settings, select="sqnr", processes=1)
+    validator = Validator(executor, batch, settings, EvalSettings())
+    for unit in units_of(scope, executor, batch, batch, validator, settings, seed=0):
         with unit.installed() as optimizer:
             marks = []
             for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.

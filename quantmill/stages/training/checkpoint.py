@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from quantmill.stages.training.optimizer import State
 from quantmill.storage import require_readable
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 _STATES = "best", "current", "moments"
 
 _log = logging.getLogger("quantmill")
@@ -22,8 +22,8 @@ _log = logging.getLogger("quantmill")
 
 @dataclass
 class Checkpoint:
-    start_db: float
-    best_db: float
+    start_merit: list[float]
+    best_merit: list[float]
     step: int = 0
     backoff: float = 1.0  # A factor on the learning rates, halved after a non-finite loss.
     history: list[tuple[int, dict[str, float]]] = field(default_factory=list)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from quantmill import ops
 from quantmill.data import Batch, Samples
+from quantmill.data.nested import mapped
 from quantmill.data.source import Sample, Source
 
 Item = TypeVar("Item")
@@ -21,13 +23,16 @@ class Feed:
 
     inputs: dict[str, Any]
     visible: torch.Tensor | None = None  # By sample and position, where an attention mask masks some.
-    labels: torch.Tensor | None = None
+    labels: Any = None  # A tensor, or maps and lists of them.
+    rows: Batch = field(default_factory=lambda: Batch({}, None, 0))  # Says only which rows are real samples.
+    others: tuple[bytes, ...] = ()  # The rest of the batch, packed for the other processes.
 
     @classmethod
-    def of(cls, batch: Batch, labels: np.ndarray | None = None) -> "Feed":
+    def of(cls, batch: Batch, labels: Any = None) -> "Feed":
         is_masked = batch.visible is not None and batch.visible.any() and not batch.visible.all()
         inputs = {name: ops.to_torch(array) for name, array in batch.inputs.items()}
-        return cls(inputs, ops.to_torch(batch.visible) if is_masked else None, ops.to_torch(labels))
+        rows = Batch({}, None, batch.count, batch.padding)
+        return cls(inputs, ops.to_torch(batch.visible) if is_masked else None, labels, rows)
 
     def pinned_for(self, device: torch.device) -> "Feed":
         return self._changed(torch.Tensor.pin_memory) if device.type == "cuda" else self
@@ -40,13 +45,18 @@ class Feed:
             return change(value) if isinstance(value, torch.Tensor) else value
 
         inputs = {name: changed(value) for name, value in self.inputs.items()}
-        return Feed(inputs, changed(self.visible), changed(self.labels))
+        return replace(self, inputs=inputs, visible=changed(self.visible), labels=mapped(changed, self.labels))
 
 
 def drawn(count: int, size: int, seed: int, step: int) -> np.ndarray:
     """Return a step's `size` positions. Each pass is shuffled anew, and leaves out what would make a short batch."""
     epoch, place = divmod(step, count // size)
-    return np.random.RandomState([seed, epoch]).permutation(count)[place * size : (place + 1) * size]
+    return _order(count, seed, epoch)[place * size : (place + 1) * size]
+
+
+@lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.RandomState([seed, epoch]).permutation(count)
 
 
 def batch_at(samples: Samples, seed: int, step: int) -> Batch:
@@ -68,7 +78,7 @@ def prefetched(read: Callable[[int], Item], steps: range, device: torch.device) 
 
 def cached(samples: Samples, max_bytes: int) -> Samples:
     """Return the same samples, of which as many as fit are decoded only once."""
-    return replace(samples, source=_Cached(samples.source, max_bytes))
+    return replace(samples, source=_Cached(samples.source, max_bytes), ragged_labels=True)
 
 
 class _Cached(Source):
@@ -86,7 +96,7 @@ class _Cached(Source):
         if index in self._kept:
             return self._kept[index]
         sample = self._source.read(index)
-        self._room -= sum(array.nbytes for array in sample.inputs.values())
+        self._room -= sum(array.nbytes for array in (*sample.inputs.values(), sample.label) if array is not None)
         if self._room >= 0:
             self._kept[index] = sample
         return sample

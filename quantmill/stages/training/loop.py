@@ -1,4 +1,4 @@
-"""The training loop of one unit. It keeps the state with the best validation SQNR, which may be the start."""
+"""The training loop of one unit. It keeps the state with the best validation metrics, which may be the start."""
 
 import math
 import time
@@ -31,15 +31,15 @@ def train_unit(unit: Unit, on_step: TrainingStep, extra_metrics: ExtraMetrics, f
         with unit.installed() as optimizer:
             state = Checkpoint.load(file) if file else None
             if state is None:
-                start = unit.validate()
-                state = Checkpoint(start, start, history=[(0, {unit.score_name: start})], best=optimizer.snapshot())
+                merit = unit.merit(start := unit.validate())
+                state = Checkpoint(merit, merit, history=[(0, start)], best=optimizer.snapshot())
             elif state.current:
                 optimizer.restore(state.current, state.moments)
             for entry in state.history:
                 on_step(*entry)
             _Loop(unit, optimizer, state, on_step, extra_metrics, file).finish()
             optimizer.restore(state.best)
-            improved = state.best_db > state.start_db
+            improved = state.best_merit > state.start_merit
     finally:
         unit.conclude(keep=improved)
 
@@ -74,10 +74,10 @@ class _Loop:
             self.optimizer.restore(state.best)
             state.backoff /= 2
         if validates:
-            sqnr_db = unit.validate()
-            metrics[-1] |= {unit.score_name: sqnr_db, **self.extra_metrics()}
-            if sqnr_db > state.best_db:
-                state.best_db, state.best = sqnr_db, self.optimizer.snapshot()
+            merit = unit.merit(measured := unit.validate())
+            metrics[-1] |= measured | self.extra_metrics()
+            if merit > state.best_merit:
+                state.best_merit, state.best = merit, self.optimizer.snapshot()
         entries = list(enumerate(metrics, start=state.step + 1))
         state.history += entries
         state.step += len(losses)

@@ -19,38 +19,45 @@ class DelegateOptimizer:
         self._delegates = torch.nn.ModuleList(delegates)
         self.delegates = delegates
         self._rates = settings.weight_rate, settings.scale_rate
-        self._tensors = [tensor for delegate in delegates for tensor in delegate.trainable_tensors()]
+        self.tensors = [tensor for delegate in delegates for tensor in delegate.trainable_tensors()]
         self.moments: State = {
             f"{moment}.{index}": tensor.new_zeros(()) if moment == "count" else torch.zeros_like(tensor)
-            for index, tensor in enumerate(self._tensors)
+            for index, tensor in enumerate(self.tensors)
             for moment in _MOMENTS
         }
 
-    def step(self, loss: torch.Tensor, lr_factor: float) -> None:
-        if not loss.requires_grad or not self._tensors:
-            return
+    def gradients(self, loss: torch.Tensor) -> dict[int, torch.Tensor]:
+        """Return those that there are, by their place in `tensors`. They are linear in the loss, penalties included."""
+        if not loss.requires_grad or not self.tensors:
+            return {}
         penalties = [penalty for delegate in self.delegates if torch.is_tensor(penalty := delegate.penalty())]
-        gradients = torch.autograd.grad(loss + loss.detach() * sum(penalties), self._tensors, allow_unused=True)
-        with torch.no_grad():
-            self._apply(
-                {index: gradient for index, gradient in enumerate(gradients) if gradient is not None}, lr_factor
-            )
-        self._settle()
+        gradients = torch.autograd.grad(loss + loss.detach() * sum(penalties), self.tensors, allow_unused=True)
+        return {index: gradient for index, gradient in enumerate(gradients) if gradient is not None}
 
-    def _apply(self, gradients: Mapping[int, torch.Tensor], lr_factor: float) -> None:
+    def apply(self, gradients: Mapping[int, torch.Tensor], lr_factor: float) -> None:
+        if gradients:
+            self._move(gradients, lr_factor)
+            self._settle()
+
+    @torch.no_grad()
+    def _move(self, gradients: Mapping[int, torch.Tensor], lr_factor: float) -> None:
         sizes = [size for delegate in self.delegates for size in delegate.step_sizes(*self._rates)]
         # Adam moves these from zero, by about one at most; each move is then scaled and applied to its tensor.
-        moves = [torch.zeros_like(self._tensors[index]) for index in gradients]
+        moves = [torch.zeros_like(self.tensors[index]) for index in gradients]
         means, squares, counts = ([self.moments[f"{moment}.{index}"] for index in gradients] for moment in _MOMENTS)
         alike = [laid_out_as(move, gradient) for move, gradient in zip(moves, gradients.values(), strict=True)]
         options = dict(amsgrad=False, beta1=0.9, beta2=0.99, lr=lr_factor, weight_decay=0.0, eps=1e-15, maximize=False)
         adam(moves, alike, means, squares, [], counts, fused=True, **options)  # type: ignore[arg-type]
         for index, move in zip(gradients, moves, strict=True):
-            tensor, size = self._tensors[index], sizes[index]
+            tensor, size = self.tensors[index], sizes[index]
             if isinstance(size, torch.Tensor):
                 tensor.addcmul_(move, size)
             else:
                 tensor.add_(move, alpha=size)
+
+    def state(self) -> list[torch.Tensor]:
+        """Return the delegates' parameters and buffers themselves."""
+        return list(self._delegates.state_dict().values())
 
     def snapshot(self) -> State:
         return {name: tensor.to("cpu", copy=True) for name, tensor in self._delegates.state_dict().items()}

@@ -2,6 +2,7 @@
 
 import math
 
+from quantmill.data import Samples
 from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 
@@ -14,6 +15,13 @@ def steps_for(plan: Plan, settings: TrainSettings) -> int:
     """Refinement does most of what 4-bit weights need, and little for activations under 8 bits."""
     bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
     return settings.steps or (_MORE_STEPS if _is_under_4_bits(plan) or min(bits, default=8) < 8 else _STEPS)
+
+
+def epoch_steps(fit: Samples, settings: TrainSettings) -> int | None:
+    """Return the steps that `train.epochs` takes, end to end."""
+    if settings.epochs is None:
+        return None
+    return math.ceil(settings.epochs * max(1, len(fit) // (fit.batch_size * settings.processes)))
 
 
 def scopes_for(plan: Plan, settings: TrainSettings) -> list[str]:

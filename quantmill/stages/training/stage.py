@@ -1,24 +1,23 @@
-"""Trains in each scope in turn, and keeps a scope's result only if its validation SQNR is higher."""
+"""Trains in each scope in turn, and keeps a scope's result only if it validates better."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
-from quantmill.data import Samples, first
+from quantmill.data import Samples
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
-from quantmill.settings import TrainSettings
+from quantmill.settings import EvalSettings, TrainSettings
 from quantmill.stages.biases import make_room_for_biases
-from quantmill.stages.sqnr import Evaluator
 from quantmill.stages.training.blockwise import block_units
 from quantmill.stages.training.loop import TrainingStep, train_unit
+from quantmill.stages.training.parallel.leader import DataParallel
 from quantmill.stages.training.scale_drift import ScaleDrift
 from quantmill.stages.training.schedule import scopes_for
 from quantmill.stages.training.unit import Unit
+from quantmill.stages.training.validation import Validator
 from quantmill.stages.training.whole_model import WholeModel
-
-VALIDATION_SAMPLES = 64
 
 
 def train(
@@ -30,29 +29,31 @@ def train(
     device: torch.device | str = "cpu",
     on_step: TrainingStep = lambda step, metrics: None,
     checkpoints: Path | None = None,
+    evaluation: EvalSettings | None = None,
 ) -> Plan:
-    """Return a trained copy of a calibrated plan. `on_step` gets the loss, and at times the validation SQNR.
+    """Return a trained copy of a calibrated plan. `on_step` gets the loss, and at times the validation metrics.
 
-    `checkpoints` is a folder for this very call alone. Called again with it, training resumes.
+    `checkpoints` is a folder for this very call alone. Called again with it, training resumes. `evaluation` is for
+    `train.select=score`.
     """
-    fit, select = fit.with_batch_size(min(settings.batch_size, len(fit))), first(select, VALIDATION_SAMPLES)
-    evaluator = Evaluator(TorchExecutor(plan, device), select, VALIDATION_SAMPLES)
-    best, start_db = plan.copy(), evaluator.sqnr_db(TorchExecutor(plan, device))
-    best_db, done = start_db, 0
+    fit = fit.with_batch_size(min(settings.batch_size, len(fit)))
+    validator = Validator(TorchExecutor(plan, device), select, settings, evaluation or EvalSettings())
+    best, start, done = plan.copy(), validator.measure(TorchExecutor(plan, device)), 0
+    best_metrics = start
     for scope in scopes_for(plan, settings):
         executor = TorchExecutor(best.copy(), device)
         drift = ScaleDrift(executor.plan)
-        for unit in units_of(scope, executor, fit, select, evaluator, settings, seed):
+        for unit in units_of(scope, executor, fit, select, validator, settings, seed):
             file = checkpoints / f"from-step-{done}.safetensors" if checkpoints else None
             train_unit(unit, _after(done, on_step), drift.metrics, file)
             done += unit.steps
         make_room_for_biases(executor.plan)
-        sqnr_db = evaluator.sqnr_db(executor)
+        metrics = validator.measure(executor)
         if scope == "blocks":
-            on_step(done, {WholeModel.score_name: sqnr_db})
-        if sqnr_db > best_db:
-            best, best_db = executor.plan, sqnr_db
-    on_step(done, {"training_gain_db": best_db - start_db})
+            on_step(done, metrics)
+        if validator.merit(metrics) > validator.merit(best_metrics):
+            best, best_metrics = executor.plan, metrics
+    on_step(done, validator.gains(start, best_metrics))
     return best
 
 
@@ -61,13 +62,13 @@ def units_of(
     executor: TorchExecutor,
     fit: Samples,
     select: Samples,
-    evaluator: Evaluator,
+    validator: Validator,
     settings: TrainSettings,
     seed: int,
 ) -> Iterable[Unit]:
     if scope == "blocks":
         return block_units(executor, fit, select, settings, seed)
-    return [WholeModel(executor, fit, evaluator, settings, seed)]
+    return [(WholeModel if settings.processes == 1 else DataParallel)(executor, fit, validator, settings, seed)]
 
 
 def _after(done: int, on_step: TrainingStep) -> TrainingStep:

@@ -2,34 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
 from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
-from quantmill.numerics import recomputing_in_backward
-from quantmill.quantization import Plan
+from quantmill.numerics import recomputing_in_backward, sharded
+from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
 from quantmill.stages.rng import forked_rng
-from quantmill.stages.training.autocast import Autocast, has_bfloat16
 from quantmill.stages.training.feed import Feed
 from quantmill.stages.training.methods import Delegates
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import steps_for
+from quantmill.stages.training.validation import Merit
 
 
 class Unit(ABC):
     title: str
-    loss_name: str  # The names of its metrics.
-    score_name: str
+    loss_name: str  # The name of its metric.
 
     def __init__(self, executor: TorchExecutor, delegates: Delegates, settings: TrainSettings, seed: int) -> None:
         self.executor, self.settings, self.seed = executor, settings, seed
-        self.autocast = Autocast(executor, settings.bfloat16 and has_bfloat16(executor.device))
         self.steps = steps_for(executor.plan, settings)
-        self._by_config = delegates
+        self.by_config = delegates
         self.delegates = list(dict.fromkeys(delegates.values()))
 
     @abstractmethod
@@ -40,21 +38,14 @@ class Unit(ABC):
     def loss(self, feed: Feed, step: int) -> torch.Tensor: ...
 
     @abstractmethod
-    def held_out_sqnr_db(self) -> float: ...
+    def measure(self) -> dict[str, float]:
+        """Return metrics of the held-out samples."""
 
-    @contextmanager
-    def installed(self) -> Iterator[DelegateOptimizer]:
-        """Register the delegates, and move all that a step reads to the device."""
-        plan, device = self.executor.plan, self.executor.device
-        for delegate in self.delegates:
-            delegate.to(device).train().settle()
-        by_config: dict = dict(self._by_config)
-        for _, value, config in plan.ports() if self.settings.drop else ():
-            if config in by_config and not value.is_initializer():
-                by_config[config] = QDrop(by_config[config], self.settings.drop)
-        move_plan(plan, device)
-        with self.executor.delegating(by_config), torch.enable_grad(), forked_rng(device):
-            yield DelegateOptimizer(self.delegates, self.settings)
+    @abstractmethod
+    def merit(self, metrics: dict[str, float]) -> Merit: ...
+
+    def installed(self) -> AbstractContextManager[DelegateOptimizer]:
+        return installing(self.executor, self.by_config, self.settings)
 
     def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, lr_factor: float) -> torch.Tensor:
         """Take one step, and return its loss without waiting for it."""
@@ -62,12 +53,12 @@ class Unit(ABC):
             delegate.advance(step / self.steps)
         with recomputing_in_backward():
             loss = self.loss(feed.on(self.executor.device), step)
-        optimizer.step(loss, lr_factor)
+        optimizer.apply(optimizer.gradients(loss), lr_factor)
         return loss.detach()
 
-    def validate(self) -> float:
+    def validate(self) -> dict[str, float]:
         with _evaluating(self.delegates), torch.no_grad(), full_float32():
-            return self.held_out_sqnr_db()
+            return self.measure()
 
     def conclude(self, keep: bool) -> None:
         """Leave in the plan what was learned, or else what it began with."""
@@ -77,6 +68,36 @@ class Unit(ABC):
             else:
                 delegate.withdraw()
         move_plan(self.executor.plan, "cpu")
+
+
+@contextmanager
+def installing(
+    executor: TorchExecutor, delegates: Delegates, settings: TrainSettings, shards: int = 1
+) -> Iterator[DelegateOptimizer]:
+    """Register the delegates, and move all that a step reads to the device."""
+    plan, device, distinct = executor.plan, executor.device, list(dict.fromkeys(delegates.values()))
+    for delegate in distinct:
+        delegate.to(device).train().settle()
+    by_config = dict(delegates)
+    for _, value, config in plan.ports():
+        if config in by_config and not value.is_initializer():
+            if settings.drop:
+                by_config[config] = QDrop(by_config[config], settings.drop)
+            if shards > 1:
+                by_config[config] = _OnShard(by_config[config], shards)
+    move_plan(plan, device)
+    with executor.delegating(by_config), torch.enable_grad(), forked_rng(device):
+        yield DelegateOptimizer(distinct, settings)
+
+
+class _OnShard(TorchQuantizeDelegate):
+    def __init__(self, inner: TorchQuantizeDelegate, shards: int) -> None:
+        super().__init__()
+        self._inner, self._shards = inner, shards
+
+    def forward(self, tensor: torch.Tensor, config: TensorQuantizationConfig) -> torch.Tensor:
+        with sharded(self._shards):
+            return self._inner(tensor, config)
 
 
 def move_plan(plan: Plan, device: torch.device | str) -> None:

@@ -11,7 +11,7 @@ from quantmill.data.source import IGNORED_TOKEN
 from quantmill.numerics import valid_scale
 from quantmill.settings import TrainSettings, choice, choice_names
 from quantmill.stages.report import TrainingCurves
-from quantmill.stages.training import LSQDelegator, fit_to_budget, unit
+from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget
 from quantmill.stages.training.augmentation import augmented, holds_masks
 from quantmill.stages.training.losses import class_labels, mean_error, task_loss
 from quantmill.stages.training.qdrop import QDrop
@@ -67,7 +67,7 @@ def test_a_non_finite_loss_rolls_back_and_training_goes_on(monkeypatch):
 
 def test_a_nan_score_is_no_improvement(monkeypatch):
     scores = iter([10.0] + [float("nan")] * 9)
-    monkeypatch.setattr(WholeModel, "held_out_sqnr_db", lambda self: next(scores))
+    monkeypatch.setattr(WholeModel, "measure", lambda self: {"held_out_sqnr_db": next(scores)})
     assert bytes_of(cnn(), trained(cnn(), steps=20)) == bytes_of(cnn(), start_of(cnn()))
 
 
@@ -139,7 +139,7 @@ def test_qdrop_leaves_its_share_unrounded_and_only_while_training():
 
 @pytest.mark.slow
 def test_bfloat16_layers_train_as_well(monkeypatch):
-    monkeypatch.setattr(unit, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(autocast, "has_bfloat16", lambda device: True)
     narrow, wide = (trained(encoder(), bfloat16=choice, steps=30) for choice in (True, False))
     assert gain_db(encoder(), narrow) == pytest.approx(gain_db(encoder(), wide), abs=0.5)
     assert not torch.equal(narrow.tuned["wq"], wide.tuned["wq"]) and narrow.tuned["wq"].dtype == torch.float32
@@ -258,7 +258,7 @@ def test_under_4_bits_the_default_is_more_steps_in_both_scopes():
 
 def test_without_torchs_private_cpu_probes_training_is_in_float32(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
-    assert unit.has_bfloat16(torch.device("cpu"))
+    assert autocast.has_bfloat16(torch.device("cpu"))
     for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
         monkeypatch.delattr(torch.cpu, name)
-    assert not unit.has_bfloat16(torch.device("cpu"))
+    assert not autocast.has_bfloat16(torch.device("cpu"))
