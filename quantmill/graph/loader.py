@@ -12,6 +12,7 @@ from quantmill.errors import InputError, first_line
 from quantmill.graph.analysis.equivalence import Reference, run_source
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.source import SourceModel
+from quantmill.graph.io.validation import already_quantized
 from quantmill.graph.io.writer import clone_model
 from quantmill.graph.passes.canonical_ops import simplify_pools, use_hard_sigmoids, use_matmuls
 from quantmill.graph.passes.constant_folding import fold_constants
@@ -19,6 +20,7 @@ from quantmill.graph.passes.dead_code import prune, remove_dead_code
 from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, simplify_gemms
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
+from quantmill.graph.passes.qdq_removal import SourceEncoding, remove_qdq
 from quantmill.graph.passes.shape_inference import annotate, forget_annotations
 from quantmill.graph.passes.shared_constants import separate_vectors, tie_embeddings
 from quantmill.graph.passes.transposes import cancel_transposes
@@ -27,6 +29,7 @@ from quantmill.graph.prepared import PreparedModel
 from quantmill.settings.export import LOWEST_OPSET
 
 _UPCAST = "computing in float32"
+_TAKEN_OVER = "The source has QDQ nodes. The figures for float are those of that file, with its quantization."
 
 GraphPass = Callable[[ir.Model], object]
 _PASSES: dict[str, GraphPass] = {
@@ -55,17 +58,26 @@ def load_model(
     Without a probe nothing is checked, which is enough to describe the model. `results` are the source's for
     the probe, if the caller has them.
     """
-    if results is None:  # First, so that the session and the graph are never in memory together.
+    if results is None and not source.has_qdq:  # First, so that the session and the graph are never in memory together.
         results = [] if probe is None else run_source(source.path, probe)
     model = _read(source)
-    check: GraphPass = (lambda _: None) if probe is None else Reference(model, probe, results).require_same
+    encodings = _without_qdq(model, source) if source.has_qdq else ()
+    expected = None if source.has_qdq else results
+    check: GraphPass = (lambda _: None) if probe is None else Reference(model, probe, expected).require_same
     with np.errstate(all="ignore"):
         cleaned, notes = _clean_at_once(model, check) or _clean_stepwise(model, check)
     replaced = types_to_replace(model)
     if replaced and cleaned is not model and not any(_UPCAST in note for note in notes):
         names = " and ".join(dtype.numpy().name for dtype in replaced)
         notes.insert(0, f"The model's {names} parts now compute in float32. Its inputs and outputs keep their types.")
-    return PreparedModel(cleaned, tuple(notes))
+    return PreparedModel(cleaned, (*notes, *[_TAKEN_OVER] * source.has_qdq), encodings)
+
+
+def _without_qdq(model: ir.Model, source: SourceModel) -> tuple[SourceEncoding, ...]:
+    try:
+        return tuple(remove_qdq(model))
+    except ValueError as error:
+        raise already_quantized(source.path, str(error)) from error
 
 
 def _read(source: SourceModel) -> ir.Model:

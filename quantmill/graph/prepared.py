@@ -9,6 +9,7 @@ from onnx_ir import Model
 
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.writer import save_onnx
+from quantmill.graph.passes.qdq_removal import SourceEncoding
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1
@@ -25,6 +26,7 @@ class PreparedModel:
 
     ir: Model
     notes: tuple[str, ...] = ()  # What the user should be told about loading.
+    encodings: tuple[SourceEncoding, ...] = ()  # Of the source's own QDQ nodes.
 
     @cached_property
     def is_large(self) -> bool:
@@ -37,10 +39,13 @@ class PreparedModel:
         folder.mkdir(parents=True, exist_ok=True)
         # Not ir.save_safetensors: it leaves a weight unaligned after one of odd size.
         save_onnx(self.ir, folder / _GRAPH, single_file_limit=0)
-        write_versioned_json(folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes})
+        write_versioned_json(
+            folder / _MANIFEST, _FORMAT_VERSION, {"notes": self.notes, "encodings": list(map(vars, self.encodings))}
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read a saved model. Its weights are mapped into memory when they are used."""
         manifest = read_versioned_json(folder / _MANIFEST, _FORMAT_VERSION)
-        return cls(read_model(folder / _GRAPH), tuple(manifest["notes"]))
+        encodings = tuple(SourceEncoding(**fields) for fields in manifest.get("encodings", ()))
+        return cls(read_model(folder / _GRAPH), tuple(manifest["notes"]), encodings)

@@ -18,6 +18,7 @@ from quantmill.stages import refine as refinement
 from quantmill.stages import search as mixed_precision
 from quantmill.stages import verify as verification
 from quantmill.stages.calibration import Statistics
+from quantmill.stages.calibration.takeover import takeover_notes
 from quantmill.stages.export import MODEL_FILE
 from quantmill.stages.report import TrainingCurves
 from quantmill.stages.verify.saturation import may_overflow
@@ -108,7 +109,7 @@ def calibrate(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     """Scales and zero points."""
     settings = run.settings.calibration
     plan = calibration.calibrate(plan, statistics, settings, run.inputs.data.select, run.device)
-    return StageResult(settings.method, plan=plan)
+    return StageResult(settings.method, plan=plan, findings=Findings(notes=takeover_notes(plan)))
 
 
 @stage(

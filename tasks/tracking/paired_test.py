@@ -13,7 +13,7 @@ from quantmill.graph import Interface
 from quantmill.graph.io.protos import interface_of
 from quantmill.graph.io.validation import read_proto
 from quantmill.metrics import Scorer, make_scorer, score_changes
-from quantmill.ort_session import open_runner
+from quantmill.ort_session import open_runner, open_session, runner_of, session_options
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import EvalSettings
 from quantmill.stages.sqnr import SQNR_LIMIT_DB, SqnrMeter
@@ -62,7 +62,8 @@ def compare_files(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettin
             for run, scorer in zip(runners, scorers, strict=True):
                 scorer.update(run(batch.inputs), batch)
         names = [spec.name for spec in interface.outputs if spec.dtype.startswith("float")]
-        meters, run_float = [_Sqnr(names) for _ in runners if names], open_runner(inputs.source.path)
+        meters, options = [_Sqnr(names) for _ in runners if names], session_options(optimize=not inputs.source.has_qdq)
+        run_float = runner_of(open_session(inputs.source.path, options))
         size = min(samples.batch_size, max(len(samples) // _SQNR_UNITS, 1))
         for batch in samples.with_batch_size(size).batches() if meters else ():
             reference = run_float(batch.inputs)

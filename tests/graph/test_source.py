@@ -92,7 +92,7 @@ def test_other_things_are_refused(tmp_path, model, message):
     refused(model, tmp_path, message)
 
 
-QUANTIZE = "q = QuantizeLinear(x, x) r = Cast<to=1>(q)"
+QUANTIZE = "q, s, z = DynamicQuantizeLinear(x) r = Cast<to=1>(q)"
 
 
 @pytest.mark.parametrize(

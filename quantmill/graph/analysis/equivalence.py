@@ -48,11 +48,12 @@ def run_source(path: Path, probe: Mapping[str, Any]) -> list[Any]:
 class Reference:
     """What the source computes on one batch. Holds no session."""
 
-    def __init__(self, model: ir.Model, probe: Mapping[str, Any], results: list[Any]) -> None:
-        self._probe, self._expected = dict(probe), results
+    def __init__(self, model: ir.Model, probe: Mapping[str, Any], results: list[Any] | None) -> None:
+        """Without `results`, those of `model` itself count."""
+        self._probe, self._expected = dict(probe), results or []
         types = *types_to_replace(model), ir.DataType.FLOAT
         self._tolerance = next(limit for dtype, limit in _TOLERANCES.items() if dtype in types)
-        if any(map(is_random, model.graph.all_nodes())):
+        if results is None or any(map(is_random, model.graph.all_nodes())):
             # The file's random ops cannot be seeded, but those of the graph as it was read can.
             with contextlib.suppress(Exception):  # A graph that does not run fails every check, and is reported then.
                 self._expected = _run_graph(model, self._probe)

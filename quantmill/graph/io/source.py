@@ -24,6 +24,7 @@ class SourceModel:
     interface: Interface
     digest: str  # Covers the file and its external data.
     stamps: Stamps = field(default_factory=dict, compare=False)  # Of those files, from before they were hashed.
+    has_qdq: bool = False  # As a reference it then runs unoptimized, since integer kernels may saturate.
 
 
 def open_model(
@@ -50,7 +51,9 @@ def open_model(
     validation.refuse_quantized(proto, path)
     files = [path, *validation.external_files(proto, path)]
     stamps = stamps_of(files) | stamps
-    return SourceModel(path, protos.interface_of(proto), json_digest([file_digest(file) for file in files]), stamps)
+    digest = json_digest([file_digest(file) for file in files])
+    has_qdq = any(node.op_type in validation.QDQ_OPS for node in protos.all_nodes(proto))
+    return SourceModel(path, protos.interface_of(proto), digest, stamps, has_qdq)
 
 
 def _locate(name: str) -> Path:

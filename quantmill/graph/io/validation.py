@@ -16,6 +16,7 @@ MAX_NESTING = 16
 _PROTOBUF_LIMIT = 2**31
 _IR_VERSION_TAG = b"\x08"  # The first byte of every file that an exporter writes.
 _QUANTIZED_PREFIXES = ("QLinear", "QOrdered", "DynamicQuantize", "Quantize", "Dequantize", "MatMulInteger")
+QDQ_OPS = ("QuantizeLinear", "DequantizeLinear")
 _QUANTIZED_OPS = frozenset(
     {"ConvInteger", "GatherBlockQuantized", "GemmFloat8", "MatMulBnb4", "MatMulFpQ4", "MatMulNBits"}
     | {"QAttention", "QEmbedLayerNormalization", "QGemm", "QMoE"}
@@ -78,12 +79,17 @@ def _unreadable(path: Path, head: bytes) -> InputError:
 
 
 def refuse_quantized(model: onnx.ModelProto, path: Path) -> None:
-    for node in protos.all_nodes(model):
-        if node.op_type in _QUANTIZED_OPS or node.op_type.startswith(_QUANTIZED_PREFIXES):
-            raise InputError(
-                f"The model {path} is already quantized: it has a {node.op_type} node. "
-                "Give the float model that it was made from."
-            )
+    """QDQ nodes are taken over as the graph is loaded."""
+    for op_type in (node.op_type for node in protos.all_nodes(model) if node.op_type not in QDQ_OPS):
+        if op_type in _QUANTIZED_OPS or op_type.startswith(_QUANTIZED_PREFIXES):
+            raise already_quantized(path, f"it has a {op_type} node")
+
+
+def already_quantized(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"The model {path} is already quantized, in a form that cannot be taken over: {cause}. "
+        "Give the float model that it was made from, or one with static QDQ nodes."
+    )
 
 
 def refuse_deep_nesting(model: onnx.ModelProto, path: Path) -> None:

@@ -19,6 +19,7 @@ from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration.auto import choose_ranges
 from quantmill.stages.calibration.histogram import Histogram, Range
 from quantmill.stages.calibration.statistics import Statistics, quantized_activations
+from quantmill.stages.calibration.takeover import source_encodings
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 
 Config = TensorQuantizationConfig
@@ -36,6 +37,9 @@ def calibrate(
 ) -> Plan:
     """Return a calibrated copy. Only `auto` reads `select`."""
     plan = plan.copy()
+    for root, encoding in source_encodings(plan).items():
+        if root.state is State.INITIAL and not (settings.method == "dynamic" and root.may_be_dynamic):
+            root.activate(*encoding)
     _calibrate_weights(plan, settings.method, device)
     groups = {root: ports for root, ports in plan.groups().items() if root.state is State.INITIAL}
     ranges = _ranges(plan, _histograms(groups, statistics), settings, select, device)

@@ -15,6 +15,7 @@ from quantmill.settings import Settings
 from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration import Statistics
+from quantmill.stages.calibration.takeover import has_source_weights
 from quantmill.stages.hooks import repeatable
 from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.sqnr import Evaluator
@@ -39,10 +40,11 @@ def refine(
     evaluator = Evaluator(TorchExecutor(plan, device), data.select, _VALIDATION_SAMPLES)
     sqnr_db = evaluator.sqnr_db(TorchExecutor(plan, device))
     findings, verdicts, gains = Findings(), [], []
-    for name in REFINEMENTS.in_order() if is_auto else [settings.refine.method]:
+    # A source's own quantization may be the result of training, which refinement would undo.
+    for name in [settings.refine.method] if not is_auto else [] if has_source_weights(plan) else REFINEMENTS.in_order():
         context = RefineContext(settings, data, device, statistics, findings.warnings)
         candidate = _apply(name, plan.copy(), context)
-        if candidate is None:
+        if candidate is None or (is_auto and plan.model.encodings and candidate.model is not plan.model):
             if not is_auto:
                 verdicts.append(f"{name} found nothing to change")
             continue

@@ -26,7 +26,10 @@ def float_runner(
     """Its results also hold the compared tensors, the selections and the noise."""
     inner = _inside(model, [*compared_names(model.ir), *held_names(model.ir)])
     if not inner:
-        return blaming_samples(runner_of(open_session(source.path)))
+        return blaming_samples(runner_of(open_session(source.path, session_options(optimize=not source.has_qdq))))
+    own = read_model(source.path) if source.has_qdq else None
+    if own and set(inner) <= {value.name for node in own.graph for value in node.outputs}:
+        return blaming_samples(runner_of(session_exposing(own, inner, exact=True)))
     return blaming_samples(runner_of(session_exposing((load_float() if load_float else model).ir, inner)))
 
 
