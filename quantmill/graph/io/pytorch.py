@@ -16,6 +16,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from quantmill.errors import InputError
+from quantmill.graph.io.module_names import module_paths, name_after_modules
 from quantmill.graph.nodes import NameSource, all_values
 
 Example = Mapping[str, np.ndarray] | Sequence[np.ndarray]
@@ -91,8 +92,11 @@ def _export(program: torch.export.ExportedProgram, **options: Any) -> ir.Model:
     for value in all_values(exported.model):
         if value.shape is not None:  # A size that turned out to be fixed comes as a symbol such as "3".
             value.shape = ir.Shape([int(str(size)) if str(size).isdecimal() else size for size in value.shape])
+    paths = module_paths(exported.model, program.state_dict.keys())
     # Stack traces would put this machine's paths into the model and its digest.
-    return ClearMetadataAndDocStringPass()(exported.model).model
+    model = ClearMetadataAndDocStringPass()(exported.model).model
+    name_after_modules(model, paths)
+    return model
 
 
 def _name_interface(model: ir.Model) -> None:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from quantmill.errors import InputError, suggest
+from quantmill.graph.io.module_names import exporters_name
 from quantmill.graph.nodes import name_of
 from quantmill.settings import Override
 
@@ -28,8 +29,10 @@ def _matching(nodes: Sequence[ir.Node], override: Override, key: str) -> list[ir
         near = suggest(str(override.op_type), sorted(node.op_type for node in nodes))
         raise InputError(f"{key} matches nothing: the model has no {override.op_type} op. {near}")
     pattern = override.name or "*"
-    # Exporters put brackets in names, which a pattern would read as a set.
-    matches = [node for node in of_type if node.name == pattern or fnmatchcase(name_of(node), pattern)]
+    for named in (exporters_name, name_of):  # The first keeps the meaning of a pattern that is written for those.
+        # Exporters put brackets in names, which a pattern would read as a set.
+        if matches := [node for node in of_type if named(node) == pattern or fnmatchcase(named(node), pattern)]:
+            break
     if not matches:
         near = suggest(pattern, map(name_of, of_type))
         raise InputError(f"{key} matches nothing: no {override.op_type or 'op'} is named '{pattern}'. {near}")

@@ -12,6 +12,7 @@ from quantmill.backends.qdq.editor import put_tuned_floats
 from quantmill.backends.qdq.versions import set_opset
 from quantmill.errors import InputError
 from quantmill.graph import clone_model, save_onnx
+from quantmill.graph.io.module_names import forget_exporters_names
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.settings import ExportSettings, Target
@@ -32,6 +33,7 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
     RemoveUnusedNodesPass()(model)
     put_tuned_floats(plan, model)
     _forget_inner_shapes(model)
+    forget_exporters_names(model)
     save_onnx(model, folder / MODEL_FILE)
     write_encodings(plan, target, model, writer.parameters.names(), folder)
     _write_extra_files(backend, plan, folder, opset)
