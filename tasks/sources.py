@@ -29,10 +29,15 @@ def require_model_with_data(settings: Settings) -> None:
     if settings.model.path is not None and not has_data:
         raise InputError("There is a model but no data. Add data.path=PATH, with a few hundred typical inputs.")
     if (name := settings.model.name) and unversioned(settings.model.path) == f"models:/{name}":
-        raise InputError(
-            f"model.name={name} is the float model's own name, so the quantized file could take its alias and be "
-            f"quantized in its turn. Register under another, such as model.name='{name}-{settings.precision}'."
-        )
+        raise own_name_error(settings)
+
+
+def own_name_error(settings: Settings) -> InputError:
+    name = settings.model.name
+    return InputError(
+        f"model.name={name} is the float model's own name, so the quantized file could take its alias and be "
+        f"quantized in its turn. Register under another, such as model.name='{name}-{settings.precision}'."
+    )
 
 
 def unversioned(uri: str | None) -> str | None:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from prefect.runtime import flow_run
 from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.pipeline.gates import require_measurable, with_evidence
+from quantmill.pipeline.inputs import Inputs
 from quantmill.pipeline.outputs import check_output_dir
 from quantmill.pipeline.publish import publish as write_result
 from quantmill.pipeline.publish import require_gates
@@ -30,11 +31,11 @@ from quantmill.tasks.sources import can_move, pinned, require_model_with_data
 from quantmill.tasks.stage_tasks import retried_task
 from quantmill.tasks.tracking import recovery
 from quantmill.tasks.tracking.flow_run import link_runs, log_result, own_pool, watched_flow_run
-from quantmill.tasks.tracking.lineage import describe_model, host_tags, input_hashes, log_lineage
+from quantmill.tasks.tracking.lineage import describe_model, host_tags, input_hashes, log_lineage, source_model_id
 from quantmill.tasks.tracking.mlflow_spool import Spool, metric_rows
 from quantmill.tasks.tracking.mlflow_store import open_experiment
 from quantmill.tasks.tracking.promotion import Candidate
-from quantmill.tasks.tracking.registry import register
+from quantmill.tasks.tracking.registry import register, require_other_model
 from quantmill.tasks.tracking.system_metrics import logging_system_metrics
 from quantmill.tasks.tracking.tracker import PARENT_TAG, Tracker, run_name, tracked_run
 from quantmill.tasks.workers import pools
@@ -82,6 +83,8 @@ def started(settings: Settings, trial: Mapping[str, Any]) -> Iterator[RunState]:
             tracker.is_trial = bool(trial)
             state = check_inputs(runner)
             log_lineage(tracker, settings, state.inputs)
+            if settings.model.name and (source := source_model_id(settings, state.inputs)) and tracker.flush():
+                require_other_model(tracker.client, settings, source)
             yield state
         finally:
             tracker.log_late_settings(settings)
@@ -124,14 +127,24 @@ def register_trial(result: Result) -> Result:
     if run.info.status != "FINISHED":
         logger.warning("Nothing is registered, as MLflow lacks part of the trial. Run again: its stages are reused.")
         return result
-    with workspaces.workspace() as workspace:
-        runner = CachedRunner(Placement(settings), workspace, Spool(), run.info.run_id)
-        inputs = runner.open_inputs(runner.local)
+    with opened_inputs(settings, run.info.run_id) as (inputs, workspace):
         if any(run.data.tags.get(name) != digest for name, digest in input_hashes(inputs).items()):
             logger.warning("Nothing is registered, since the model or the samples changed after the trial. Run again.")
             return result
         candidate = Candidate(settings, inputs, run.info.run_id, result.model_path, workspace)
         return _with_registration(result, register(client, candidate))
+
+
+@contextmanager
+def opened_inputs(settings: Settings, by: str) -> Iterator[tuple[Inputs, Path]]:
+    """Open a trial's inputs outside its flow, in a scratch folder. Their warnings are the trial's to give."""
+    with workspaces.workspace() as workspace, ExitStack() as quiet:
+        runner = CachedRunner(Placement(settings), workspace, Spool(), by)
+        logger.addFilter(silence := lambda record: False)
+        quiet.callback(logger.removeFilter, silence)
+        inputs = runner.open_inputs(runner.local)
+        quiet.close()
+        yield inputs, workspace
 
 
 def _may_register(settings: Settings, result: Result, flaws: list[str]) -> bool:

@@ -95,7 +95,10 @@ def _find(names: Sequence[str]) -> list[Any]:
 
 def _named(name: str, runs: Sequence[Any]) -> Any:
     found = [run for run in runs if len(name) >= _SHORTEST_PREFIX and run.info.run_id.startswith(name)]
-    found = found or [run for run in runs if run.info.run_name == name][-1:]
+    if not found and (named := [run for run in runs if run.info.run_name == name]):
+        found = named[-1:]
+        if len(named) > 1:
+            print(f"warning: {len(named)} runs are called '{name}', and this takes the latest.", file=sys.stderr)
     if len(found) != 1:
         raise InputError(
             f"{'Several runs are' if found else 'No run is'} called '{name}' in this experiment. Give a run's name, "

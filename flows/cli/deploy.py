@@ -31,9 +31,8 @@ def deploy_command(words: list[str]) -> int:
     name = rest.pop(0) if rest and "=" not in rest[0] else None
     with composing(rest, config_sources(options)) as job:
         settings = job.settings()
-        if (
-            "model.path" not in job.given()
-        ):  # A saved config is pinned to what its run read; a schedule follows the alias.
+        # A saved config is pinned to what its run read, and a schedule follows the alias.
+        if "model.path" not in job.given():
             settings = unpinned(settings)
     if (name := name or settings.model.name) is None:
         raise InputError("Name the deployment, as in: quantmill deploy nightly --cron '0 3 * * *' --config FILE")
@@ -64,7 +63,7 @@ def _deploy(name: str, settings: Settings, options: Namespace) -> str:
             name, settings, options.pool, schedule, variables, options.tag, options.concurrency_limit
         )
     if others := len(found.schedules) - (schedule is not None):
-        when = f"{when}{' and' if schedule else ' but'} the {others} added in Prefect"
+        when = f"{when}, {'and' if schedule else 'except for'} {others} that an operator added in Prefect"
     lines = [f"Deployed quantmill/{name} on the pool '{found.work_pool_name}', {when}."]
     if found.paused or not all(item.active for item in found.schedules):
         lines.append("What is paused in Prefect stays paused.")

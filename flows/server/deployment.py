@@ -22,6 +22,7 @@ from quantmill.tasks.workers.pools import require_pools
 _FLOW, _ENTRYPOINT = "quantmill", "quantmill.flows.quantize.quantize"
 _OWN_SCHEDULE = "quantmill"  # Its slug.
 # The form that Prefect's pages show for a custom run.
+_ABOUT = "Quantizes and verifies a model. Made by quantmill deploy."
 _PARAMETERS = {
     "type": "object",
     "title": "Parameters",
@@ -72,7 +73,7 @@ def apply_deployment(
         try:
             if old:
                 client.update_deployment(old.id, DeploymentUpdate(**fields))
-            deployment = old.id if old else create_deployment(_FLOW, name, _ENTRYPOINT, **fields)
+            deployment = old.id if old else create_deployment(_FLOW, name, _ENTRYPOINT, description=_ABOUT, **fields)
         except PrefectHTTPStatusError as error:
             if error.response.status_code not in (409, 422):
                 raise

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import TERMINAL_STATES, State
+from prefect.client.schemas.objects import State, StateType
 from prefect.context import FlowRunContext, hydrated_context
 from prefect.states import Cancelled, Completed, Failed
 
@@ -24,6 +24,7 @@ from quantmill.tasks.tracking.flow_run import watched_flow_run
 from quantmill.tasks.workers import pools
 
 _SECONDS_BETWEEN_LOOKS = 3
+_ENDED = [StateType.COMPLETED, StateType.FAILED, StateType.CANCELLED]
 
 # No parameter of the flow, since those are recorded, and sent to every trial.
 _work: ContextVar[Callable[[], list[Outcome]]] = ContextVar("work")
@@ -87,12 +88,18 @@ def under_sweep(parent: dict[str, Any]) -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
     require_running(run)
-    with (
-        raising_on_interrupt(),
-        hydrated_context({"flow_run_context": parent}),
-        repeating(look, _SECONDS_BETWEEN_LOOKS),
-    ):
-        yield
+    try:
+        with (
+            raising_on_interrupt(),
+            hydrated_context({"flow_run_context": parent}),
+            repeating(look, _SECONDS_BETWEEN_LOOKS),
+        ):
+            yield
+    except KeyboardInterrupt:
+        with suppress(Exception):  # This process may outlive the command's own try.
+            if not _is_running(run):
+                _cancel_subflows(run)
+        raise
 
 
 def require_running(run: UUID) -> None:
@@ -110,8 +117,8 @@ def _is_running(run: UUID) -> bool:
 
 
 def _cancel_subflows(parent: UUID) -> None:
-    """A launcher kills its processes, which then cannot record how they ended."""
-    unfinished: Any = {"parent_flow_run_id": {"any_": [parent]}, "state": {"type": {"not_any_": list(TERMINAL_STATES)}}}
+    """A trial that is interrupted ends as crashed, and one that a launcher kills cannot record its end at all."""
+    unfinished: Any = {"parent_flow_run_id": {"any_": [parent]}, "state": {"type": {"not_any_": _ENDED}}}
     with get_client(sync_client=True) as client:
         runs = client.read_flow_runs(flow_run_filter=FlowRunFilter(**unfinished))
     for run in runs:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,7 +31,7 @@ def ray_cluster(options: DictConfig, address: str) -> Iterator[Callable[..., lis
     plain: Any = OmegaConf.to_container(options, resolve=True)
     init = {"logging_level": logging.ERROR, "include_dashboard": False} | plain["init"] | {"address": address}
     with ExitStack() as stack:
-        stack.enter_context(env_override({"RAY_DEDUP_LOGS": "0"} | (_LOCAL if address == "local" else {})))
+        stack.enter_context(env_override({"RAY_DEDUP_LOGS": "0"} | (_local_variables() if address == "local" else {})))
         from prefect_ray import RayTaskRunner
         from prefect_ray.context import remote_options
 
@@ -57,6 +58,12 @@ def ray_cluster(options: DictConfig, address: str) -> Iterator[Callable[..., lis
             return [_outcome(task.jobs[number][1].name, future) for number, future in futures.items()]
 
         yield launch
+
+
+def _local_variables() -> dict[str, str]:
+    """A token for this cluster alone. Ray would otherwise leave one in the user's home, and print that."""
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return _LOCAL | ({} if any(name.startswith("RAY_AUTH_") for name in os.environ) else token)
 
 
 def _job(context: HydraContext, config: DictConfig, task: TrialRunner, variables: dict[str, str]) -> Callable[[], Any]:

@@ -23,7 +23,7 @@ from quantmill.flows.sweep.search_space import distributions, violations, with_v
 from quantmill.flows.sweep.trials import Outcome
 from quantmill.result import Result
 from quantmill.settings import Settings
-from quantmill.storage import require_readable
+from quantmill.storage import json_digest, require_readable
 from quantmill.tasks.cache.leases import lease_seconds, repeating
 
 STUDY_FORMAT = 1
@@ -67,6 +67,7 @@ class Search:
             ) from error
         free = tuple(f"{key}." for key in (*self._space, *_NO_BEARING))
         fixed = {key: value for key, value in flat_params(settings).items() if not f"{key}.".startswith(free)}
+        fixed |= self._content_hashes(settings) if self._config.storage else {}
         fixed["--objective"] = ",".join(map(str, self.objectives))
         if _RECORD in study.user_attrs:
             require_readable(f"The study {self.name}", study.user_attrs[_RECORD]["format_version"], STUDY_FORMAT)
@@ -77,7 +78,21 @@ class Search:
         records = [trial.user_attrs[_RECORD] for trial in study.trials if _RECORD in trial.user_attrs]
         self.earlier = [Outcome(record["name"], 0, Result.from_dict(record["result"])) for record in records]
         if study.trials:
-            terminal.show_heading(f"Going on with the study {self.name}, which has {len(records)} finished trials")
+            terminal.show_heading(f"Going on with the study {self.name}. Finished trials: {len(records)}")
+
+    def _content_hashes(self, settings: Settings) -> dict[str, str]:
+        """A path may hold another model or other samples by now. What the search varies is left out."""
+        from quantmill.tasks.tracked_run import opened_inputs
+
+        sections = {key.partition(".")[0] for key in self._space}
+        if "model" in sections:
+            return {}
+        with opened_inputs(settings, self.name) as (inputs, _):
+            hashes = {"the model's content": inputs.source.digest}
+            if not sections & {"data", "eval"}:
+                parts = inputs.data.fit, inputs.data.verify
+                hashes["the samples' content"] = json_digest([part.source.digest for part in parts])
+        return {name: digest[:12] for name, digest in hashes.items()}
 
     def run(self, launch: Launch, prepare: Callable[[Trial], Trial]) -> list[Outcome]:
         outcomes: list[Outcome] = []

@@ -46,11 +46,16 @@ def log_lineage(spool: Spool, settings: Settings, inputs: Inputs) -> None:
     spool.datasets = [_dataset("calibration", given, data.digest, used)]
     if data.eval_digest:
         spool.datasets.append(_dataset("evaluation", settings.eval.path, data.eval_digest, len(data.verify)))
-    if (model.path or "").startswith(("models:/", "runs:/")):
-        with suppress(OSError, LookupError, TypeError, yaml.YAMLError):  # A bare file in a run is no logged model.
-            spool.source_model = yaml.safe_load(inputs.source.path.with_name("MLmodel").read_bytes())["model_id"]
+    spool.source_model = source_model_id(settings, inputs)
     spool.tag({"source.uri": model.path or _EXAMPLE, "source.given": model.resolved_from})
     spool.tag(input_hashes(inputs))
+
+
+def source_model_id(settings: Settings, inputs: Inputs) -> str | None:
+    if (settings.model.path or "").startswith(("models:/", "runs:/")):
+        with suppress(OSError, LookupError, TypeError, yaml.YAMLError):  # A bare file in a run is no logged model.
+            return str(yaml.safe_load(inputs.source.path.with_name("MLmodel").read_bytes())["model_id"])
+    return None
 
 
 def _dataset(context: str, uri: str | None, digest: str, samples: int) -> dict[str, str]:

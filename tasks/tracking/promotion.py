@@ -59,7 +59,7 @@ def promote(client: MlflowClient, candidate: Candidate, version: ModelVersion) -
     settings, name, number = candidate.settings, version.name, str(version.version)
     alias, mode, digest = settings.registry.alias, settings.registry.promote, candidate.inputs.source.digest
     if mode == "never":
-        return ""
+        return "No alias moves, as registry.promote is never."
     registered, history_tag = client.get_registered_model(name), f"quantmill.alias.{alias}"
     history = _read_history(registered.tags.get(history_tag))
     holder = str(registered.aliases[alias]) if alias in registered.aliases else None
@@ -128,9 +128,10 @@ def _challenge(candidate: Candidate, holder: str, theirs: _Origin, is_current: b
     is_other_source = theirs.digest != inputs.source.digest
     if is_other_source and given and unversioned(theirs.source) == unversioned(given):
         if is_current:
-            return True, f"{given} is now {path}, and version {holder} comes from another."
+            return True, f"{given} is now {path}, and version {holder} comes from another version."
         return False, f"this one comes from {path}, which is not known to be {given} now. {_FORCE}"
     samples = "eval.path" if inputs.data.has_eval else "the held-out samples"
+    samples += ", against this run's float model," * is_other_source
     if _is_better(found, is_other_source):
         return True, f"on {samples} it has {found.words('ours')}, and version {holder} has {found.words('theirs')}."
     leading = found.score or found.sqnr_db

@@ -9,10 +9,12 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from quantmill.result import HEADLINES, Registration
+from quantmill.settings import Settings
 from quantmill.storage import json_digest
 from quantmill.tasks.cache.shared_store import SharedStore, shared_url
 from quantmill.tasks.cache.store import waiting_for
 from quantmill.tasks.environment import home
+from quantmill.tasks.sources import own_name_error
 from quantmill.tasks.tracking.logged_model import DESCRIPTION_TAG, OUTPUT_TAG, output_digest
 from quantmill.tasks.tracking.promotion import Candidate, promote
 
@@ -41,6 +43,13 @@ def register(client: MlflowClient, candidate: Candidate) -> Registration:
         line = f"{line} {promote(client, candidate, client.get_model_version(name, version.version))}".strip()
         holds = str(client.get_registered_model(name).aliases.get(alias)) == str(version.version)
     return Registration(name, int(version.version), alias, holds, not same, line)
+
+
+def require_other_model(client: MlflowClient, settings: Settings, source_id: str) -> None:
+    """A source that is given by its run or its logged model may still be a version of `model.name`."""
+    for version in client.search_model_versions(f"name = '{settings.model.name}'"):
+        if source_id in str(version.source):
+            raise own_name_error(settings)
 
 
 def _create_version(client: MlflowClient, name: str, run_id: str, content: str) -> ModelVersion:

@@ -22,6 +22,7 @@ from quantmill.tasks.cache import workspaces
 from quantmill.tasks.cache.fingerprint import package_versions
 from quantmill.tasks.cache.leases import lease_seconds, repeating
 from quantmill.tasks.faults import describe
+from quantmill.tasks.sources import unversioned
 from quantmill.tasks.tracking import recovery
 from quantmill.tasks.tracking.mlflow_sender import send
 from quantmill.tasks.tracking.mlflow_spool import LONGEST_VALUE, Spool
@@ -141,7 +142,8 @@ def run_name(settings: Settings) -> str:
     """Most files are called model.onnx, and are then known by their folder."""
     if settings.run.name:
         return settings.run.name
-    path = Path(settings.model.path or "example")
+    given = settings.model.path or "example"
+    path = Path(str(unversioned(given)) if given.startswith("models:/") else given)
     telling = (part for part in (path.stem, *reversed(path.parent.parts[1:])) if part not in ("model", "onnx"))
     words = [(settings.model.name or next(telling, path.stem))[:100], settings.target.name, settings.precision]
     return " ".join(words if settings.train.method == "none" else [*words, settings.train.method])

@@ -45,7 +45,7 @@ def test_parallel_trials_share_a_stage_and_a_flow_run(launcher, command, tiny, t
     assert sorted(contents(tmp_path / "out" / "calibration-minmax")) == OUTPUTS
     logs = [file.read_text() for file in (tmp_path / "out").glob(".submitit/*/*.out")]
     assert "[2] export" in "".join([done.stdout, *logs])
-    assert noise(done.stderr) == []
+    assert [line for line in noise(done.stderr) if " warning: " not in line] == []  # Ray puts its own prefix first.
 
 
 @pytest.mark.long

@@ -145,6 +145,9 @@ def test_a_nightly_follows_its_source_through_a_rollback_and_respects_a_person(c
     client.set_registered_model_alias("nightly", "champion", "2")
     assert night() == (2, True)
     assert "own name" in command.call(*words, "model.name=source", cwd=tmp_path, code=2).stderr
+    by_id = f"model.path=models:/{logged}"
+    assert "own name" in command.call(*words, by_id, "model.name=source", cwd=tmp_path, code=2).stderr
+    assert "takes the latest" in command.call("compare", first.info.run_name, cwd=tmp_path).stderr
 
 
 @pytest.mark.slow
@@ -168,12 +171,12 @@ def test_a_run_carries_its_lineage_to_the_model_and_the_version(first):
 
 @pytest.mark.slow
 def test_a_trial_is_registered_only_afterwards_and_an_unchanged_run_stores_no_bytes(command, tiny, tmp_path):
-    words = "model.name=swept", "verify=none", "run.name=mine", "run.tags.git.branch=main", "registry.alias=edge"
+    words = "model.name=afterwards", "verify=none", "run.name=mine", "run.tags.git.branch=main", "registry.alias=edge"
     command.call(*tiny, *words, "registry.promote=never", cwd=tmp_path)
     single = command.runs()[-1]
     assert (single.info.run_name, single.data.tags["git.branch"]) == ("mine", "main")
-    assert command.mlflow.get_registered_model("swept").aliases == {}
-    command.mlflow.delete_registered_model("swept")
+    assert command.mlflow.get_registered_model("afterwards").aliases == {}
+    command.mlflow.delete_registered_model("afterwards")
 
     with inside(command):
         from quantmill.flows.quantize import quantize
@@ -181,9 +184,9 @@ def test_a_trial_is_registered_only_afterwards_and_an_unchanged_run_stores_no_by
 
         config = yaml.safe_load((tmp_path / "out" / "config.yaml").read_text())
         trial = quantize(config, ["registry.promote=better"], {"name": "trial", "sweep": single.info.run_id})
-        assert trial.registered is None and not command.mlflow.search_registered_models("name = 'swept'")
+        assert trial.registered is None and not command.mlflow.search_registered_models("name = 'afterwards'")
         result = register_trial(trial)
-    assert result.registered == Registration("swept", 1, "edge", True, True, result.notes[-1])
+    assert result.registered == Registration("afterwards", 1, "edge", True, True, result.notes[-1])
     assert pickle.loads(pickle.dumps(result)) == Result.from_dict(json.loads(json.dumps(result.to_dict()))) == result
 
     artifacts, content = command.home / "artifacts", result.model_path.read_bytes()

@@ -7,6 +7,7 @@ import shlex
 import time
 from types import SimpleNamespace
 
+import onnx
 import optuna
 import pytest
 
@@ -18,6 +19,7 @@ from quantmill.pipeline.gates import missed_gates
 from quantmill.result import Result
 from quantmill.settings import GateSettings
 from tests.flows.command import OUTPUTS, Command, contents, noise, stages
+from tests.support.models import residual_cnn
 
 CALLBACK = """
 from hydra.experimental.callback import Callback
@@ -155,8 +157,10 @@ def test_a_stored_study_goes_on_and_knows_its_gates(command, tiny, tmp_path):
     def search(*more, code):
         words = "-m", "hydra/sweeper=optuna", "hydra.sweeper.storage=sqlite:///a study.db", "--objective", "size_mb"
         words += "verify=none", "seed=range(0,1000)", "gate.max_size_mb=1e-6", "model.name=searched"
+        words += ("model.path=m.onnx",)
         return command.call(*tiny, *words, *more, cwd=tmp_path, code=code)
 
+    onnx.save(model := residual_cnn(), tmp_path / "m.onnx")
     done = search("hydra.sweeper.n_trials=1", code=3)
     assert "Nothing is registered as searched, since no trial meets its gates" in done.stdout
     assert command.mlflow.search_model_versions("name = 'searched'") == []
@@ -179,6 +183,9 @@ def test_a_stored_study_goes_on_and_knows_its_gates(command, tiny, tmp_path):
     assert "was run with precision=w8a8, not w8" in search("precision=w8", code=2).stderr
     assert "other choices for seed" in search("seed=1,2", code=2).stderr
     assert "storage cannot be opened" in search("hydra.sweeper.storage=study.db", code=2).stderr
+    model.doc_string = "Retrained."
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "was run with the model's content" in search(code=2).stderr
     assert len(study.trials) == 5
 
 
@@ -213,7 +220,7 @@ def test_a_run_and_a_trial_are_hydra_jobs(command, tiny, tmp_path, monkeypatch):
     assert "ended COMPLETED" in command.call(*words, "hydra.run.dir=runs/${precision}", cwd=tmp_path).stdout
     assert "ended COMPLETED" in command.call(*words, "-m", "hydra.sweep.dir=sweeps", cwd=tmp_path).stdout
     for folder in ("runs/w8a8", "sweeps/trial"):
-        assert sorted(path.name for path in (tmp_path / folder).iterdir()) == [".hydra", *OUTPUTS]
+        assert sorted(path.name for path in (tmp_path / folder).iterdir()) == [".hydra", *OUTPUTS, "report.html"]
     assert not (tmp_path / "out").exists()
 
 

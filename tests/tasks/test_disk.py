@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import mlflow
@@ -45,12 +46,18 @@ def log_export(scale, copy=False):
     return tracker.run_id
 
 
-def scale_at(uri):
+@contextmanager
+def using_the_store():
     mlflow.set_tracking_uri(open_experiment()[0].tracking_uri)
     try:
-        return mlflow.pyfunc.load_model(uri).predict({"x": np.ones((1, 500), np.float32)})["y"][0, 0]
+        yield
     finally:
         mlflow.set_tracking_uri(None)
+
+
+def scale_at(uri):
+    with using_the_store():
+        return mlflow.pyfunc.load_model(uri).predict({"x": np.ones((1, 500), np.float32)})["y"][0, 0]
 
 
 def stored(folder):
@@ -74,7 +81,8 @@ def test_in_a_folder_every_run_has_all_its_files_and_pruning_spares_what_is_regi
     client.create_registered_model("kept")
     model = client.get_logged_model(client.get_run(registered).outputs.model_outputs[0].model_id)
     client.create_model_version("kept", model.artifact_location)
-    client.create_model_version("kept", f"runs:/{by_uri}/model")
+    with using_the_store():
+        mlflow.register_model(f"runs:/{by_uri}/model", "kept")
     client.log_text(foreign := client.create_run(experiment).info.run_id, "mine", "note.txt")
     client.set_terminated(foreign)
 
