@@ -78,9 +78,8 @@ def _prune_mlflow(seconds: float, size: float, records: bool) -> None:
     from quantmill.tasks.tracking.pruning import prune_runs
 
     count = prune_runs(seconds, size, records)
-    print(
-        f"Removed {'' if records else 'the files of '}{count} MLflow runs. Registered models, with their runs, and live runs are kept."
-    )
+    removed = f"Removed {'' if records else 'the files of '}{count} MLflow runs."
+    print(f"{removed} Registered models, with their runs, and live runs are kept.")
 
 
 def _show_home() -> None:
