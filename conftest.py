@@ -1,5 +1,6 @@
 """How pytest-xdist shares the tests out: a file stays on one worker, with its fixtures, and the longest go first."""
 
+import gc
 import os
 import tempfile
 
@@ -21,3 +22,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(folder if folder in _LONGEST_FIRST else f"{folder}.{item.path.stem}"))
     items.sort(key=lambda item: [*_LONGEST_FIRST, item.path.parent.name].index(item.path.parent.name))
+
+
+def pytest_collection_finish():
+    """Loading and export collect garbage, which would walk all that the tests have imported, each time."""
+    gc.collect()
+    gc.freeze()
