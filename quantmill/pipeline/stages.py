@@ -194,8 +194,8 @@ def train(run: Context, plan: Plan) -> StageResult:
         settings.seed,
         run.device,
         on_step,
-        run.checkpoints(),
-        settings.eval,
+        checkpoints=run.checkpoints(),
+        evaluation=settings.eval,
     )
     summary = f"{settings.train.method}, {history[-1][0]} steps"
     return StageResult(summary, plan=plan, findings=curves.findings(), history=history)

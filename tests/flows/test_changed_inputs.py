@@ -67,9 +67,9 @@ def test_a_stopped_runs_checkpoints_count_only_for_untouched_files(rewritten, co
     write_inputs(tmp_path, 4 + rewritten)
     found = []
 
-    def stop(*arguments):
-        found.append([file.name for file in arguments[-1].iterdir()])
-        (arguments[-1] / "checkpoint").touch()
+    def stop(*_, checkpoints, **__):
+        found.append([file.name for file in checkpoints.iterdir()])
+        (checkpoints / "checkpoint").touch()
         raise quantmill.InputError("Stopped.")
 
     monkeypatch.setattr(pipeline.training, "train", stop)
