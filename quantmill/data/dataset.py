@@ -1,7 +1,9 @@
 """Opens, checks and splits the data that the settings name."""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -16,7 +18,7 @@ from quantmill.data.io.npy import ARRAY_SUFFIXES, open_arrays
 from quantmill.data.io.spill import Spill
 from quantmill.data.readers import Request
 from quantmill.data.readers.arrays import rows, to_numpy
-from quantmill.data.readers.objects import fields, is_array
+from quantmill.data.readers.objects import fields, is_array, unbatched
 from quantmill.data.readers.selection import existing, open_source, takes_request
 from quantmill.data.samples import Samples
 from quantmill.data.source import LABELS, Columns, Source, no_samples
@@ -77,12 +79,17 @@ def _open(section: str, data: DataSettings, content: Any, interface: Interface, 
     return source
 
 
-def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | Sequence[np.ndarray]:
-    """Return a batch of two from array-like data, with which to export a module that has no interface yet."""
+def first_inputs(
+    data: DataSettings, source: Any, forward: Callable[..., Any] = lambda *inputs: None
+) -> Mapping[str, np.ndarray] | Sequence[np.ndarray]:
+    """Return a batch of two from array-like data, with which to export a module that has no interface yet.
+
+    What the module's `forward` has no argument for is not an input.
+    """
     if source is None or isinstance(source, str | os.PathLike):
         source = _stored(data, data.path if source is None else os.fspath(source))
     if isinstance(source, Mapping):
-        return {str(name): _two(value) for name, value in source.items() if name != LABELS}
+        return {str(name): _two(source[name]) for name in _input_names(source, forward)}
     if is_array(source):
         return [_two(source)]
     with blamed_on("Reading the first samples"):
@@ -90,16 +97,46 @@ def first_inputs(data: DataSettings, source: Any) -> Mapping[str, np.ndarray] | 
             raise InputError(f"The data is of type {type(source).__name__}. Give arrays or a sequence of samples.")
         if source is iter(source) and not data.loader.get("_target_"):
             raise InputError("To export a module, the data is read twice. Give a list in place of an iterator.")
-        items = [fields(item) for item in islice(source, 2)]
+        items = [fields(item) for item in islice(unbatched(source), 2)]
     if not items:
         raise no_samples("The data")
-    already_batched = hasattr(source, "batch_sampler") and source.batch_sampler is not None  # A torch DataLoader.
     if isinstance(items[0][0], Mapping):
-        columns = {name: [parts[0][name] for parts in items] for name in items[0][0] if name != LABELS}
-        return {name: _two(column[0] if already_batched else column) for name, column in columns.items()}
-    parts = [_two(column[0] if already_batched else column) for column in zip(*items, strict=False)]
-    ends_in_label = len(parts) > 1 and parts[-1].ndim == 1
-    return parts[:-1] if ends_in_label else parts
+        return {name: _two([parts[0][name] for parts in items]) for name in _input_names(items[0][0], forward)}
+    columns = list(zip(*items, strict=False))
+    if len(columns) > 1 and _is_label(columns[-1][0]):
+        columns.pop()
+    while len(columns) > 1 and not _takes(forward, len(columns)):
+        columns.pop()
+    return [_two(column) for column in columns]
+
+
+def _is_label(part: Any) -> bool:
+    """Return whether the last part of a sample is one value, or a structure that no input could be."""
+    if isinstance(part, Mapping) or (isinstance(part, list | tuple) and any(isinstance(x, Mapping) for x in part)):
+        return True
+    return to_numpy(part).ndim == 0
+
+
+def _input_names(sample: Mapping[str, Any], forward: Callable[..., Any]) -> list[str]:
+    names = [name for name in sample if name != LABELS]
+    if _takes(forward, len(names)):
+        return names
+    arguments = inspect.signature(forward).parameters
+    if named := [name for name in names if name in arguments]:
+        return named
+    raise InputError(
+        f"The data holds {', '.join(map(str, names))}, but the module's forward takes {', '.join(arguments)}. "
+        f"Name the inputs after its arguments, and the labels '{LABELS}'."
+    )
+
+
+def _takes(forward: Callable[..., Any], count: int) -> bool:
+    try:
+        with suppress(ValueError):  # TorchScript's has no signature, and the export says what is wrong with it.
+            inspect.signature(forward).bind_partial(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def _stored(data: DataSettings, path: str | None) -> Any:

@@ -126,6 +126,8 @@ class Samples:
 
     def _batch(self, samples: list[Sample]) -> Batch:
         batch = _collate(samples, self.interface, self.source.padding)
+        if self.ragged_labels and self.source.has_ragged_labels and batch.labels is not None:
+            batch = replace(batch, labels=boxed([sample.label for sample in samples]))  # Also where they could stack.
         return batch if self.mask is None else replace(batch, visible=batch.inputs[self.mask[0]] == self.mask[1])
 
 

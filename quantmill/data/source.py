@@ -33,6 +33,7 @@ class Source(ABC):
     digest: str  # Of the content, and of the settings that shape it.
     description: str
     has_labels = False
+    has_ragged_labels = False  # Samples that could share a batch have labels of different shapes.
     classes: tuple[str, ...] = ()  # When labels were names: the name of each number.
     stackable = True  # False when some input has no batch axis in front.
     paired = False  # Samples 2k and 2k+1 belong together, and each label is (similarity, k).
@@ -45,6 +46,10 @@ class Source(ABC):
         self.warnings: list[str] = []
         self.padding: dict[str, int] = {}  # The pad value of each array, where a mask makes padding exact.
         self.defaults: dict[str, Callable[[Sample], np.ndarray]] = {}  # The inputs that the data does not hold.
+        self._label_shapes: dict[tuple[tuple[int, ...], ...], tuple[int, ...]] = {}
+
+    def note_shapes(self, inputs: tuple[tuple[int, ...], ...], label: tuple[int, ...]) -> None:
+        self.has_ragged_labels |= self._label_shapes.setdefault(inputs, label) != label
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -81,7 +81,7 @@ def open_inputs(
 
 
 def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
-    example = first_inputs(settings.data, data) if isinstance(model, torch.nn.Module) else None
+    example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
     location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
     split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)

@@ -108,6 +108,8 @@ class ArraySource(Source):
                 require_convertible(chunk, specs[name], where)
                 self._hash.update(chunk.dtype.str.encode())
                 self._hash.update(chunk.tobytes())
+        if LABELS in arrays:
+            self.note_shapes(tuple(shard.shape(spec.name) for spec in self._interface.inputs), shard.shape(LABELS))
         self._shards.append(shard)
         self._starts.append(len(self) + shard.count)
 

@@ -20,10 +20,7 @@ MAX_ITERATED = 1_000_000
 
 def open_object(content: Any, interface: Interface, what: str, like: Columns | None = None) -> Source:
     """A data frame's columns are put in the order of `like`, the columns that were read from the data."""
-    if _is_a(content, "DataLoader") and hasattr(content, "batch_sampler"):
-        from quantmill.data.readers.torch_loader import samples_of  # The other readers need no torch.
-
-        content = samples_of(content)
+    content = unbatched(content)
     if hasattr(content, "to_numpy"):  # A data frame is indexed by column.
         names, values = [str(name) for name in getattr(content, "columns", ())], np.asarray(content.to_numpy())
         if like and sorted(names) == sorted(like.features):
@@ -45,6 +42,15 @@ def open_object(content: Any, interface: Interface, what: str, like: Columns | N
     arrays = ArraySource(interface, what)
     arrays.add(content, what)
     return arrays.finish()
+
+
+def unbatched(content: Any) -> Any:
+    """Return a torch DataLoader's samples, and anything else as it is."""
+    if not (_is_a(content, "DataLoader") and hasattr(content, "batch_sampler")):
+        return content
+    from quantmill.data.readers.torch_loader import samples_of  # The other readers need no torch.
+
+    return samples_of(content)
 
 
 def is_array(value: Any) -> bool:
@@ -73,6 +79,8 @@ class SequenceSource(Source):
             digest.update(hash_arrays([*inputs.values()] + ([] if label is None or is_nested else [label])))
             digest.update(_hash_nested(label) if is_nested else b"")
             self._is_nested |= is_nested
+            if isinstance(label, np.ndarray):
+                self.note_shapes(tuple(value.shape for value in inputs.values()), label.shape)
             labelled += label is not None
             self._count += 1
             if self._records is not None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from quantmill.data.source import LABELS
+
 
 def samples_of(loader: DataLoader[Any]) -> Iterable[Any]:
     """Its sampler says which samples count, and its `collate_fn` still prepares each."""
@@ -32,12 +34,28 @@ def _collated(loader: DataLoader[Any], item: Any) -> Any:
     if loader.collate_fn is default_collate:
         return item
     batch = loader.collate_fn([item])
-    return [_first(part) for part in batch] if isinstance(batch, list | tuple) else _first(batch)
+    if isinstance(batch, Mapping):
+        return {name: _first(part, _label_of(item) if name == LABELS else None) for name, part in batch.items()}
+    if not isinstance(batch, list | tuple):
+        return _first(batch)
+    return [_first(part, _label_of(item) if 0 < i == len(batch) - 1 else None) for i, part in enumerate(batch)]
 
 
-def _first(part: Any) -> Any:
-    """A part whose batch axis is not the first, or that has none, stays as the collate function made it."""
+def _label_of(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return item.get(LABELS)
+    return item[-1] if isinstance(item, list | tuple) and len(item) > 1 else None
+
+
+def _first(part: Any, label: Any = None) -> Any:
+    """A part whose batch axis is not the first, or that has none, stays as the collate function made it.
+
+    `label` is the part before it was collated. One that gained no axis was concatenated, as boxes often are.
+    """
     if isinstance(part, Mapping):
-        return {name: _first(value) for name, value in part.items()}
+        before = label if isinstance(label, Mapping) else {}
+        return {name: _first(value, before.get(name)) for name, value in part.items()}
+    if getattr(label, "ndim", 0) == getattr(part, "ndim", None) != 0:
+        return part
     has_rows = isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0
     return part[0] if has_rows and len(part) == 1 else part

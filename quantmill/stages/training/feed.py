@@ -86,6 +86,7 @@ class _Cached(Source):
         super().__init__()
         self.padding, self.stackable = source.padding, source.stackable
         self.has_labels, self.paired, self.next_token = source.has_labels, source.paired, source.next_token
+        self.has_ragged_labels = source.has_ragged_labels
         self._source, self._room = source, max_bytes
         self._kept: dict[int, Sample] = {}
 

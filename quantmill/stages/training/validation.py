@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -55,7 +56,7 @@ class Validator:
 
     def _mean_loss(self, executor: TorchExecutor, loss: OwnLoss) -> float:
         total = 0.0
-        for batch in self._samples.batches():
+        for batch in replace(self._samples, ragged_labels=True).batches():
             teacher = executor.run(batch.inputs, quantized=False) if loss.takes_teacher else None
             labels = labels_of(batch, executor.device)
             total += batch.count * float(loss(executor.run(batch.inputs), labels, teacher, batch))
@@ -78,7 +79,8 @@ def require_selectable(settings: TrainSettings, evaluation: EvalSettings, sample
         _scorer(evaluation, samples)
     if settings.loss is None:
         return
-    loss, batch = OwnLoss(settings.loss, torch.device("cpu")), next(first(samples, 2).batches())
+    loss = OwnLoss(settings.loss, torch.device("cpu"))
+    batch = next(first(replace(samples, ragged_labels=True), 2).batches())
     if batch.labels is None and not loss.takes_teacher:
         raise InputError(
             "train.loss gets no labels, as the data has none. Give labelled data as data.path (eval.path is never "

@@ -124,3 +124,31 @@ def test_first_inputs_keep_names_drop_labels_and_repeat_a_lone_sample(tmp_path):
         first_inputs(DataSettings(path=str(tmp_path)), None)
     with pytest.raises(InputError, match="Give a list"):
         first_inputs(DataSettings(), iter(VALUES))
+
+
+def zipped(items):
+    return DataLoader(items, 4, collate_fn=lambda batch: tuple(zip(*batch, strict=True)))
+
+
+@pytest.mark.parametrize("given", [list, zipped])
+@pytest.mark.parametrize(
+    ("label", "forward"),
+    [
+        (3, lambda x, targets=None: x),
+        ("cat", lambda x, targets=None: x),
+        ({"boxes": np.ones((2, 4))}, lambda x, targets=None: x),
+        ([{"id": 1}], lambda x, targets=None: x),
+        (np.ones((2, 4)), lambda x: x),
+    ],
+)
+def test_a_modules_example_leaves_out_the_label(label, forward, given):
+    (pair,) = first_inputs(DataSettings(), given([(row, label) for row in VALUES]), forward)
+    np.testing.assert_array_equal(pair, np.float32(VALUES[:2]))
+
+
+def test_a_modules_example_holds_what_its_forward_takes():
+    row = VALUES[0]
+    assert len(first_inputs(DataSettings(), [(row, row)], lambda x, mask=None: x)) == 2
+    assert list(first_inputs(DataSettings(), [{"x": row, "file": "a.jpg"}], lambda x: x)) == ["x"]
+    with pytest.raises(InputError, match="holds image, label, but the module's forward takes x"):
+        first_inputs(DataSettings(), [{"image": row, "label": 1}], lambda x: x)

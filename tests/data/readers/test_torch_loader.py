@@ -57,3 +57,15 @@ def test_a_loaders_labels_give_a_score(tmp_path):
     model = model_from("g (float[N,16] x) => (float[N,4] y) { y = MatMul(x, w) }", w=W)
     result = quantmill.quantize(model, np.flip(X, 1), eval=DataLoader(DATASET, 16), output_dir=tmp_path)
     assert result.metrics["float_score"] == 100
+
+
+@pytest.mark.parametrize("wrap", [lambda boxes: boxes, lambda boxes: {"boxes": boxes}])
+def test_concatenated_targets_keep_the_axis_of_a_lone_box(wrap):
+    boxes = [torch.ones(index % 3, 4) for index in range(len(X))]
+    items = [(torch.from_numpy(x), wrap(target)) for x, target in zip(X, boxes, strict=True)]
+
+    def collate(batch):
+        targets = [target["boxes"] if isinstance(target, dict) else target for _, target in batch]
+        return torch.stack([x for x, _ in batch]), wrap(torch.cat(targets))
+
+    assert digest(DataLoader(items, 8, collate_fn=collate)) == digest(items)
