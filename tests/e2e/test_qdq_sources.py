@@ -104,6 +104,16 @@ def test_our_own_file_comes_out_the_same_and_its_scales_survive_the_cache(precis
     assert PreparedModel.load(tmp_path / "stored").encodings == second.plan.model.encodings != ()
 
 
+@pytest.mark.parametrize("precision", ["w4", "w8"])
+def test_our_own_file_with_transposed_blocks_loads_with_its_weights(precision, tmp_path):
+    model = model_from("g (float[N,64] x) => (float[N,8] y) { y = Gemm<transB=1>(x, w) }", w=weight(8, 64))
+    feed = {"x": normal(64, 64)}
+    first = quantmill.quantize(model, feed, precision=precision, verify="none", output_dir=tmp_path)
+    assert "Transpose" in {node.op_type for node in onnx.load(first.model_path).graph.node}
+    loaded = quantmill.TorchExecutor(quantmill.prepare(first.model_path, feed)).run(feed, quantized=False)["y"]
+    assert sqnr_db(as_written(first.model_path, feed), loaded) > 100
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

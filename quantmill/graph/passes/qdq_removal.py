@@ -34,6 +34,7 @@ def remove_qdq(model: ir.Model) -> list[SourceEncoding]:
     prune(model)
     editor, found = Editor(model), list[tuple[ir.Value, bool, np.ndarray, np.ndarray, int, int]]()
     for node in [node for node in model.graph.all_nodes() if node.op_type == "DequantizeLinear"]:
+        _fold_transposes(node, editor)
         start, quantize, (qmin, qmax) = _traced(node)
         scale, zero_point = _encoding(node)
         if (stored := constant_of(start)) is not None:
@@ -56,6 +57,14 @@ def remove_qdq(model: ir.Model) -> list[SourceEncoding]:
         SourceEncoding(name_of(value), is_weight, scale.tolist(), zero_point.astype(int).tolist(), qmin, qmax)
         for value, is_weight, scale, zero_point, qmin, qmax in found
     ]
+
+
+def _fold_transposes(dequantize: ir.Node, editor: Editor) -> None:
+    """Weights in blocks may be stored in another layout than their layer takes."""
+    for node in [value.producer() for value in dequantize.inputs if value is not None]:
+        if node is not None and is_op(node, "Transpose") and (stored := constant_of(operand(node, 0))) is not None:
+            transposed = np.ascontiguousarray(stored.transpose(attribute(node, "perm")))
+            editor.bypass(node, [editor.constant(name_of(node.outputs[0]), transposed)])
 
 
 def _traced(dequantize: ir.Node) -> tuple[ir.Value, ir.Node | None, tuple[int, int]]:
