@@ -33,6 +33,7 @@ from quantmill.settings.tracking import RunSettings
 from quantmill.stages.export import read_encodings
 
 _FIXED_BY_THE_PLAN = ("target", "precision", "overrides", "calibration", "refine", "search")
+_NOT_FINALIZED = "The file lacks the latest training of this plan's to_module(). Call the module's finalize() first."
 _NO_FLOAT_MODEL = (
     "The float model of this plan is not at hand, so the file was not verified. Give its path as model__path."
 )
@@ -88,9 +89,11 @@ def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Resul
         InputError, GateError, VerificationError: As `quantize` does.
     """
     if not isinstance(plan, Plan) or plan.origin is None:
-        raise InputError("export() needs a plan from prepare(), load_plan() or a result's plan.")
+        raise InputError("export() needs a plan from prepare(), load_plan(), a module's finalize() or a result's plan.")
     origin, base = plan.origin, _for_new_data(plan.origin.settings)
     path, findings = settings.pop("model__path", None), origin.findings
+    if plan._awaits_finalize:
+        findings = Findings.merged(findings, Findings(warnings=[_NOT_FINALIZED]))
     with tempfile.TemporaryDirectory(prefix="quantmill-") as folder:
         if (model := path or origin.float_model) is None:
             # The plan's own graph still says what the inputs are, and how large the float file is.

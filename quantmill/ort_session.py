@@ -56,7 +56,8 @@ def blaming_samples(run_float: Runner) -> Runner:
                 raise
             raise InputError(
                 f"The model cannot run one of the samples, in a batch of {shapes_of(feed)}: {first_line(error)}. "
-                "Leave out those that are too short or too long for it; for text, check data.max_length and the ids."
+                "Check their type and shape, and leave out those that are too short or too long for it; for text, "
+                "check data.max_length and the ids."
             ) from error
 
     return run

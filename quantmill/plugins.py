@@ -125,7 +125,7 @@ def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
         return _objects[dotted_path]
     if dotted_path.startswith(_OBJECT_PREFIX):
         raise InputError(
-            f"{key} was given as a Python object ({dotted_path.rpartition('.')[2]}) that only its own process has. "
+            f"{key} was given as a Python object ({display_name(dotted_path)}) that only its own process has. "
             f"Pass the object again, or define it at the top level of a module and set {key}=module.name."
         )
     folder = str(Path.cwd())
@@ -145,11 +145,15 @@ def resolve(key: str, dotted_path: str) -> Callable[..., Any]:
     return found
 
 
+def display_name(dotted_path: str) -> str:
+    return dotted_path.rpartition(".")[2] if dotted_path.startswith(_OBJECT_PREFIX) else dotted_path
+
+
 def require_importable(key: str, dotted_path: str) -> None:
     if dotted_path.startswith(_OBJECT_PREFIX):
         raise InputError(
-            f"{key} was given as a Python object ({dotted_path.rpartition('.')[2]}) that only its own process has. "
-            f"Define it at the top level of a module, and set {key}=module.name."
+            f"{key} was given as a Python object ({display_name(dotted_path)}) that only its own process has. "
+            f"Define it at the top level of a module other than the running script, and set {key}=module.name."
         )
 
 

@@ -56,6 +56,7 @@ class Plan:
     tuned: dict[str, torch.Tensor] = field(default_factory=dict)
     fallback: dict[str, str] = field(default_factory=dict)
     origin: Origin | None = None
+    _awaits_finalize: bool = field(default=False, init=False, compare=False)  # A module of it has trained since.
 
     def __repr__(self) -> str:
         return f"Plan({len(self.operations)} of {len(self.platforms)} ops quantized)"

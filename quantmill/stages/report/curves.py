@@ -19,9 +19,11 @@ class TrainingCurves:
     def __init__(self) -> None:
         self._points: dict[str, list[tuple[int, float]]] = defaultdict(list)
         self._gains: dict[str, float] = {}
+        self._has_nan_loss = False
 
     def add(self, step: int, figures: dict[str, float]) -> None:
         self._gains |= {name: figures[name] for name in _GAINS if name in figures}
+        self._has_nan_loss |= step == 0 and math.isnan(figures.get("held_out_loss", 0))
         for name in _DRAWN:
             if math.isfinite(figures.get(name, math.nan)):
                 self._points[name].append((step, figures[name]))
@@ -29,10 +31,14 @@ class TrainingCurves:
     def findings(self) -> Findings:
         findings = Findings(details={"training": {name: _thinned(points) for name, points in self._points.items()}})
         if any(self._gains.values()):
-            gains = ", ".join(_GAINS[name].format(gain) for name, gain in self._gains.items())
+            gains = ", ".join(_GAINS[name].format(gain) for name, gain in self._gains.items() if gain)
             findings.notes.append(f"Training, simulated on held-out samples: {gains}.")
         elif self._gains:
             findings.warnings.append("Training did not lower the error on held-out samples, so it was withdrawn.")
+        if self._has_nan_loss:
+            findings.warnings.append(
+                "train.loss was NaN on the held-out samples before training. Check it on the float model's outputs."
+            )
         return findings
 
 

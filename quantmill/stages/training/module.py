@@ -27,7 +27,13 @@ class QuantizedModule(nn.Module):
             raise InputError(f"{waiting[0]} has no scale to start from. Calibrate the plan, or call its activate().")
         self._by_config = delegates_for(self._plan, self._plan.groups(), self._plan.ports(), TrainSettings(method))
         self._delegates = list(dict.fromkeys(self._by_config.values()))
-        self.quantizers = nn.ModuleList(self._delegates)
+        self.quantizers = nn.ModuleDict()
+        first_configs = {delegate: config for config, delegate in reversed(self._by_config.items())}
+        for delegate in self._delegates:
+            name = first_configs[delegate].id.replace(".", "/")  # Torch allows no dot in a name.
+            while name in self.quantizers:
+                name += "_"
+            self.quantizers[name] = delegate
         self._executor: TorchExecutor | None = None
         self._awaits_backward = False
 
@@ -68,6 +74,11 @@ class QuantizedModule(nn.Module):
 
     def finalize(self) -> Plan:
         """Write what was learned to the plan that made this module, and return that. Training may go on."""
+        if diverged := [name for name, tensor in self.named_parameters() if not tensor.isfinite().all()]:
+            raise InputError(
+                f"Training diverged: {diverged[0]} is not finite. The plan is unchanged. Make a new module, and "
+                "take the learning rates of its parameter_groups(), or lower ones."
+            )
         for delegate in self._delegates:
             delegate.finalize()
         learned = self._plan.copy()
@@ -77,11 +88,11 @@ class QuantizedModule(nn.Module):
             if root.id in roots:
                 root.activate(*roots[root.id].encoding())
         self._source.tuned.update(learned.tuned)
-        self._executor, self._awaits_backward = None, False
+        self._executor, self._awaits_backward, self._source._awaits_finalize = None, False, False
         return self._source
 
     def _on_backward(self, gradient: torch.Tensor) -> None:
-        self._awaits_backward = False
+        self._awaits_backward, self._source._awaits_finalize = False, True
 
     def _on_own_device(self) -> TorchExecutor:
         """`to()` moves only the parameters. The constants and the fixed scales follow here."""

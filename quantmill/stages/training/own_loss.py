@@ -13,14 +13,14 @@ from quantmill import ops
 from quantmill.data import Batch
 from quantmill.data.nested import mapped
 from quantmill.errors import InputError
-from quantmill.plugins import bind, blamed_on, resolve
+from quantmill.plugins import bind, blamed_on, display_name, resolve
 
 _WIDENED = {"f": np.float32, "i": np.int64}  # As torch's criteria take them.
 
 
 class OwnLoss:
     def __init__(self, choice: Mapping[str, Any], device: torch.device) -> None:
-        self._what, found = f"train.loss={choice['_target_']}", resolve("train.loss", choice["_target_"])
+        self._what, found = f"train.loss={display_name(choice['_target_'])}", resolve("train.loss", choice["_target_"])
         with blamed_on(self._what):
             if isinstance(found, type):
                 found = function = bind("train.loss", choice)()
@@ -29,9 +29,17 @@ class OwnLoss:
             if isinstance(found, torch.nn.Module):  # It may hold class weights, and is the user's to keep.
                 function, found = copy.deepcopy(found).to(device), found.forward
         self._function: Callable[..., Any] = function
-        self.takes_teacher = False
+        signature = inspect.signature(lambda outputs, labels: None)
         with suppress(ValueError):  # A built-in may have no signature.
-            self.takes_teacher = "teacher" in inspect.signature(found).parameters
+            signature = inspect.signature(found if isinstance(function, torch.nn.Module) else function)
+        self.takes_teacher = "teacher" in signature.parameters
+        try:
+            signature.bind("outputs", "labels", **({"teacher": None} if self.takes_teacher else {}))
+        except TypeError as error:
+            raise InputError(
+                f"{self._what} cannot be called as loss(outputs, labels): {error}. Give it those two arguments, "
+                "and a third named teacher if it needs the float model's outputs."
+            ) from None
 
     def __call__(
         self, student: Mapping[str, Any], labels: Any, teacher: Mapping[str, Any] | None, batch: Batch

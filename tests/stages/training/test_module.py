@@ -57,6 +57,28 @@ def test_a_learning_rate_that_is_far_too_high_leaves_valid_scales(prepared):
     assert all((root.scale > 0).all() for root in module.finalize().groups())
 
 
+def test_an_export_before_finalize_warns(prepared, tmp_path):
+    def warns():
+        result = quantmill.export(plan, images(), verify="none", output_dir=tmp_path)
+        return any("finalize()" in warning for warning in result.warnings)
+
+    module = (plan := prepared.copy()).to_module()
+    assert not warns()
+    distil(module, module.parameter_groups(), 1)
+    assert warns()
+    module.finalize()
+    assert not warns()
+
+
+def test_a_diverged_parameter_is_named_after_its_op_and_never_reaches_the_plan(prepared):
+    module = (plan := prepared.copy()).to_module()
+    port = f"{next(iter(plan.operations))}:in1"
+    module.get_parameter(f"quantizers.{port}.parameter").data.fill_(torch.nan)
+    with pytest.raises(quantmill.InputError, match=f"diverged: quantizers.{port}.parameter"):
+        module.finalize()
+    assert quantmill.TorchExecutor(plan).run(UNSEEN)["y"].isfinite().all()
+
+
 def test_it_trains_under_distributed_data_parallel(prepared):
     plain, wrapped = prepared.to_module(), prepared.to_module()
     distil(plain, plain.parameter_groups(), 3)

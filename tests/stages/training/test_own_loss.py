@@ -107,6 +107,27 @@ def test_labels_of_different_lengths_share_a_training_batch(tmp_path):
     assert any(len(lengths) == 16 and set(lengths) == {1, 2, 3} for lengths in seen)
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_labels_whose_shape_varies_are_a_list_even_where_a_batch_of_them_could_stack(stored, tmp_path):
+    kinds, data = set(), [(image, np.ones((1 + (i == 7), 4))) for i, image in enumerate(IMAGES[:32])]
+    if stored:
+        (tmp_path / "data").mkdir()
+        for index, (image, boxes) in enumerate(data):
+            np.savez(tmp_path / "data" / f"{index}.npz", x=image, labels=boxes)
+
+    def loss(outputs, labels):
+        kinds.add(type(labels))
+        return outputs.square()
+
+    quantized(tmp_path / "data" if stored else data, tmp_path / "out", loss=loss, steps=4, batch_size=2)
+    assert kinds == {list}
+
+
+def test_a_loss_that_is_nan_from_the_start_is_said_to_be(tmp_path):
+    result = quantized(IMAGES, tmp_path, loss=lambda outputs, labels, teacher: (-outputs.square()).log(), steps=2)
+    assert any("train.loss was NaN" in warning for warning in result.warnings)
+
+
 def test_an_epoch_reads_each_sample_once_and_keeps_none(tmp_path):
     reads = []
 
@@ -164,6 +185,8 @@ def test_the_curve_of_the_held_out_loss_is_logged():
         (dict(loss=lambda outputs, labels, teacher: 1.0), "returned a float"),
         (dict(loss=lambda outputs, labels, teacher: outputs.detach().sum()), "has no gradient"),
         (dict(loss=lambda outputs, labels, teacher: outputs["y"]), r"failed with \w+Error"),
+        (dict(loss=lambda outputs: outputs), r"train.loss=lambda cannot be called as loss\(outputs, labels\)"),
+        (dict(loss=lambda outputs, teacher: outputs), "a third named teacher"),
         (dict(loss=lowered, scope="blocks"), "needs the model's outputs"),
         (dict(select="loss"), "Add train.loss"),
         (dict(select="score"), "nothing to score in data.path"),

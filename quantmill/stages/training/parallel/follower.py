@@ -59,6 +59,6 @@ def _compute(group: Group, folder: Path, device: torch.device) -> None:
             summed_gradients(group, optimizer, step / steps, partial(loss, feed_of(batch).on(device), step))
 
 
-if __name__ == "__main__":
-    _file, _rank, _size, _device = sys.argv[1:]
-    follow(dist.FileStore(_file, -1), int(_rank), int(_size), torch.device(_device))
+def main() -> None:
+    file, rank, size, device = sys.argv[1:]
+    follow(dist.FileStore(file, -1), int(rank), int(size), torch.device(device))

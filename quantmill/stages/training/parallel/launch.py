@@ -21,6 +21,8 @@ from quantmill.settings import TrainSettings
 from quantmill.stages.training.parallel import torchrun
 from quantmill.stages.training.parallel.group import Group
 
+_FOLLOWER = f"from {__package__}.follower import main; main()"  # -m would warn, as its package imports it.
+
 
 def require_launchable(settings: TrainSettings) -> None:
     torchrun.require_size(settings.processes)
@@ -49,7 +51,7 @@ def _start_locally(stack: ExitStack, size: int, device: torch.device) -> tuple[G
     shared = {"OMP_NUM_THREADS": str(torch.get_num_threads()), "PYTHONPATH": os.pathsep.join(sys.path)}
     processes = []
     for rank in range(1, size):
-        command = [sys.executable, "-m", f"{__package__}.follower", file, str(rank), str(size), str(devices[rank])]
+        command = [sys.executable, "-c", _FOLLOWER, file, str(rank), str(size), str(devices[rank])]
         # In a session of its own, so that Ctrl-C is rank 0's to report.
         process = subprocess.Popen(command, env=os.environ | loopback | shared, start_new_session=True)
         stack.callback(_end, process)
