@@ -39,7 +39,8 @@ class _Printer(logging.Handler):
             _progress(self._prefix + message)
         elif message not in self._warned:
             self._warned.add(message)
-            print(f"warning: {message}", file=sys.stderr, flush=True)
+            # In one write, or parallel trials split each other's lines.
+            print(f"warning: {message}\n", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -83,7 +84,7 @@ def discard_output() -> None:
 def _progress(line: str) -> None:
     """That nobody reads it is no reason to stop the work."""
     try:
-        print(line, flush=True)
+        print(f"{line}\n", end="", flush=True)
     except BrokenPipeError:
         discard_output()
 
