@@ -15,7 +15,7 @@ from quantmill.executor.float32 import full_float32
 from quantmill.executor.runner import Compute
 from quantmill.graph.nodes import name_of
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.rng import forked_rng, seed_rng
+from quantmill.stages.rng import seeded_rng
 
 _MIN_SAMPLES = 32
 
@@ -51,8 +51,7 @@ def run_with_hook(
 @contextmanager
 def repeatable(device: torch.device | str) -> Iterator[None]:
     """Draw the same random numbers every time, with TF32 off. The caller's generators and settings come back after."""
-    with forked_rng(torch.device(device)), full_float32():
-        seed_rng(torch.device(device), 0)
+    with seeded_rng(torch.device(device), 0), full_float32():
         yield
 
 

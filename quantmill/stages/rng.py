@@ -1,6 +1,7 @@
 """Torch's random generators, for one device only. Its defaults reach every GPU, and so start CUDA at device=cpu."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -15,3 +16,10 @@ def seed_rng(device: torch.device, seed: int) -> None:
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def seeded_rng(device: torch.device, seed: int) -> Iterator[None]:
+    with forked_rng(device):
+        seed_rng(device, seed)
+        yield

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import quantmill
 from quantmill.graph.analysis.compared_tensors import compared_names
@@ -14,7 +15,7 @@ PLAIN = dict(calibration="minmax", refine="none", search__floor_db=None)
 PICKS = {
     "topk": "top, index = TopK<axis=1>(score, four)  tiled = Tile(index, wide)  p = GatherElements<axis=1>(r, tiled)",
     "argmin": "index = ArgMin<axis=1>(score)  tiled = Tile(index, wide)  p = GatherElements<axis=1>(r, tiled)",
-    "noise": "noise = RandomNormalLike(r)  p = Add(r, noise)",
+    "noise": "noise = RandomNormalLike<seed=1.0>(r)  p = Add(r, noise)",
 }
 
 
@@ -100,6 +101,27 @@ def test_reconstruction_and_training_improve_the_layers_after_it(pick, method, t
         for more in ({}, method)
     )
     assert tuned["held_sqnr_db"] > plain["held_sqnr_db"] + 1
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        dict(refine="reconstruction"),
+        dict(train="lsq", train__steps=20),
+        dict(train="lsq", train__steps=20, train__max_minutes=60),
+    ],
+    ids=str,
+)
+def test_a_model_with_noise_gives_one_file_and_leaves_the_callers_generator(method, tmp_path):
+    settings = PLAIN | dict(target="academic", precision="w3a8", target__edge_bits=None) | method
+    files = []
+    for callers_seed in range(2):
+        with torch.random.fork_rng([]):
+            before = torch.default_generator.manual_seed(callers_seed).get_state()
+            result = quantmill.quantize(picker("noise", uneven=1), samples(), output_dir=tmp_path, **settings)
+            assert torch.equal(torch.get_rng_state(), before)
+        files.append(result.model_path.read_bytes())
+    assert files[0] == files[1]
 
 
 def test_a_search_keeps_what_decides_a_selection_in_float_when_nothing_else_helps(tmp_path):

@@ -10,6 +10,7 @@ from quantmill.data import Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import EvalSettings, TrainSettings
+from quantmill.stages.rng import forked_rng
 from quantmill.stages.training.blockwise import BLOCK_SAMPLES
 from quantmill.stages.training.loop import VALIDATIONS
 from quantmill.stages.training.schedule import epoch_steps, scopes_for, steps_for
@@ -31,7 +32,8 @@ def fit_to_budget(
         return settings
     began = time.monotonic()
     fit = fit.with_batch_size(min(settings.batch_size, len(fit)))
-    per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
+    with forked_rng(torch.device(device)):
+        per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
     # One step of every block costs about as much as one of the whole model.
     held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(plan, settings)
     held_out += 0 if settings.selects_by == "sqnr" else len(select)

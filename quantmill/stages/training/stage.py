@@ -10,6 +10,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.quantization import Plan
 from quantmill.settings import EvalSettings, TrainSettings
 from quantmill.stages.biases import make_room_for_biases
+from quantmill.stages.rng import seeded_rng
 from quantmill.stages.training.blockwise import block_units
 from quantmill.stages.training.loop import TrainingStep, train_unit
 from quantmill.stages.training.parallel.leader import DataParallel
@@ -37,22 +38,23 @@ def train(
     `train.select=score`.
     """
     fit = fit.with_batch_size(min(settings.batch_size, len(fit)))
-    validator = Validator(TorchExecutor(plan, device), select, settings, evaluation or EvalSettings())
-    best, start, done = plan.copy(), validator.measure(TorchExecutor(plan, device)), 0
-    best_metrics = start
-    for scope in scopes_for(plan, settings):
-        executor = TorchExecutor(best.copy(), device)
-        drift = ScaleDrift(executor.plan)
-        for unit in units_of(scope, executor, fit, select, validator, settings, seed):
-            file = checkpoints / f"from-step-{done}.safetensors" if checkpoints else None
-            train_unit(unit, _after(done, on_step), drift.metrics, file)
-            done += unit.steps
-        make_room_for_biases(executor.plan)
-        metrics = validator.measure(executor)
-        if scope == "blocks":
-            on_step(done, metrics)
-        if validator.merit(metrics) > validator.merit(best_metrics):
-            best, best_metrics = executor.plan, metrics
+    with seeded_rng(torch.device(device), seed):  # A model's random ops also draw between the steps.
+        validator = Validator(TorchExecutor(plan, device), select, settings, evaluation or EvalSettings())
+        best, start, done = plan.copy(), validator.measure(TorchExecutor(plan, device)), 0
+        best_metrics = start
+        for scope in scopes_for(plan, settings):
+            executor = TorchExecutor(best.copy(), device)
+            drift = ScaleDrift(executor.plan)
+            for unit in units_of(scope, executor, fit, select, validator, settings, seed):
+                file = checkpoints / f"from-step-{done}.safetensors" if checkpoints else None
+                train_unit(unit, _after(done, on_step), drift.metrics, file)
+                done += unit.steps
+            make_room_for_biases(executor.plan)
+            metrics = validator.measure(executor)
+            if scope == "blocks":
+                on_step(done, metrics)
+            if validator.merit(metrics) > validator.merit(best_metrics):
+                best, best_metrics = executor.plan, metrics
     on_step(done, validator.gains(start, best_metrics))
     return best
 
