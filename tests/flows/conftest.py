@@ -24,6 +24,15 @@ def prefect_url(first):
         yield f"http://127.0.0.1:{port}/api"
 
 
+@pytest.fixture(scope="session")
+def prefect_api(prefect_url):
+    """Prefect's HTTP client, which retries the 503 that the server answers while SQLite is busy."""
+    from prefect.client.base import PrefectHttpxSyncClient
+
+    with PrefectHttpxSyncClient(base_url=prefect_url, trust_env=False, timeout=60, raise_on_all_errors=False) as api:
+        yield api
+
+
 @pytest.fixture
 def command(first, prefect_url):
     return Command(first.command.home, prefect_url)

@@ -2,7 +2,6 @@
 
 import uuid
 
-import httpx
 import pytest
 
 from quantmill.settings.keywords import settings_from_keywords
@@ -17,11 +16,10 @@ TEMPLATE = {
 
 
 @pytest.fixture(scope="module")
-def api(prefect_url):
-    with httpx.Client(base_url=prefect_url, trust_env=False, timeout=60) as api:
-        api.post("/work_pools/", json={"name": "boxes", "type": "docker", "base_job_template": TEMPLATE})
-        api.post("/work_pools/", json={"name": "bare", "type": "process"})
-        yield api
+def api(prefect_api):
+    prefect_api.post("/work_pools/", json={"name": "boxes", "type": "docker", "base_job_template": TEMPLATE})
+    prefect_api.post("/work_pools/", json={"name": "bare", "type": "process"})
+    return prefect_api
 
 
 @pytest.fixture

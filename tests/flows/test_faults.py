@@ -160,17 +160,13 @@ def test_a_run_outlives_mlflow_and_is_logged_later(command, tiny, monkeypatch, t
     assert "Runs logged: 0." in command.call("log", cwd=tmp_path).stdout
 
 
-def test_a_pool_that_is_absent_or_has_no_worker_is_explained(first, prefect_url, tiny, tmp_path):
-    import httpx
-
+def test_a_pool_that_is_absent_or_has_no_worker_is_explained(first, prefect_url, prefect_api, tiny, tmp_path):
     words = *tiny, "placement.calibrate=idle", "placement.wait_seconds=1", "device=cuda"
     command = Command(first.command.home, prefect_url)
     assert "QUANTMILL_STORE" in command.call(*words, cwd=tmp_path, code=2).stderr
     command.variables["QUANTMILL_STORE"] = str(tmp_path / "shared")
     assert "no work pool 'idle'" in command.call(*words, cwd=tmp_path, code=2).stderr
-    httpx.post(
-        f"{prefect_url}/work_pools/", json={"name": "idle", "type": "process"}, trust_env=False
-    ).raise_for_status()
+    prefect_api.post("/work_pools/", json={"name": "idle", "type": "process"}).raise_for_status()
     [message] = noise(command.call(*words, cwd=tmp_path, code=1).stderr)
     assert "'idle' had no worker for 1 s" in message
     assert command.prefect_rows("SELECT state_type FROM flow_run WHERE deployment_id NOTNULL") == [("CANCELLED",)]

@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import suppress
 
-import httpx
 import optuna
 import psutil
 import pytest
@@ -50,7 +49,7 @@ def test_parallel_trials_share_a_stage_and_a_flow_run(launcher, command, tiny, t
 
 @pytest.mark.long
 @pytest.mark.parametrize("launcher", [pytest.param([], id="basic"), *LAUNCHERS])
-def test_one_cancel_stops_a_sweep_and_all_its_processes(launcher, command, tiny, tmp_path):
+def test_one_cancel_stops_a_sweep_and_all_its_processes(launcher, command, prefect_api, tiny, tmp_path):
     search = "hydra/sweeper=optuna", "hydra.sweeper.storage=sqlite:///study.db", "--objective", "sqnr_db"
     words = "-m", *launcher, *search, "train=lsq", "train.steps=range(1000000,2000000)"
     earlier = {run.info.run_id for run in command.runs()}
@@ -62,7 +61,7 @@ def test_one_cancel_stops_a_sweep_and_all_its_processes(launcher, command, tiny,
             processes = psutil.Process(process.pid).children(recursive=True)
             assert_on_loopback(processes)
             run = family(command)[0].data.tags["prefect.flow_run_id"]
-            httpx.post(f"{command.prefect_url}/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+            prefect_api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
             stderr = process.communicate(timeout=300)[1]
         finally:
             process.send_signal(signal.SIGTERM)
