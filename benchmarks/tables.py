@@ -124,7 +124,8 @@ def _low_bits(device: str) -> Table:
 
 def _step(device: str) -> Table:
     columns = {"Step": "{step}", "ms": "{ms:,.0f}", "Time over float": "{time_ratio:.2f}"}
-    return Table(f"step_{device}", columns | {"Peak MB": "{peak_mb:,.0f}", "Memory over float": "{memory_ratio:.2f}"})
+    columns |= {"Peak MB": "{peak_mb:,.0f}", "Memory over float": "{memory_ratio:.2f}", "Op calls": "{op_calls}"}
+    return Table(f"step_{device}", columns)
 
 
 def _headline(stored: list[Record]) -> list[Record]:

@@ -4,6 +4,7 @@ import gc
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.op_calls import OpCalls
 from benchmarks.plain_resnet import resnet18
 from benchmarks.result_files import conditions, save
 from benchmarks.workspace import parser_for
@@ -28,6 +30,7 @@ from quantmill.stages.training.whole_model import WholeModel
 Step = Callable[[], object]
 
 _OURS, _FLOAT, _PEER = "quantmill, LSQ", "Float, BatchNorm folded", "PyTorch's learnable fake-quantize"
+_WARM_UP = 3  # The first step compiles kernels, the second is lowered, and the third may be a CUDA graph.
 
 
 class TorchLSQ(LSQDelegator):
@@ -69,23 +72,35 @@ def quantized_steps(images: np.ndarray, device: torch.device, folder: Path) -> C
     fit = samples.take(np.arange(len(images)) % len(samples)).with_batch_size(len(images))
 
     @contextmanager
-    def steps(delegate: Any = None) -> Iterator[Step]:
+    def steps(delegate: Any = None, teacher_only: bool = False, lowers: bool = True) -> Iterator[Step]:
         chosen = TrainSettings("lsq", weights=delegate, activations=delegate)
         unit = WholeModel(TorchExecutor(plan.copy(), device), fit, None, chosen, seed=0)  # type: ignore[arg-type]
+        unit.has_user_code |= not lowers
         with unit.installed() as optimizer:
-            feed = unit.read(0).on(device)
-            yield lambda: unit.step(optimizer, feed, 0, 0.1)
+            targets = unit.targets(feed := unit.read(0).on(device), 0)
+
+            def step() -> None:
+                optimizer.advance(0.0, 0.1)
+                unit.learn(targets)
+
+            yield (lambda: unit.targets(feed, 0)) if teacher_only else step
 
     return steps
 
 
+def op_calls(step: Step) -> Counter[str]:
+    with OpCalls() as calls:
+        step()
+    return calls.counts
+
+
 def peak_megabytes(start: Callable[[], Any], device: torch.device) -> float:
-    """The most bytes of live tensors, from building the network through two steps."""
+    """The most bytes of live tensors, from building the network through its first steps."""
     gc.collect()
     profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
     with profile, start() as step:
-        step()
-        step()
+        for _ in range(_WARM_UP):
+            step()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     on_device = [event for event in events if event.device_type().name.lower() == device.type]
     return max(accumulate(event.nbytes() for event in on_device if event.name() == "[memory]")) / 1e6
@@ -94,14 +109,14 @@ def peak_megabytes(start: Callable[[], Any], device: torch.device) -> float:
 def median_seconds(steps: dict[str, Step], device: torch.device, rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a drift of the machine's speed hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + _WARM_UP):
         for name, step in steps.items():
             start = time.perf_counter()
             step()
             if device.type != "cpu":
                 torch.accelerator.synchronize(device)
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[_WARM_UP:]) for name, seconds in times.items()}
 
 
 def main() -> None:
@@ -117,15 +132,18 @@ def main() -> None:
             _FLOAT: lambda: float_step(images, device, normalized=False),
             "Float, with BatchNorm": lambda: float_step(images, device, normalized=True),
             _OURS: quantized,
+            "The same, interpreted": lambda: quantized(lowers=False),
             _PEER: lambda: quantized({"_target_": "benchmarks.training_step.TorchLSQ"}),
+            "Augmentation and the teacher's pass": lambda: quantized(teacher_only=True),
         }
         with ExitStack() as stack:
             steps = {name: stack.enter_context(start()) for name, start in contenders.items()}
             seconds = median_seconds(steps, device, options.rounds)
+            calls = {name: op_calls(step).total() for name, step in steps.items()}
         memory = {name: peak_megabytes(start, device) for name, start in contenders.items()}
     rows = [
         {"step": name, "ms": 1000 * seconds[name], "time_ratio": seconds[name] / seconds[_FLOAT]}
-        | {"peak_mb": memory[name], "memory_ratio": memory[name] / memory[_FLOAT]}
+        | {"peak_mb": memory[name], "memory_ratio": memory[name] / memory[_FLOAT], "op_calls": calls[name]}
         for name in contenders
     ]
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"

@@ -39,7 +39,7 @@ def run_kernel(kernel: Kernel, values: Sequence[Tensor], scales: Sequence[Tensor
 
 def _layout(tensor: Tensor, scale: Tensor) -> tuple[str, tuple[int, ...], tuple[int, ...]] | None:
     """Return how to see the tensor's memory as a vector or a matrix, with the shape that its scales then take."""
-    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    order = memory_order(tensor)
     if tensor.is_meta or not tensor.permute(order).is_contiguous():
         return None
     count, size = scale.numel(), tensor.numel()
@@ -52,6 +52,10 @@ def _layout(tensor: Tensor, scale: Tensor) -> tuple[str, tuple[int, ...], tuple[
     if before == 1:
         return "rows", (count, size // count), (count, 1)
     return ("columns", (before, count), (1, count)) if before * count == size else None
+
+
+def memory_order(tensor: Tensor) -> list[int]:
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
 
 
 def laid_out_as(like: Tensor, value: Tensor) -> Tensor:
@@ -81,7 +85,9 @@ def _compiled(
 
 @torch.no_grad()
 def _call(loop: Kernel, tensors: Sequence[Tensor], policy: Policy) -> tuple[Tensor, ...]:
-    return loop(*tensors, *_limits(policy.qmin, policy.qmax, tensors[0].device), Rounding.HALF_EVEN)
+    # While a step is lowered, autograd's dispatch keys are off. A loop that met both states would compile again.
+    with torch._C._AutoDispatchBelowADInplaceOrView():
+        return loop(*tensors, *_limits(policy.qmin, policy.qmax, tensors[0].device), Rounding.HALF_EVEN)
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """Fake quantization as QuantizeLinear and DequantizeLinear compute it, with the gradients of LSQ, LSQ+ and PACT."""
 
+import functools
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -86,10 +88,44 @@ def _unfused(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) 
     return _quantized(_upcast(tensor) / scale, zero_point, policy).sub_(zero_point).mul_(scale).to(tensor.dtype)
 
 
-def _forward(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
-    if policy.format is not NumberFormat.INTEGER or policy.pairs is not None:
+@functools.cache
+def _encoded(policy: Policy) -> str:
+    return json.dumps(policy.to_dict())
+
+
+@functools.cache
+def _decoded(text: str) -> Policy:
+    return Policy.from_dict(json.loads(text))
+
+
+# As ops of their own, the two passes stay whole in a lowered graph, where each is one compiled kernel.
+_OPS = torch.library.Library("quantmill", "DEF")
+_OPS.define("fake_quantize(Tensor x, Tensor scale, Tensor zero_point, str policy) -> Tensor")
+_OPS.define(
+    "fake_quantize_backward(Tensor x, Tensor gradient, Tensor scale, Tensor zero_point, str policy, float factor)"
+    " -> (Tensor, Tensor, Tensor)"
+)
+
+
+def _forward_op(tensor: Tensor, scale: Tensor, zero_point: Tensor, text: str) -> Tensor:
+    if (policy := _decoded(text)).format is not NumberFormat.INTEGER or policy.pairs is not None:
         return _unfused(tensor, scale, zero_point, policy)
     return run_kernel(forward_kernel, [tensor], [scale, zero_point], policy)[0]
+
+
+def _backward_op(
+    tensor: Tensor, gradient: Tensor, scale: Tensor, zero_point: Tensor, text: str, factor: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    gradients = run_kernel(backward_kernel, [tensor, gradient], [scale, zero_point], _decoded(text))
+    return gradients[0], gradients[1] * factor, gradients[2]
+
+
+_OPS.impl("fake_quantize", _forward_op, "CompositeExplicitAutograd")
+_OPS.impl("fake_quantize_backward", _backward_op, "CompositeExplicitAutograd")
+
+
+def _forward(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    return torch.ops.quantmill.fake_quantize(tensor, scale, zero_point, _encoded(policy))
 
 
 class _FakeQuantize(torch.autograd.Function):
@@ -106,8 +142,8 @@ class _FakeQuantize(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         tensor, *encoding = context.saved_tensors
-        to_tensor, to_scale, to_zero_point = run_kernel(backward_kernel, [tensor, *gradients], encoding, context.policy)
-        return to_tensor, to_scale * context.factor, to_zero_point, None, None
+        backward = torch.ops.quantmill.fake_quantize_backward
+        return *backward(tensor, *gradients, *encoding, _encoded(context.policy), context.factor), None, None
 
 
 def pact_fake_quantize(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:

@@ -21,30 +21,40 @@ def holds_masks(inputs: Mapping[str, Any]) -> bool:
     return not all(is_unmasked(torch.tensor(array)).all() for array in arrays if array.ndim == 4)
 
 
-def augmented(inputs: dict[str, Any], seed: int, step: int, shard: Shard = WHOLE_BATCH) -> dict[str, Any]:
-    """Augment each input that has the shape of a batch of images. All get the same draws, so pairs stay aligned."""
-    return {name: _augmented(value, np.random.RandomState([seed, step, 1]), shard) for name, value in inputs.items()}
-
-
-def _augmented(value: Any, random: np.random.RandomState, shard: Shard) -> Any:
-    if not isinstance(value, torch.Tensor) or value.ndim != 4:
-        return value
-    if not (value.is_floating_point() or value.dtype == torch.uint8):
-        return value
-    for order, back in (((0, 1, 2, 3), (0, 1, 2, 3)), ((0, 3, 1, 2), (0, 2, 3, 1))):
-        images = value.permute(order)
-        if images.shape[1] in _CHANNEL_COUNTS and min(images.shape[2:]) >= _MIN_SIDE:
-            return _augmented_images(images.float(), random, shard).to(value.dtype).permute(back)
-    return value
-
-
-def _augmented_images(images: torch.Tensor, random: np.random.RandomState, shard: Shard) -> torch.Tensor:
-    """Mirror, zoom and shift each image. Taking the nearest pixel keeps edges as sharp as real ones."""
-    count = len(images) * shard.count
+def draw_warps(inputs: Mapping[str, Any], seed: int, step: int, shard: Shard = WHOLE_BATCH) -> torch.Tensor | None:
+    """Return a random affine map for each image, which mirrors, zooms and shifts it. None if no input holds images."""
+    images = [value for value in inputs.values() if _channels_first(value)]
+    if not images:
+        return None
+    random, count = np.random.RandomState([seed, step, 1]), max(map(len, images)) * shard.count
     sizes = 1 + random.uniform(-_MAX_ZOOM, _MAX_ZOOM, (count, 2))
     maps = np.zeros((count, 2, 3), np.float32)
     maps[:, 0, 0], maps[:, 1, 1] = sizes[:, 0] * random.choice([-1, 1], count), sizes[:, 1]
     maps[:, :, 2] = random.uniform(-_MAX_ZOOM, _MAX_ZOOM, (count, 2))
-    placed = torch.from_numpy(np.split(maps, shard.count)[shard.index]).to(images.device, non_blocking=True)
-    grid = functional.affine_grid(placed, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
+    return torch.from_numpy(np.split(maps, shard.count)[shard.index]).to(images[0].device, non_blocking=True)
+
+
+def warped(inputs: dict[str, Any], warps: torch.Tensor | None) -> dict[str, Any]:
+    """Warp each input that has the shape of a batch of images. All get the same maps, so pairs stay aligned."""
+    return inputs if warps is None else {name: _warped(value, warps) for name, value in inputs.items()}
+
+
+def _channels_first(value: Any) -> tuple[int, ...] | None:
+    """Return the permutation that makes it NCHW, if it holds images."""
+    if not isinstance(value, torch.Tensor) or value.ndim != 4:
+        return None
+    for order in ((0, 1, 2, 3), (0, 3, 1, 2)) if value.is_floating_point() or value.dtype == torch.uint8 else ():
+        _, channels, *sides = (value.shape[axis] for axis in order)
+        if channels in _CHANNEL_COUNTS and min(sides) >= _MIN_SIDE:
+            return order
+    return None
+
+
+def _warped(value: Any, warps: torch.Tensor) -> Any:
+    """Taking the nearest pixel keeps edges as sharp as real ones."""
+    if (order := _channels_first(value)) is None:
+        return value
+    images = value.permute(order).float()
+    grid = functional.affine_grid(warps[: len(images)], list(images.shape), align_corners=False)
+    moved = functional.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
+    return moved.to(value.dtype, memory_format=torch.channels_last).movedim((0, 1, 2, 3), order)

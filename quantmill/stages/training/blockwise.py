@@ -25,7 +25,7 @@ from quantmill.stages.blocks import (
 from quantmill.stages.sqnr import SqnrMeter
 from quantmill.stages.training.autocast import Autocast
 from quantmill.stages.training.feed import Feed, drawn
-from quantmill.stages.training.losses import mean_error
+from quantmill.stages.training.losses import Reference
 from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
 from quantmill.stages.training.unit import Unit
@@ -86,13 +86,18 @@ class _BlockUnit(Unit):
         values = {f"{side}/{name}": value for side in sides for name, value in streams.cache[side, index].items()}
         return replace(Feed.of(streams.batches[index]), inputs=values)
 
-    def loss(self, feed: Feed, step: int) -> torch.Tensor:
-        inputs = _side(feed, STUDENT)
-        for name, exact in _side(feed, TEACHER).items():
+    def targets(self, feed: Feed, step: int) -> tuple[Any, ...]:
+        feed = feed.on(self.executor.device)
+        reference = Reference.of(_side(feed, TARGET), self._outputs, feed.visible, self._outputs)
+        return _side(feed, STUDENT), _side(feed, TEACHER), reference
+
+    def loss(self, targets: tuple[Any, ...]) -> torch.Tensor:
+        inputs, exact_inputs, reference = dict(targets[0]), *targets[1:]
+        for name, exact in exact_inputs.items():
             if isinstance(exact, torch.Tensor) and exact.is_floating_point() and exact.shape == inputs[name].shape:
                 inputs[name] = mixed(inputs[name], exact, self.settings.drop)
         student = self._autocast.student(inputs, self._outputs)
-        return mean_error(_side(feed, TARGET), student, self._outputs, feed.visible, masks=True)
+        return (reference.squared_errors(student) * reference.weights()).mean()
 
     def measure(self) -> dict[str, float]:
         streams, meter = self._streams, SqnrMeter(self._outputs)

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from quantmill.stages.training.optimizer import State
 from quantmill.storage import require_readable
 
-CHECKPOINT_FORMAT = 3
+CHECKPOINT_FORMAT = 4
 _STATES = "best", "current", "moments"
 
 _log = logging.getLogger("quantmill")

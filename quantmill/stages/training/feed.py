@@ -1,5 +1,6 @@
 """The batch of each step, which depends on the seed and the step alone, so that a resumed run gets the same."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ class Feed:
     labels: Any = None  # A tensor, or maps and lists of them.
     rows: Batch = field(default_factory=lambda: Batch({}, None, 0))  # Says only which rows are real samples.
     others: tuple[bytes, ...] = ()  # The rest of the batch, packed for the other processes.
+    number: int | None = None  # Which batch it is, if the same ones come up in every pass.
 
     @classmethod
     def of(cls, batch: Batch, labels: Any = None) -> "Feed":
@@ -54,13 +56,21 @@ def drawn(count: int, size: int, seed: int, step: int) -> np.ndarray:
     return _order(count, seed, epoch)[place * size : (place + 1) * size]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def _order(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.RandomState([seed, epoch]).permutation(count)
 
 
 def batch_at(samples: Samples, seed: int, step: int) -> Batch:
     return next(samples.take(drawn(len(samples), min(samples.batch_size, len(samples)), seed, step)).batches())
+
+
+def fixed_batch_at(samples: Samples, seed: int, step: int) -> tuple[int, Batch]:
+    """Return one of a fixed set of batches, with its number. Each pass takes them in a new order."""
+    size = min(samples.batch_size, len(samples))
+    number = int(drawn(math.ceil(len(samples) / size), 1, seed, step)[0])
+    positions = _order(len(samples), seed, 0).take(range(number * size, (number + 1) * size), mode="wrap")
+    return number, next(samples.take(positions).batches())
 
 
 def prefetched(read: Callable[[int], Item], steps: range, device: torch.device) -> Iterator[Item]:

@@ -59,9 +59,10 @@ class _Loop:
         remaining, device = range(state.step, steps), unit.executor.device
         feeds = prefetched(lambda step: unit.read(step).pinned_for(device), remaining, device)
         validation_steps = {math.ceil(steps * index / VALIDATIONS) for index in range(1, VALIDATIONS + 1)}
-        losses = []
+        losses: list[torch.Tensor] = []
         for step, feed in zip(remaining, track(feeds, f"Training {unit.title}", len(remaining)), strict=True):
-            seed_rng(device, unit.seed * steps + step)
+            if not losses:  # Only here can a checkpoint resume.
+                seed_rng(device, unit.seed * steps + step)
             losses.append(unit.step(self.optimizer, feed, step, state.backoff * lr_schedule(step, steps)))
             if len(losses) == _STEPS_BETWEEN_READS or step + 1 in validation_steps:
                 self._record(torch.stack(losses).tolist(), step + 1 in validation_steps)

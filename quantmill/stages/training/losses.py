@@ -1,8 +1,9 @@
 """The distillation loss and the task loss. Nothing here makes the host wait for the device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional
 from quantmill.data import Batch, Samples
 from quantmill.data.source import IGNORED_TOKEN
 from quantmill.metrics.accuracy import class_numbers
+from quantmill.numerics.compiled_kernel import memory_order
 from quantmill.stages.sqnr import as_numbers, is_unmasked
 
 _TINY = 1e-20
@@ -29,47 +31,54 @@ class Shard:
 WHOLE_BATCH = Shard()
 
 
-def mean_error(
-    teacher: Mapping[str, Any],
-    student: Mapping[str, Any],
-    names: Sequence[str],
-    visible: Tensor | None,
-    masks: bool,
-    shard: Shard = WHOLE_BATCH,
-) -> Tensor:
-    """Return the mean relative squared error. `masks` says that the tensors may hold values like -3.4e38."""
-    pairs = [_energies(as_numbers(teacher[name]), as_numbers(student[name]), visible, masks) for name in names]
-    noise, signal = map(torch.stack, zip(*pairs, strict=True))
-    return (noise / (shard.total(signal) + _TINY)).mean()
+class Reference(NamedTuple):
+    """The teacher's side of the squared error."""
+
+    values: dict[str, Tensor]  # With 0 where they do not count.
+    counted: dict[str, Tensor]  # Where they do, for those that have other elements too.
+    signals: Tensor  # Each one's sum of squares.
+
+    @classmethod
+    def of(
+        cls, teacher: Mapping[str, Any], names: Sequence[str], visible: Tensor | None, masked: Collection[str]
+    ) -> "Reference":
+        """`masked` names the tensors that may hold values like -3.4e38."""
+        values, counted = {}, {}
+        for name in names:
+            value = _as_floats(teacher[name])
+            masks = [is_unmasked(value) if name in masked else None, _positions(visible, value)]
+            if given := [mask for mask in masks if mask is not None]:
+                counted[name] = reduce(torch.logical_and, given)
+            values[name] = torch.where(counted[name], value, 0) if given else value
+        return cls(values, counted, torch.stack([value.square().sum().float() for value in values.values()]))
+
+    def weights(self, shard: Shard = WHOLE_BATCH) -> Tensor:
+        """Return the factors that make the squared errors relative."""
+        return 1 / (shard.total(self.signals) + _TINY)
+
+    def squared_errors(self, student: Mapping[str, Any]) -> Tensor:
+        errors = []
+        for index, (name, expected) in enumerate(self.values.items()):
+            actual = _as_floats(student[name])
+            if actual.shape != expected.shape:  # An output of variable length, with nothing before it to compare.
+                errors.append(self.signals[index])
+                continue
+            actual = torch.where(self.counted[name], actual, 0) if name in self.counted else actual
+            # The gradient comes back contiguous, so in this order it keeps the tensor's layout.
+            order, dtype = memory_order(actual), torch.promote_types(actual.dtype, expected.dtype)
+            actual, expected = (side.to(dtype).permute(order) for side in (actual, expected))
+            errors.append(functional.mse_loss(actual, expected, reduction="sum"))
+        return torch.stack(errors).float()
 
 
-def _energies(expected: Tensor, actual: Tensor, visible: Tensor | None, masks: bool) -> tuple[Tensor, Tensor]:
-    if expected.shape != actual.shape:  # An output of variable length, with nothing before it to compare.
-        return (one := torch.ones((), device=actual.device)), one
-    for kept in (is_unmasked(expected) if masks else None, _positions(visible, expected)):
-        if kept is not None:
-            expected, actual = torch.where(kept, expected, 0), torch.where(kept, actual, 0)
-    if not actual.is_floating_point():
-        expected, actual = expected.float(), actual.float()
-    return _Energy.apply(actual - expected), _Energy.apply(expected)
+def _as_floats(output: Any) -> Tensor:
+    tensor = as_numbers(output)
+    return tensor if tensor.dtype in (torch.float32, torch.bfloat16) else tensor.float()
 
 
 def _positions(visible: Tensor | None, tensor: Tensor) -> Tensor | None:
     layouts = () if visible is None else (visible, visible.mT if visible.ndim > 1 else visible, visible.flatten())
     return next((layout[..., None] for layout in layouts if layout.shape == tensor.shape[:-1]), None)
-
-
-class _Energy(torch.autograd.Function):
-    """The sum of squares, with one pass back."""
-
-    @staticmethod
-    def forward(context: Any, tensor: Tensor) -> Tensor:
-        context.save_for_backward(tensor)
-        return tensor.square().sum().float()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return context.saved_tensors[0] * (2 * gradients[0])
 
 
 def class_labels(samples: Samples, batch: Batch) -> np.ndarray | None:
@@ -82,25 +91,16 @@ def class_labels(samples: Samples, batch: Batch) -> np.ndarray | None:
     return following.astype(np.int64)
 
 
-def task_loss(
-    teacher: Mapping[str, Any],
-    student: Mapping[str, Any],
-    names: Sequence[str],
-    labels: Tensor | None,
-    shard: Shard = WHOLE_BATCH,
-) -> Tensor:
-    """Return by what share the cross-entropy exceeds the float model's, on the first output that scores classes.
-
-    Only samples that got worse count, so a few hundred labels cannot be overfitted.
-    """
+def cross_entropies(outputs: Mapping[str, Any], names: Iterable[str], labels: Tensor | None) -> dict[str, Tensor]:
+    """Return each label's loss, under the name of the first output that scores classes."""
     for name in names:
-        expected, actual = as_numbers(teacher[name]), as_numbers(student[name])
-        is_alike = actual.shape == expected.shape
-        if labels is not None and is_alike and actual.shape[:-1] == labels.shape and actual.shape[-1] > 1:
-            known = torch.where(labels < actual.shape[-1], labels, IGNORED_TOKEN).flatten()
-            before, after = (
-                functional.cross_entropy(logits.flatten(0, -2).float(), known, reduction="none")
-                for logits in (expected, actual)
-            )
-            return (after - before).relu().sum() / shard.total(before.sum() + len(before))
-    return 0 * shard.total(torch.zeros((), device=actual.device))
+        logits = as_numbers(outputs[name])
+        if labels is not None and logits.shape[:-1] == labels.shape and logits.shape[-1] > 1:
+            known = torch.where(labels < logits.shape[-1], labels, IGNORED_TOKEN).flatten()
+            return {name: functional.cross_entropy(logits.flatten(0, -2).float(), known, reduction="none")}
+    return {}
+
+
+def excess_cross_entropy(before: Mapping[str, Tensor], student: Mapping[str, Any], labels: Tensor | None) -> Any:
+    """Only samples that got worse count, so a few hundred labels cannot be overfitted."""
+    return sum((after - before[name]).relu().sum() for name, after in cross_entropies(student, before, labels).items())

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from quantmill.executor import TorchQuantizeDelegate
-from quantmill.numerics import NumberFormat, along, valid_scale
+from quantmill.numerics import NumberFormat, Policy, along, valid_scale
 from quantmill.quantization import QuantableVariable, State, TensorQuantizationConfig
 
 # A change of scale moves a weight by as many steps as its quantized value is large, which undoes GPTQ's
@@ -40,11 +40,10 @@ class LSQDelegator(TorchQuantizeDelegate):
         self.config, self.variable = config, variable
         policy = config.policy
         owns_scale = config.state is State.ACTIVATED and config.dominated_by is config and config.scale is not None
-        has_free_scale = policy.format is NumberFormat.INTEGER and not policy.power_of_two
         self._start_encoding = config.encoding() if owns_scale else None
         self._start_parameter = variable.plan.tuned.get(variable.name)
         self.parameter = _learned(variable.value) if is_parameter_trainable and variable.is_parameter else None
-        self.scale = _learned(config.scale) if is_scale_trainable and owns_scale and has_free_scale else None
+        self.scale = _learned(config.scale) if is_scale_trainable and owns_scale and has_free_scale(policy) else None
         self.offset = _learned(config.offset) if is_offset_trainable and owns_scale and not policy.symmetric else None
         self._bind(self.parameter, self.scale, self.offset)
 
@@ -57,11 +56,11 @@ class LSQDelegator(TorchQuantizeDelegate):
             if self.config.rounds and not self.config.derived_from:
                 step = along(self.config.encoding()[0], self.parameter, policy)
             else:
-                step = self.parameter.abs().mean() / _STEPS_IN_A_BIAS
+                step = bias_step(self.parameter)
             sizes.append(weight_rate * step.detach())
         if self.scale is not None:
-            fineness = max(policy.qmax / _REFERENCE_QMAX, 1) if self.variable.is_parameter else 1
-            sizes.append(scale_rate / fineness * self.scale.detach())
+            rate = weight_scale_rate(scale_rate, policy) if self.variable.is_parameter else scale_rate
+            sizes.append(rate * self.scale.detach())
         if self.offset is not None:
             sizes.append(scale_rate * (policy.qmax - policy.qmin))
         return sizes
@@ -99,6 +98,18 @@ class LSQDelegator(TorchQuantizeDelegate):
             # What does not train stays as it is, on whichever device it is.
             kept_scale, kept_offset = self.config.encoding()
             self.config.activate(kept_scale if scale is None else scale, kept_offset if offset is None else offset)
+
+
+def has_free_scale(policy: Policy) -> bool:
+    return policy.format is NumberFormat.INTEGER and not policy.power_of_two
+
+
+def weight_scale_rate(scale_rate: float, policy: Policy) -> float:
+    return scale_rate / max(policy.qmax / _REFERENCE_QMAX, 1)
+
+
+def bias_step(bias: torch.Tensor) -> torch.Tensor:
+    return bias.abs().mean() / _STEPS_IN_A_BIAS
 
 
 def _learned(start: torch.Tensor | None) -> nn.Parameter:

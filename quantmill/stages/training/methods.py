@@ -1,6 +1,7 @@
 """Which delegate each config gets."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from quantmill.errors import InputError
 from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics import NumberFormat
 from quantmill.plugins import bind, blamed_on
-from quantmill.quantization import Plan, Port, QuantableVariable, TensorQuantizationConfig
+from quantmill.quantization import Plan, Port, QuantableVariable, State, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
-from quantmill.stages.training.adaround import AdaRoundDelegator
+from quantmill.stages.training.flat import FlatAdaRound, FlatBiases, FlatScales, FlatWeights, row_policy
 from quantmill.stages.training.lsq import LSQDelegator
 from quantmill.stages.training.pact import PACTFakeQuantize
 
@@ -24,34 +25,61 @@ _ROUNDING_PENALTY = 30.0  # Shared out over the weights.
 
 
 def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: TrainSettings) -> Delegates:
-    """Return one delegate for each of `groups`, and one for each bias among `ports`."""
-    variables = {
-        root: plan.variable(next(port.value for port in members if port.config is root))
-        for root, members in groups.items()
-        if root.fixed_range is None and not root.policy.dynamic
-    }
+    """Return the delegates of `groups`, and of the biases among `ports`. Most configs share a flat one."""
+    variables, delegates = _trainable(plan, groups, settings)
     weights = sum(variable.value.numel() for variable in variables.values() if variable.is_parameter)
-    activations = sum(not variable.is_parameter for variable in variables.values())
-    delegates: Delegates = {}
+    alike: dict[Hashable, dict[TensorQuantizationConfig, QuantableVariable]] = defaultdict(dict)
+    by_root: Delegates = {}
     for root, variable in variables.items():
-        kind, members = "weights" if variable.is_parameter else "activations", groups[root]
-        choice = settings.delegate(kind)
-        if choice == "none" or (variable.is_parameter and _is_embedding(members)):
-            delegates |= {port.config: _Fixed(port.value.is_initializer()) for port in members}
-            continue
-        delegate: TorchQuantizeDelegate
-        if not isinstance(choice, str):
-            delegate = _own(f"train.{kind}", choice, root, variable)
-        elif choice == "pact" and root.policy.axis is None:
-            delegate = PACTFakeQuantize(root, decay=settings.clip_penalty / activations)
-        elif choice == "adaround" and root.policy.format is NumberFormat.INTEGER and _quantizes_one_tensor(members):
-            delegate = AdaRoundDelegator(root, variable, _ROUNDING_PENALTY / weights)
+        kind = "weights" if variable.is_parameter else "activations"
+        if not isinstance(choice := settings.delegate(kind), str):
+            by_root[root] = _own(f"train.{kind}", choice, root, variable)
+        elif root.state is not State.ACTIVATED or (variable.is_parameter and not _quantizes_one_tensor(groups[root])):
+            by_root[root] = LSQDelegator(root, variable)
         else:
-            delegate = LSQDelegator(root, variable)
-        delegates |= dict.fromkeys((port.config for port in members), delegate)
-    for port in filter(_is_own_bias, ports if settings.delegate("weights") != "none" else ()):
-        delegates[port.config] = LSQDelegator(port.config, plan.variable(port.value))
+            alike[row_policy(root.policy) if variable.is_parameter else None][root] = variable
+    for rows, members in alike.items():
+        delegate: TorchQuantizeDelegate
+        if rows is None:
+            decay = settings.clip_penalty if settings.delegate("activations") == "pact" else None
+            delegate = FlatScales(members, [port for root in members for port in groups[root]], decay)
+        elif settings.delegate("weights") == "adaround" and next(iter(members)).policy.format is NumberFormat.INTEGER:
+            delegate = FlatAdaRound(members, _ROUNDING_PENALTY / weights)
+        else:
+            delegate = FlatWeights(members)
+        by_root |= dict.fromkeys(members, delegate)
+    delegates |= {port.config: delegate for root, delegate in by_root.items() for port in groups[root]}
+    if biases := {port.config: plan.variable(port.value) for port in ports if _is_own_bias(port)}:
+        delegates |= dict.fromkeys(biases, FlatBiases(biases, settings.delegate("weights") != "none"))
     return delegates
+
+
+def separate_delegates(plan: Plan, method: str) -> Delegates:
+    """Return a delegate for each group and each bias, whose parameters a user's optimizer can tell apart."""
+    groups, settings = plan.groups(), TrainSettings(method)
+    variables, delegates = _trainable(plan, groups, settings)
+    for root, variable in variables.items():
+        clips = method == "pact" and not variable.is_parameter and root.policy.axis is None
+        delegate = PACTFakeQuantize(root) if clips else LSQDelegator(root, variable)
+        delegates |= dict.fromkeys((port.config for port in groups[root]), delegate)
+    biases = filter(_is_own_bias, plan.ports())
+    return delegates | {port.config: LSQDelegator(port.config, plan.variable(port.value)) for port in biases}
+
+
+def _trainable(
+    plan: Plan, groups: Groups, settings: TrainSettings
+) -> tuple[dict[TensorQuantizationConfig, QuantableVariable], Delegates]:
+    """Return the roots that train, and delegates for those that are fixed."""
+    variables, fixed = {}, Delegates()
+    for root, members in groups.items():
+        if root.fixed_range is None and not root.policy.dynamic:
+            variable = plan.variable(next(port.value for port in members if port.config is root))
+            choice = settings.delegate("weights" if variable.is_parameter else "activations")
+            if choice == "none" or (variable.is_parameter and _is_embedding(members)):
+                fixed |= {port.config: _Fixed(port.value.is_initializer()) for port in members}
+            else:
+                variables[root] = variable
+    return variables, fixed
 
 
 class _Fixed(TorchQuantizeDelegate):

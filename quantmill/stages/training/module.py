@@ -11,7 +11,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.settings import TrainSettings
 from quantmill.stages.edits import settle_edits
-from quantmill.stages.training.methods import delegates_for
+from quantmill.stages.training.methods import separate_delegates
 from quantmill.stages.training.unit import move_plan
 
 
@@ -25,7 +25,7 @@ class QuantizedModule(nn.Module):
         settle_edits(self._plan)
         if waiting := [config.id for _, _, config in self._plan.ports() if config.state is State.INITIAL]:
             raise InputError(f"{waiting[0]} has no scale to start from. Calibrate the plan, or call its activate().")
-        self._by_config = delegates_for(self._plan, self._plan.groups(), self._plan.ports(), TrainSettings(method))
+        self._by_config = separate_delegates(self._plan, method)
         self._delegates = list(dict.fromkeys(self._by_config.values()))
         self.quantizers = nn.ModuleDict()
         first_configs = {delegate: config for config, delegate in reversed(self._by_config.items())}

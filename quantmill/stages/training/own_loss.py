@@ -29,6 +29,7 @@ class OwnLoss:
             if isinstance(found, torch.nn.Module):  # It may hold class weights, and is the user's to keep.
                 function, found = copy.deepcopy(found).to(device), found.forward
         self._function: Callable[..., Any] = function
+        self.is_from_torch = getattr(found, "__module__", "").startswith("torch.nn.")  # So it has no Python state.
         signature = inspect.signature(lambda outputs, labels: None)
         with suppress(ValueError):  # A built-in may have no signature.
             signature = inspect.signature(found if isinstance(function, torch.nn.Module) else function)

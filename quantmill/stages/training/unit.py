@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from quantmill.executor import TorchExecutor, TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
-from quantmill.numerics import recomputing_in_backward, sharded
+from quantmill.numerics import sharded
 from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
 from quantmill.stages.rng import forked_rng
@@ -17,6 +18,7 @@ from quantmill.stages.training.methods import Delegates
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import steps_for
+from quantmill.stages.training.step import lowering_obstacle, whole_step
 from quantmill.stages.training.validation import Merit
 
 
@@ -27,7 +29,7 @@ class Unit(ABC):
     def __init__(self, executor: TorchExecutor, delegates: Delegates, settings: TrainSettings, seed: int) -> None:
         self.executor, self.settings, self.seed = executor, settings, seed
         self.steps = steps_for(executor.plan, settings)
-        self.by_config = delegates
+        self.by_config, self.has_user_code = delegates, settings.has_own_delegate()
         self.delegates = list(dict.fromkeys(delegates.values()))
 
     @abstractmethod
@@ -35,7 +37,11 @@ class Unit(ABC):
         """Return a step's batch, on the host. It may be called from another thread."""
 
     @abstractmethod
-    def loss(self, feed: Feed, step: int) -> torch.Tensor: ...
+    def targets(self, feed: Feed, step: int) -> Any:
+        """Return the inputs and the teacher's results, as nested tensors on the device."""
+
+    @abstractmethod
+    def loss(self, targets: Any) -> torch.Tensor: ...
 
     @abstractmethod
     def measure(self) -> dict[str, float]:
@@ -44,17 +50,18 @@ class Unit(ABC):
     @abstractmethod
     def merit(self, metrics: dict[str, float]) -> Merit: ...
 
-    def installed(self) -> AbstractContextManager[DelegateOptimizer]:
-        return installing(self.executor, self.by_config, self.settings)
+    @contextmanager
+    def installed(self) -> Iterator[DelegateOptimizer]:
+        with installing(self.executor, self.by_config, self.settings) as optimizer:
+            self.learn = whole_step(self.loss, optimizer, lowering_obstacle(self.executor.plan, self.has_user_code))
+            yield optimizer
+            del self.learn  # It may hold a CUDA graph's memory.
 
     def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, lr_factor: float) -> torch.Tensor:
         """Take one step, and return its loss without waiting for it."""
-        for delegate in self.delegates:
-            delegate.advance(step / self.steps)
-        with recomputing_in_backward():
-            loss = self.loss(feed.on(self.executor.device), step)
-        optimizer.apply(optimizer.gradients(loss), lr_factor)
-        return loss.detach()
+        targets = self.targets(feed, step)
+        optimizer.advance(step / self.steps, lr_factor)
+        return self.learn(targets)
 
     def validate(self) -> dict[str, float]:
         with _evaluating(self.delegates), torch.no_grad(), full_float32():

@@ -1,15 +1,20 @@
 """End-to-end training, as one unit."""
 
-import torch
+from dataclasses import replace
+from typing import Any
 
-from quantmill.data import Samples
+import torch
+from torch.utils._pytree import tree_leaves
+
+from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.settings import TrainSettings
-from quantmill.stages.training.augmentation import holds_masks
-from quantmill.stages.training.feed import Feed, batch_at, cached
+from quantmill.stages.training.augmentation import draw_warps, holds_masks
+from quantmill.stages.training.feed import Feed, batch_at, cached, fixed_batch_at
 from quantmill.stages.training.methods import delegates_for
-from quantmill.stages.training.model_loss import ModelLoss, feed_of, with_training_labels
+from quantmill.stages.training.model_loss import feed_of, model_loss, with_training_labels
 from quantmill.stages.training.schedule import epoch_steps
+from quantmill.stages.training.step import has_random_ops
 from quantmill.stages.training.unit import Unit
 from quantmill.stages.training.validation import Merit, Validator
 
@@ -24,14 +29,33 @@ class WholeModel(Unit):
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
         self.steps = epoch_steps(fit, settings) or self.steps
         self.fit, self._validator = cached(fit, settings.cache_mb << 20), validator
-        self.augments = settings.augment and not holds_masks(batch_at(self.fit, seed, 0).inputs)
-        self._loss = ModelLoss(executor, settings, seed, self.augments)
+        inputs = batch_at(self.fit, seed, 0).inputs
+        has_images = draw_warps(Feed.of(Batch(inputs, None, 0)).inputs, seed, 0) is not None
+        self.augments = settings.augment and settings.loss is None and has_images and not holds_masks(inputs)
+        self._loss = model_loss(executor, settings, seed, self.augments)
+        self.has_user_code |= not self._loss.is_pure
+        # Only the teacher's results on a batch that will come again are worth keeping.
+        repeats = self.steps * fit.batch_size > len(fit) and not (self.augments or has_random_ops(plan))
+        self._caches = repeats and settings.loss is None
+        self._cache: dict[int, Any] = {}
+        self._room = settings.cache_mb << 20
 
     def read(self, step: int) -> Feed:
-        return feed_of(with_training_labels(self.fit, batch_at(self.fit, self.seed, step), self.settings))
+        drawing = self.fit, self.seed, step
+        number, batch = fixed_batch_at(*drawing) if self._caches else (None, batch_at(*drawing))
+        return replace(feed_of(with_training_labels(self.fit, batch, self.settings)), number=number)
 
-    def loss(self, feed: Feed, step: int) -> torch.Tensor:
-        return self._loss(feed, step)
+    def targets(self, feed: Feed, step: int) -> Any:
+        if feed.number is not None and feed.number in self._cache:
+            return self._cache[feed.number]
+        targets = self._loss.targets(feed.on(self.executor.device), step)
+        self._room -= sum(getattr(leaf, "nbytes", 0) for leaf in tree_leaves(targets))
+        if feed.number is not None and self._room >= 0:
+            self._cache[feed.number] = targets
+        return targets
+
+    def loss(self, targets: Any) -> torch.Tensor:
+        return self._loss(targets)
 
     def measure(self) -> dict[str, float]:
         return self._validator.measure(self.executor)

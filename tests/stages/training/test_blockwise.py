@@ -50,7 +50,7 @@ def test_shuffled_inputs_stay_paired_with_their_targets(case):
     case = case("academic", "w8a8")
     settings = TrainSettings("lsq", scope="blocks")
     units = block_units(TorchExecutor(start_of(case)), case.data.fit, case.data.select, settings, seed=3)
-    losses = [unit.loss(unit.read(step), step).item() for unit in units for step in range(30)]
+    losses = [unit.loss(unit.targets(unit.read(step), step)).item() for unit in units for step in range(30)]
     assert len(losses) == 90 and max(losses) < 0.01
 
 

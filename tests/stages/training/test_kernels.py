@@ -101,8 +101,15 @@ STEPS = [
 ]
 
 
+@pytest.fixture
+def adam_on_meta():
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_fused_adam_.tensor_lr", lambda *tensors, **options: None, "Meta")
+        yield
+
+
 @pytest.mark.parametrize(("case", "settings"), STEPS)
-def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value_back(case, settings):
+def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value_back(case, settings, adam_on_meta):
     unit = unit_on("meta", case(), **settings)
     with unit.installed() as optimizer:
         unit.step(optimizer, unit.read(0), 0, lr_factor=1.0)  # The float weights move over on first use.

@@ -25,7 +25,7 @@ def labelled():
 
 def first_step(case, processes, monkeypatch, **given):
     settings, found = TrainSettings(**dict(batch_size=16, bfloat16=False, processes=processes) | given), []
-    monkeypatch.setattr(DelegateOptimizer, "apply", lambda self, gradients, lr_factor: found.append(gradients))
+    monkeypatch.setattr(DelegateOptimizer, "apply", lambda self, gradients: found.append(gradients))
     executor, fit = TorchExecutor(start_of(case)), case.data.fit.with_batch_size(16)
     [unit] = units_of("model", executor, fit, fit, None, settings, seed=3)
     with unit.installed() as optimizer:
@@ -43,7 +43,7 @@ def first_step(case, processes, monkeypatch, **given):
 def test_the_gradients_equal_one_processs_on_the_same_batch(case, settings, monkeypatch):
     case = case()
     (loss, alone), (shared_loss, shared) = (first_step(case, count, monkeypatch, **settings) for count in (1, 2))
-    assert shared_loss.item() == pytest.approx(loss.item(), rel=1e-5) and len(alone) > 8
+    assert shared_loss.item() == pytest.approx(loss.item(), rel=1e-5) and len(alone) > 3
     for index, gradient in alone.items():
         torch.testing.assert_close(shared[index], gradient, rtol=0, atol=1e-3 * float(gradient.abs().max()) + 1e-10)
 

@@ -12,8 +12,8 @@ from quantmill.numerics import valid_scale
 from quantmill.settings import TrainSettings, choice, choice_names
 from quantmill.stages.report import TrainingCurves
 from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget
-from quantmill.stages.training.augmentation import augmented, holds_masks
-from quantmill.stages.training.losses import class_labels, mean_error, task_loss
+from quantmill.stages.training.augmentation import draw_warps, holds_masks, warped
+from quantmill.stages.training.losses import Reference, class_labels, cross_entropies, excess_cross_entropy
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import scopes_for, steps_for
 from quantmill.stages.training.whole_model import WholeModel
@@ -51,14 +51,14 @@ def test_training_that_does_harm_is_withdrawn_biases_included(method, scope):
 
 
 def test_a_non_finite_loss_rolls_back_and_training_goes_on(monkeypatch):
-    loss = WholeModel.loss
+    targets = WholeModel.targets
 
     def poisoned(self, feed, step):
         if step == 14:
-            self.executor.plan.tuned["w2"].data.fill_(float("nan"))
-        return loss(self, feed, step)
+            self.by_config[self.executor.plan.operations["C2"].inputs[1]].weight.data[0].fill_(float("nan"))
+        return targets(self, feed, step)
 
-    monkeypatch.setattr(WholeModel, "loss", poisoned)
+    monkeypatch.setattr(WholeModel, "targets", poisoned)
     history = {}
     plan = trained(cnn(), history=history)
     assert "train_loss" not in history[15] and "train_loss" in history[30]
@@ -74,7 +74,7 @@ def test_a_nan_score_is_no_improvement(monkeypatch):
 def test_no_delegate_stays_installed_after_an_exception(monkeypatch):
     executors = []
 
-    def fail(self, feed, step):
+    def fail(self, targets):
         executors.append(self.executor)
         raise KeyboardInterrupt
 
@@ -175,6 +175,10 @@ def test_a_time_budget_becomes_a_number_of_steps(caplog):
     assert not caplog.text and fitted(max_minutes=1e-9).steps == 1 and "too short" in caplog.text
 
 
+def augmented(inputs, seed, step):
+    return warped(inputs, draw_warps(inputs, seed, step))
+
+
 @pytest.mark.parametrize("shape", [(6, 3, 16, 12), (6, 16, 12, 3), (6, 1, 9, 9)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
 def test_images_vary_with_the_step_and_pairs_stay_aligned(shape, dtype):
@@ -204,14 +208,16 @@ def test_a_budget_for_blocks_never_steps_the_whole_model(monkeypatch):
 def test_hidden_positions_and_masked_scores_count_in_no_loss():
     teacher = {"y": torch.tensor([[[2.0, -torch.inf], [1.0, 1.0]]])}
     student = {"y": torch.tensor([[[3.0, -torch.inf], [50.0, 50.0]]])}
-    assert mean_error(teacher, student, ["y"], torch.tensor([[True, False]]), masks=True) == 0.25
+    reference = Reference.of(teacher, ["y"], torch.tensor([[True, False]]), masked=["y"])
+    assert reference.squared_errors(student) @ reference.weights() == 0.25
 
 
 def test_the_task_loss_counts_only_known_samples_that_got_worse():
     teacher, student = {"y": torch.zeros(4, 2)}, {"y": torch.tensor([[0.0, 1.0]] * 4)}
-    loss = task_loss(teacher, student, ["y"], torch.tensor([0, 1, 7, IGNORED_TOKEN]))
-    assert loss.item() == pytest.approx((np.log(1 + np.e) - np.log(2)) / 4 / (np.log(2) / 2 + 1))
-    assert task_loss(teacher, student, ["y"], torch.zeros(3).long()) == 0
+    labels = torch.tensor([0, 1, 7, IGNORED_TOKEN])
+    loss = excess_cross_entropy(cross_entropies(teacher, ["y"], labels), student, labels)
+    assert loss.item() == pytest.approx(np.log(1 + np.e) - np.log(2))
+    assert cross_entropies(teacher, ["y"], torch.zeros(3).long()) == {}
 
 
 def test_labels_steer_training_and_a_language_models_are_its_next_tokens():

@@ -3,7 +3,6 @@
 import json
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,9 +15,10 @@ from quantmill.quantization import Plan
 from quantmill.settings import TrainSettings
 from quantmill.stages.rng import seed_rng
 from quantmill.stages.training.methods import delegates_for
-from quantmill.stages.training.model_loss import ModelLoss, feed_of
+from quantmill.stages.training.model_loss import feed_of, model_loss
 from quantmill.stages.training.parallel.group import Group, post
 from quantmill.stages.training.parallel.replica import summed_gradients, unpacked
+from quantmill.stages.training.step import gradient_step, lowering_obstacle
 from quantmill.stages.training.unit import installing
 
 
@@ -51,12 +51,15 @@ def _compute(group: Group, folder: Path, device: torch.device) -> None:
     plan, settings = Plan.load(folder, PreparedModel.load(folder)), TrainSettings(**job["settings"])
     executor, seed, steps = TorchExecutor(plan, device), job["seed"], job["steps"]
     delegates = delegates_for(plan, plan.groups(), plan.ports(), settings)
-    loss = ModelLoss(executor, settings, seed, job["augments"], group.shard)
+    loss = model_loss(executor, settings, seed, job["augments"], group.shard)
     with installing(executor, delegates, settings, group.size) as optimizer:
+        obstacle = lowering_obstacle(plan, settings.has_own_delegate() or not loss.is_pure)
+        differentiate = gradient_step(loss, optimizer, obstacle)
         while content := group.receive():
             batch, step = unpacked(content)
             seed_rng(device, (seed * steps + step) * group.size + group.rank)
-            summed_gradients(group, optimizer, step / steps, partial(loss, feed_of(batch).on(device), step))
+            targets = loss.targets(feed_of(batch).on(device), step)
+            summed_gradients(group, optimizer, differentiate, targets, step / steps, lr_factor=0.0)
 
 
 def main() -> None:

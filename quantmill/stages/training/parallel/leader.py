@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,12 @@ from quantmill.errors import InputError, LostRankError
 from quantmill.executor import TorchExecutor
 from quantmill.settings import TrainSettings
 from quantmill.stages.training.feed import Feed, drawn
-from quantmill.stages.training.model_loss import ModelLoss, feed_of, with_training_labels
+from quantmill.stages.training.model_loss import feed_of, model_loss, with_training_labels
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.parallel.group import Group
 from quantmill.stages.training.parallel.launch import launched
 from quantmill.stages.training.parallel.replica import packed, summed_gradients
+from quantmill.stages.training.step import gradient_step, lowering_obstacle
 from quantmill.stages.training.unit import installing
 from quantmill.stages.training.validation import Validator
 from quantmill.stages.training.whole_model import WholeModel
@@ -54,17 +54,20 @@ class DataParallel(WholeModel):
             self._group, store = stack.enter_context(launched(self.settings.processes, self.executor.device))
             stack.enter_context(_reporting_errors(store))
             self._send_job(self._group)
-            self._loss = ModelLoss(self.executor, self.settings, self.seed, self.augments, self._group.shard)
-            yield stack.enter_context(installing(self.executor, self.by_config, self.settings, self._group.size))
+            self._loss = model_loss(self.executor, self.settings, self.seed, self.augments, self._group.shard)
+            optimizer = stack.enter_context(installing(self.executor, self.by_config, self.settings, self._group.size))
+            obstacle = lowering_obstacle(self.executor.plan, self.has_user_code)
+            self._differentiate = gradient_step(self.loss, optimizer, obstacle)
+            yield optimizer
             for rank in range(1, self._group.size):
                 self._group.send(b"", rank)
 
     def step(self, optimizer: DelegateOptimizer, feed: Feed, step: int, lr_factor: float) -> torch.Tensor:
         for rank, content in enumerate(feed.others, start=1):
             self._group.send(content, rank)
-        own_loss = partial(self.loss, feed.on(self.executor.device), step)
-        loss, gradients = summed_gradients(self._group, optimizer, step / self.steps, own_loss)
-        optimizer.apply(gradients, lr_factor)
+        targets, progress = self.targets(feed, step), step / self.steps
+        loss, gradients = summed_gradients(self._group, optimizer, self._differentiate, targets, progress, lr_factor)
+        optimizer.apply(gradients)
         return loss
 
     def _send_job(self, group: Group) -> None:

@@ -1,31 +1,28 @@
 """What every rank does in a step, and the batch as it travels."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from quantmill.data import Batch
 from quantmill.data.nested import boxed, from_bytes, to_bytes
-from quantmill.numerics import recomputing_in_backward
+from quantmill.executor.replay import Replay
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.parallel.group import Group
 
 
 def summed_gradients(
-    group: Group, optimizer: DelegateOptimizer, progress: float, shards_loss: Callable[[], torch.Tensor]
+    group: Group, optimizer: DelegateOptimizer, differentiate: Replay, targets: Any, progress: float, lr_factor: float
 ) -> tuple[torch.Tensor, dict[int, torch.Tensor]]:
     """Return the whole batch's loss and gradients. The state comes from rank 0, which may have rolled it back."""
     group.broadcast(optimizer.state())
-    for delegate in optimizer.delegates:
-        if group.rank:
-            delegate.settle()
-        delegate.advance(progress)
-    with recomputing_in_backward():
-        loss = shards_loss()
-    own = optimizer.gradients(loss)
+    if group.rank:
+        optimizer.settle()
+    optimizer.advance(progress, lr_factor)
+    loss, own = differentiate(targets)
     filled = [own[index] if index in own else torch.zeros_like(like) for index, like in enumerate(optimizer.tensors)]
-    total, *gradients = group.totals([loss.detach(), *filled])
+    total, *gradients = group.totals([loss, *filled])
     return total, dict(enumerate(gradients))
 
 
