@@ -7,6 +7,7 @@ weights: {symmetric: true, signed: true, per_channel: true, block_size: 32, pair
 activations: {symmetric: false, signed: false}
 edge_bits: 8
 edge_share: 0.1
+small_share: 0.02
 table_bits: 8
 rules:
   - {ops: [Conv], ports: [input, weight, bias, output], fuses: [Relu, Clip]}

@@ -82,6 +82,7 @@ class Target:
     activations: Format = field(default_factory=Format)
     edge_bits: int | None = None  # The minimum bit width of the first and last layers.
     edge_share: float = 1.0  # The largest share of the weights that those may hold. The smallest go first.
+    small_share: float = 0.0  # The smallest layers also get `edge_bits`, up to this share of the weights.
     table_bits: int | None = None  # The minimum bit width of embeddings.
     integer_kernels: bool = True  # False: the file is for measuring accuracy, and is not expected to be fast.
     rules: list[Rule] = field(default_factory=list)
@@ -97,8 +98,9 @@ class Target:
         if self.weights.block_size is None and any(rule.blocks for rule in self.rules):
             raise InputError("A rule in target.rules asks for blocks. Set target.weights.block_size.")
         _require_bit_width("target.edge_bits", self.edge_bits)
-        if not 0 <= self.edge_share <= 1:
-            raise InputError(f"target.edge_share is {self.edge_share}. Give a share from 0 to 1.")
+        for name in ("edge_share", "small_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"target.{name} is {getattr(self, name)}. Give a share from 0 to 1.")
         _require_bit_width("target.table_bits", self.table_bits)
         for text in self.known_precisions():
             try:

@@ -76,6 +76,7 @@ class Selection:
         for node in self._flow.nodes:
             self._choose(node, precisions.get(self._overridden.get(node, precision)))
         self._raise_first_and_last_layers()
+        self._raise_smallest_layers(layers)
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
         if backend_of(target).plans_for_cpu:
@@ -169,6 +170,15 @@ class Selection:
             raised = self.choices[node].with_min_bits(bits, bits)
             if raised != self.choices[node] and (room := room - layer_weight_count(node)) >= 0:
                 self.choices[node] = raised
+
+    def _raise_smallest_layers(self, layers: list[ir.Node]) -> None:
+        """They hardly add to the file, and have too few weights for one's rounding error to make up for another's."""
+        room = self._target.small_share * sum(map(layer_weight_count, layers))
+        for node in sorted(layers, key=layer_weight_count):
+            if (room := room - layer_weight_count(node)) < 0:
+                break
+            if node in self.choices and node not in self._overridden and self.choices[node].covers("input"):
+                self.choices[node] = self.choices[node].with_min_bits(self._target.edge_bits)
 
     def _drop_followers_fed_floats(self) -> None:
         anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]

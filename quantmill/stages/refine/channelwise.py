@@ -5,7 +5,7 @@ A channel axis is 1, or -1 for the last.
 
 import onnx_ir as ir
 
-from quantmill.graph.editor import input_at, is_op, rank_of
+from quantmill.graph.editor import input_at, is_op, only_consumer, rank_of
 
 _ELEMENTWISE = ("Relu", "LeakyRelu")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
@@ -28,6 +28,18 @@ def axes_through(node: ir.Node, channels: int, axis: int, forward: bool) -> tupl
     if len(result.shape) == 2 and [*source.shape][1:] == [channels] + [1] * (len(source.shape) - 2):
         return (1, -1) if result.shape[1] == channels and (axis == 1 or not forward) else None
     return (-1, -1) if axis == -1 and source.shape[-1] == result.shape[-1] == channels else None
+
+
+def gated_input(node: ir.Node | None) -> ir.Value | None:
+    """Return the x of `x * Sigmoid(y)`, as in SiLU and squeeze-and-excitation. The product is linear in it."""
+    if node is None or not is_op(node, "Mul"):
+        return None
+    others = [value for value in node.inputs if value and not is_op(value.producer(), "Sigmoid")]
+    return others[0] if len(others) == 1 else None
+
+
+def is_silu_gate(node: ir.Node) -> bool:
+    return is_op(node, "Sigmoid") and gated_input(only_consumer(node.outputs[0])) is node.inputs[0]
 
 
 def has_channels(value: ir.Value | None, axis: int, channels: int, rank: int | None) -> bool:

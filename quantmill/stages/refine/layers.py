@@ -92,6 +92,12 @@ class Layer:
             return tensor.reshape(-1, tensor.shape[-1])[places][None]
         return self._grouped(self._patches(tensor).movedim(1, tensor.ndim - 1), tensor.ndim - 1, places)
 
+    def patches(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return all that the layer reads, by position, tap and input channel."""
+        if self.node.op_type != "Conv":
+            return tensor.reshape(-1, 1, self.inputs)
+        return self._patches(tensor).movedim(1, -1).reshape(-1, math.prod(self.shape[2:]), self.inputs)
+
     def output_rows_at(self, tensor: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
         """Return the part of an output that `rows_at` gives the inputs of."""
         tensor = torch.atleast_2d(tensor.movedim(self.channel_axis, -1))

@@ -25,6 +25,7 @@ from quantmill.stages.blocks import STUDENT, TEACHER, Block, Streams, activation
 from quantmill.stages.hooks import repeatable, rows_in_a_sample
 from quantmill.stages.refine.bias_correction import bias_of
 from quantmill.stages.refine.context import RefineContext
+from quantmill.stages.refine.fisher import Fishers
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.refine.regression import Moments, fit_layer
 
@@ -69,10 +70,13 @@ def reconstruct_layers(plan: Plan, samples: Samples, device: torch.device | str)
         return None
     with activation_cache(_CACHE_BYTES) as cache, repeatable(device):
         streams, blocks = Streams(TorchExecutor(plan, device), cache), find_blocks(plan)
-        drawn = _draw(streams, list(layers.values()), samples)
+        drawn, heads = _draw(streams, list(layers.values()), samples)
+        # A gradient tells less than a sample's activations do, so it takes more samples.
+        count = min(_MAX_SAMPLES, 2 * sum(batch.count for batch in streams.batches))
+        fishers = Fishers(streams.executor, [layer for layer in drawn if layer not in heads], first(samples, count))
         for block in track(blocks, "Reconstructing layers", len(blocks)):
             for layer in (layers[node] for node in block.nodes if node in layers):
-                fit_layer(plan, layer, _measure(streams, layer, block, drawn[layer]))
+                fit_layer(plan, layer, _measure(streams, layer, block, drawn[layer]), fishers.take(layer))
             if block is not blocks[-1]:
                 streams.run_teacher(replace(block, outputs=()))
                 streams.move_past(block)
@@ -92,8 +96,8 @@ def _fits(layer: Layer) -> bool:
     return is_plain and is_own and layer.row_length <= _MAX_ROW_LENGTH and math.prod(layer.shape) <= _MAX_WEIGHTS
 
 
-def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer, range]:
-    """Put enough samples in the streams, and return the batches that each layer is fitted on.
+def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> tuple[dict[Layer, range], set[Layer]]:
+    """Put enough samples in the streams, and return the batches that each layer is fitted on, and the heads.
 
     Layers overfit the calibration set, which hides their errors from the next. So a head, which reads one row a
     sample and comes last, gets samples that no other layer saw.
@@ -109,7 +113,7 @@ def _draw(streams: Streams, layers: list[Layer], samples: Samples) -> dict[Layer
     aside = min(_SAMPLES_FOR_HEADS, total // 4) if 0 < len(rows) < len(layers) else 0
     common = streams.add(first(samples, total - aside).batches())
     fresh = streams.add(samples.take(np.arange(total - aside, total)).batches()) if aside else common
-    return {layer: common if layer in rows else fresh for layer in layers}
+    return {layer: common if layer in rows else fresh for layer in layers}, set(layers) - rows.keys()
 
 
 def _skip(layer: Layer, block: Block) -> ir.Value | None:

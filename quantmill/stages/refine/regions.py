@@ -6,10 +6,16 @@ import onnx_ir as ir
 
 from quantmill.graph.analysis.compared_tensors import compared_names, fitted_names
 from quantmill.graph.analysis.operands import activation_indices
-from quantmill.graph.editor import input_at, is_op, operand
+from quantmill.graph.editor import input_at, is_op, operand, rank_of
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
-from quantmill.stages.refine.channelwise import axes_after_channels, axes_through
+from quantmill.stages.refine.channelwise import (
+    axes_after_channels,
+    axes_through,
+    gated_input,
+    has_channels,
+    is_silu_gate,
+)
 from quantmill.stages.refine.foldable_constants import Operand, find_fold
 from quantmill.stages.refine.layers import Layer, layers_of
 
@@ -26,6 +32,7 @@ class Region:
     inner_uses: set[Operand] = field(default_factory=set)
     entries: list[ir.Value] = field(default_factory=list)  # A new Mul divides these for the inner uses.
     exits: list[ir.Value] = field(default_factory=list)  # A new Mul restores these for all other uses.
+    integer_exits: set[ir.Value] = field(default_factory=set)  # Those that a depthwise Conv restores instead.
 
     @property
     def new_ops(self) -> list[ir.Value]:
@@ -77,7 +84,12 @@ class _Finder:
         for node, index in value.uses():
             if node in self.layers and index == 0:
                 region.sinks.append(self._own_weight(self.layers[node], value, axis))
+            elif self._reads_integers(node) and is_silu_gate(node) and axis == 1 and (rank_of(value) or 0) > 2:
+                region.integer_exits.add(value)
+                continue
             elif self._reads_integers(node):
+                if gated_input(node) not in (None, value):
+                    raise _Impossible
                 tied += self._tied_by(node, region, axis, forward=True)
             elif not is_op(node, "Shape", "Size"):
                 continue
@@ -106,6 +118,8 @@ class _Finder:
     def _tied_by(self, node: ir.Node, region: Region, axis: int, forward: bool) -> list[tuple[ir.Value, int]]:
         inputs = [operand(node, index) for index in activation_indices(node)]
         axes = axes_through(node, region.channels, axis, forward)
+        if (gated := gated_input(node)) and has_channels(gated, axis, region.channels, rank_of(node.outputs[0])):
+            inputs, axes = [gated], (axis, axis)
         if axes is None or any(value.is_initializer() for value in inputs):
             raise _Impossible
         return [(node.outputs[0], axes[1]), *((value, axes[0]) for value in inputs)]

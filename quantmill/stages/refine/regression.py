@@ -8,6 +8,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.numerics import valid_scale
 from quantmill.quantization import Plan
 from quantmill.stages.refine.bias_correction import bias_of
+from quantmill.stages.refine.fisher import Fisher
 from quantmill.stages.refine.gptq_solver import DAMPING_FOR_FEW_ROWS, MIN_DAMPING, compensated, on_grid
 from quantmill.stages.refine.layers import Layer
 
@@ -53,7 +54,7 @@ class Moments:
         return squares, products
 
 
-def fit_layer(plan: Plan, layer: Layer, moments: Moments) -> None:
+def fit_layer(plan: Plan, layer: Layer, moments: Moments, fisher: Fisher | None = None) -> None:
     """Tune the layer in `plan`, unless its samples show nothing that can be solved."""
     if moments.rows < 2:
         return
@@ -64,6 +65,8 @@ def fit_layer(plan: Plan, layer: Layer, moments: Moments) -> None:
     scarcity = layer.row_length / moments.rows  # Fewer rows need more regularization.
     try:
         wanted = stored + _ridge(squares, products, _MIN_RIDGE + _RIDGE_FOR_FEW_ROWS * scarcity)
+        if fisher is not None:
+            squares = fisher.mixed_into(squares, 0.0 if bias is None else moments.means()[0])
         moved, scale = _best_quantization(layer, wanted, squares, MIN_DAMPING + DAMPING_FOR_FEW_ROWS * scarcity)
     except torch.linalg.LinAlgError:
         return

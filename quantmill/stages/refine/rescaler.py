@@ -47,7 +47,10 @@ class _Rewriter:
             value = self._values[old.name]
             uses = [(self._nodes[node.name], index) for node, index in old.uses() if (node, index) in region.inner_uses]
             vector = _trailed(factors, axes_after_channels(old, region.values[old]) or 0)
-            inner = self._enter(value, vector) if old in region.entries else self._exit(value, vector)
+            if old in region.entries:
+                inner = self._enter(value, vector)
+            else:
+                inner = self._exit(value, vector, old in region.integer_exits)
             for node, index in uses:
                 node.replace_input_with(index, inner)
 
@@ -62,8 +65,13 @@ class _Rewriter:
         node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
         return node.outputs[0]
 
-    def _exit(self, value: ir.Value, factors: np.ndarray) -> ir.Value:
-        self.editor.append(value, "Mul", [self.editor.constant(f"{value.name}_smoothing", factors)])
+    def _exit(self, value: ir.Value, factors: np.ndarray, in_integers: bool) -> ir.Value:
+        """A Mul by a constant runs in float. A depthwise Conv does the same and has an integer kernel."""
+        constant = self.editor.constant(f"{value.name}_smoothing", factors[:, None] if in_integers else factors)
+        if in_integers:
+            self.editor.append(value, "Conv", [constant], group=len(factors))
+        else:
+            self.editor.append(value, "Mul", [constant])
         return value
 
     def write_constants(self) -> None:

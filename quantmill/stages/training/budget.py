@@ -15,9 +15,11 @@ from quantmill.stages.training.blockwise import BLOCK_SAMPLES
 from quantmill.stages.training.loop import VALIDATIONS
 from quantmill.stages.training.schedule import epoch_steps, scopes_for, steps_for
 from quantmill.stages.training.stage import units_of
+from quantmill.stages.training.start_ranges import RANGE_SAMPLES
 from quantmill.stages.training.validation import VALIDATION_SAMPLES, Validator
 
 _STEPS_TO_TIME = 3
+_WARM_UP_STEPS = 2  # The first compiles the kernels, and the second is lowered.
 _MIN_STEP_SECONDS = 1e-6  # Seconds, where nothing trains.
 _SHARE_TO_FILL = 0.9  # The rest is for checkpoints, and for a machine that slows down.
 
@@ -37,7 +39,7 @@ def fit_to_budget(
     # One step of every block costs about as much as one of the whole model.
     held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(plan, settings)
     held_out += 0 if settings.selects_by == "sqnr" else len(select)
-    forward_samples = held_out * (2 + (VALIDATIONS + 2) * len(scopes))
+    forward_samples = RANGE_SAMPLES + held_out * (3 + (VALIDATIONS + 2) * len(scopes))
     forward_samples += 2 * (min(len(fit), BLOCK_SAMPLES) + held_out) if "blocks" in scopes else 0
     left = _SHARE_TO_FILL * 60 * settings.max_minutes - (time.monotonic() - began) - forward_samples * per_sample
     steps = int(left / (per_step * len(scopes)))
@@ -60,10 +62,13 @@ def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.de
     for unit in units_of(scope, executor, batch, batch, validator, settings, seed=0):
         with unit.installed() as optimizer:
             marks = []
-            for step in range(_STEPS_TO_TIME + 1):  # The first compiles the kernels.
+            for step in range(_WARM_UP_STEPS + _STEPS_TO_TIME):
                 unit.step(optimizer, unit.read(step), step, lr_factor=0.0).item()
                 marks.append(time.monotonic())
             unit.validate()
-        stepping, validating = stepping + marks[-1] - marks[0], validating + time.monotonic() - marks[-1]
+        stepping, validating = (
+            stepping + marks[-1] - marks[-1 - _STEPS_TO_TIME],
+            validating + time.monotonic() - marks[-1],
+        )
         unit.conclude(keep=False)
     return max(stepping / _STEPS_TO_TIME, _MIN_STEP_SECONDS), validating / len(batch)

@@ -34,6 +34,8 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
         kind = "weights" if variable.is_parameter else "activations"
         if not isinstance(choice := settings.delegate(kind), str):
             by_root[root] = _own(f"train.{kind}", choice, root, variable)
+        elif _is_fine_input(root, groups[root]):
+            by_root[root] = _Fixed(is_constant=False)
         elif root.state is not State.ACTIVATED or (variable.is_parameter and not _quantizes_one_tensor(groups[root])):
             by_root[root] = LSQDelegator(root, variable)
         else:
@@ -112,6 +114,11 @@ def _own(
 def _is_embedding(ports: list[Port]) -> bool:
     """A few hundred samples meet too few of an embedding's rows to train it."""
     return any(port.node.op_type == "Gather" for port in ports)
+
+
+def _is_fine_input(root: TensorQuantizationConfig, ports: list[Port]) -> bool:
+    """Its scale has little to gain, and would cost a backward pass through the first layer, on the largest tensor."""
+    return root.policy.bits >= 8 and all(port.value.is_graph_input() for port in ports)
 
 
 def _quantizes_one_tensor(ports: list[Port]) -> bool:

@@ -16,6 +16,7 @@ from quantmill.stages.training.loop import TrainingStep, train_unit
 from quantmill.stages.training.parallel.leader import DataParallel
 from quantmill.stages.training.scale_drift import ScaleDrift
 from quantmill.stages.training.schedule import scopes_for
+from quantmill.stages.training.start_ranges import with_mse_ranges
 from quantmill.stages.training.unit import Unit
 from quantmill.stages.training.validation import Validator
 from quantmill.stages.training.whole_model import WholeModel
@@ -42,6 +43,10 @@ def train(
         validator = Validator(TorchExecutor(plan, device), select, settings, evaluation or EvalSettings())
         best, start, done = plan.copy(), validator.measure(TorchExecutor(plan, device)), 0
         best_metrics = start
+        if (reset := with_mse_ranges(plan, fit, settings, device)) is not None:
+            metrics = validator.measure(TorchExecutor(reset, device))
+            if validator.merit(metrics) > validator.merit(start):
+                best, best_metrics = reset, metrics
         for scope in scopes_for(plan, settings):
             executor = TorchExecutor(best.copy(), device)
             drift = ScaleDrift(executor.plan)

@@ -51,10 +51,11 @@ def test_academic_rounds_only_the_inputs_of_layers_with_the_edges_at_8_bits():
         ((32, 32, 512, 32, 2), "w4a8", [8, 4, 4, 8]),
         ((512, 32, 512, 32, 2), "w4a8", [4, 4, 4, 8]),
         ((32, 32, 32), "w4a8", [4, 4]),
+        ((512, 32, 16, 32, 512, 64), "w4a8", [4, 8, 8, 4, 4]),
         ((32, 32, 512, 32, 2), "w4", [4, 4, 4, 4]),
     ],
 )
-def test_onnxruntime_widens_the_edges_only_where_they_are_small_and_not_in_blocks(widths, precision, bits):
+def test_onnxruntime_keeps_8_bits_for_small_edges_and_the_smallest_layers_but_not_in_blocks(widths, precision, bits):
     lines = " ".join(f"h{index + 1} = MatMul(h{index}, w{index})" for index in range(len(bits)))
     text = f"g (float[N,{widths[0]}] h0) => (float[N,{widths[-1]}] h{len(bits)}) {{ {lines} }}"
     model = model_from(

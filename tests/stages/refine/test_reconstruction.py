@@ -8,6 +8,7 @@ from quantmill import TorchExecutor
 from quantmill.data import first
 from quantmill.stages.blocks import ActivationCache
 from quantmill.stages.hooks import rows_in_a_sample
+from quantmill.stages.refine.fisher import Fisher, Fishers
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.refine.reconstruction import needs_reconstruction, reconstruct_layers
 from quantmill.stages.refine.regression import Moments
@@ -27,6 +28,8 @@ from tests.support.models import (
 )
 from tests.support.training import encoder, gain_db, start_of
 
+UNPROTECTED = {"name": "chip", "precisions": ["wN"], "rules": [{"ops": ["Conv"], "ports": ["weight"]}]}
+
 
 def few_factors(count, seed):
     return {"h0": normal(count, 8, seed=seed) @ normal(8, 64, std=0.3)}
@@ -44,6 +47,38 @@ def test_it_beats_rounding_each_layer_alone_on_unseen_samples(tmp_path):
         found[tries] = sqnr_db(run(model, unseen)[0], run(result.model_path, unseen)[0])
         assert ("reconstruction_gain_db" in result.metrics) == tries
     assert found[True] > found[False] + 1
+
+
+def pooled():
+    """Only each channel's mean reaches the output, and the means vary in few directions."""
+    text = """g (float[N,32,8,8] x) => (float[N,16,1,1] y) { a = Conv(x, w, b)  y = GlobalAveragePool(a) }"""
+    return model_from(text, w=weight(16, 32, 1, 1), b=normal(16, std=0.01))
+
+
+def textures(count, seed):
+    return {
+        "x": normal(count, 32, 8, 8, seed=seed) + (normal(count, 3, seed=seed + 1) @ normal(3, 32))[..., None, None] / 8
+    }
+
+
+def test_the_fisher_matrix_spends_the_precision_on_what_reaches_the_outputs(monkeypatch):
+    case, unseen = Case(pooled(), textures(256, 0), UNPROTECTED, "w3"), textures(64, 5)
+    with_fisher = sqnr_db(run(case.proto, unseen)[0], run(case.exported(reconstructed(case)), unseen)[0])
+    monkeypatch.setattr(Fishers, "take", lambda self, layer: None)
+    assert with_fisher > sqnr_db(run(case.proto, unseen)[0], run(case.exported(reconstructed(case)), unseen)[0]) + 2
+
+
+def test_the_fisher_matrix_about_a_mean_is_that_of_the_centred_inputs():
+    [layer] = layers_of(Case(pooled(), textures(16, 0), UNPROTECTED, "w3").calibrated())
+    inputs, gradient, mean = map(torch.from_numpy, (normal(4, 32, 8, 8) + 3, normal(4, 16, 8, 8), normal(32) + 3))
+
+    def matrix(given, about):
+        torch.manual_seed(0)
+        (fisher := Fisher(layer, 4)).add(given, gradient, 4)
+        return fisher.mixed_into(torch.eye(32)[None], about)
+
+    with torch.random.fork_rng([]):
+        torch.testing.assert_close(matrix(inputs, mean), matrix(inputs - mean[:, None, None], 0.0), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

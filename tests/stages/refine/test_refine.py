@@ -16,7 +16,17 @@ from quantmill.stages.refine.outlier_split import split_outliers
 from quantmill.stages.refine.regions import find_regions
 from quantmill.stages.refine.rescaler import rescale
 from tests.ops.random_graphs import random_model
-from tests.support.models import Case, images, model_from, normal, residual_cnn, run, sqnr_db, weight
+from tests.support.models import (
+    Case,
+    images,
+    model_from,
+    normal,
+    optimized_op_types,
+    residual_cnn,
+    run,
+    sqnr_db,
+    weight,
+)
 
 UNEVEN = np.float32([100, 1, 1, 1] * 4)
 PER_TENSOR = {
@@ -45,6 +55,14 @@ def separable_convolutions():
     sizes = UNEVEN.reshape(-1, 1, 1, 1)
     kernels = dict(w1=weight(16, 3, 1, 1) * sizes, w2=weight(16, 1, 3, 3) / sizes, w3=weight(4, 8, 1, 1))
     return model_from(text, b1=normal(16, std=0.1), b2=normal(16, seed=1, std=0.1), **kernels)
+
+
+def silu_convolutions():
+    text = """g (float[N,3,8,8] x) => (float[N,4,8,8] y) {
+        a = Conv(x, w1)  gate = Sigmoid(a)  r = Mul(a, gate)  b = Conv<group=16, pads=[1,1,1,1]>(r, w2)  y = Conv(b, w3)
+    }"""
+    sizes = UNEVEN.reshape(-1, 1, 1, 1) / 20
+    return model_from(text, w1=weight(16, 3, 1, 1) * sizes, w2=weight(16, 1, 3, 3) / sizes, w3=weight(4, 16, 1, 1))
 
 
 def tied_language_model():
@@ -85,6 +103,7 @@ NEEDS = {
     "smoothing before a norm": ("smoothing", transformer_block, tokens, {}),
     "smoothing after a norm": ("smoothing", lambda: transformer_block(post_norm=True), tokens, {}),
     "smoothing convolutions": ("smoothing", separable_convolutions, pictures, {}),
+    "smoothing through SiLU": ("smoothing", silu_convolutions, pictures, {}),
     "equalization": ("equalization", separable_convolutions, pictures, dict(target=PER_TENSOR, precision="w8")),
     "gptq on a Gemm": ("gptq", linear, correlated, dict(precision="w4a8")),
     "gptq on a Conv": ("gptq", one_convolution, smooth_images, dict(precision="w4a8")),
@@ -110,6 +129,14 @@ def test_each_refinement_lowers_the_error_on_a_graph_built_to_need_it(need, tmp_
 def assert_same_floats(case, model):
     for before, after in zip(run(case.proto, case.feed), TorchExecutor(model).run(case.feed).values(), strict=True):
         assert sqnr_db(before, after) > 80
+
+
+def test_a_smoothed_silu_keeps_its_floats_and_its_integer_kernels(tmp_path):
+    case = Case(silu_convolutions(), images())
+    assert_same_floats(case, rescaled_at_random(case)[0])
+    result = quantmill.quantize(case.proto, images(), refine="smoothing", search__floor_db=None, output_dir=tmp_path)
+    kernels = optimized_op_types(result.model_path)
+    assert kernels.count("QLinearConv") == 4 and not {"Conv", "Mul", "Sigmoid"}.intersection(kernels)
 
 
 def rescaled_at_random(case):

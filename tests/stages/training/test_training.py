@@ -11,13 +11,24 @@ from quantmill.data.source import IGNORED_TOKEN
 from quantmill.numerics import valid_scale
 from quantmill.settings import TrainSettings, choice, choice_names
 from quantmill.stages.report import TrainingCurves
-from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget
+from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget, train
 from quantmill.stages.training.augmentation import draw_warps, holds_masks, warped
 from quantmill.stages.training.losses import Reference, class_labels, cross_entropies, excess_cross_entropy
 from quantmill.stages.training.qdrop import QDrop
 from quantmill.stages.training.schedule import scopes_for, steps_for
 from quantmill.stages.training.whole_model import WholeModel
-from tests.support.models import Case, images, optimized_op_types, residual_cnn, run, sqnr_db, value_named
+from tests.support.models import (
+    Case,
+    images,
+    model_from,
+    normal,
+    optimized_op_types,
+    residual_cnn,
+    run,
+    sqnr_db,
+    value_named,
+    weight,
+)
 from tests.support.training import bytes_of, cnn, encoder, gain_db, start_of, trained
 
 
@@ -268,3 +279,34 @@ def test_without_torchs_private_cpu_probes_training_is_in_float32(monkeypatch):
     for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
         monkeypatch.delattr(torch.cpu, name)
     assert not autocast.has_bfloat16(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("factor", [30, 1 / 30])
+@pytest.mark.parametrize("of_weights", [False, True])
+def test_ranges_that_start_far_off_end_as_well_as_good_ones(factor, of_weights):
+    case, plan = cnn(), start_of(cnn()).copy()
+    for root, ports in plan.groups().items():
+        if ports[0].value.is_initializer() == of_weights:
+            root.activate(factor * root.scale, root.offset)
+    settings = TrainSettings("lsq", steps=60, scope="model", batch_size=32, weight_rate=0.01, bfloat16=False)
+    assert gain_db(case, train(plan, case.data.fit, case.data.select, settings)) > gain_db(case, trained(case)) - 1
+
+
+def test_training_helps_with_few_samples():
+    case = Case(residual_cnn(), images(24), "academic", "w3a3")
+    assert gain_db(case, trained(case)) > 1
+
+
+def test_training_helps_each_of_several_outputs_whatever_their_sizes():
+    text = """g (float[N,16] x) => (float[N,8] boxes, float[N,8] scores) {
+        a = MatMul(x, w0)  r = Relu(a)  b = MatMul(r, w1)  s = Relu(b)
+        c = MatMul(s, w2)  boxes = MatMul(c, w3)  d = MatMul(s, w4)  scores = MatMul(d, w5)
+    }"""
+    weights = {f"w{i}": weight(16, 8 if i in (3, 5) else 16, seed=i) * (1000 if i == 3 else 1) for i in range(6)}
+    feed, unseen = ({"x": normal(256, 4, seed=seed) @ normal(4, 16)} for seed in (1, 2))
+    case = Case(model_from(text, **weights), feed, "academic", "w3a6")
+    result = trained(case, steps=200)
+    outputs = (run(case.proto, unseen), *(run(case.exported(plan), unseen) for plan in (start_of(case), result)))
+    assert all(
+        sqnr_db(exact, after) > sqnr_db(exact, before) + 2 for exact, before, after in zip(*outputs, strict=True)
+    )
