@@ -44,3 +44,5 @@ MODELS = {
     "wav2vec2-base": Model("wav2vec2 base", transformer=True),
     "whisper-tiny-encoder": Model("Whisper tiny encoder", transformer=True),
 }
+# These are only in the benchmarks of training.
+ALL_MODELS = MODELS | {"mobilenetv3": Model("MobileNetV3", "top-1"), "yolox-nano": Model("YOLOX-nano", "mAP")}

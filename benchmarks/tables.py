@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from benchmarks.models import MODELS, TOOLS
+from benchmarks.models import ALL_MODELS, MODELS, TOOLS
 from benchmarks.processes import Record
 
 _SCORE, _SQNR, _SMALLER, _SPEED = "{float_score:.1f} → {score:.1f}", "{sqnr_db:.1f}", "{smaller:.2f}", "{speed:.2f}"
@@ -38,7 +38,7 @@ class Table:
 
 
 def _titles(row: Record) -> Record:
-    titles = {"title": MODELS[row["model"]].title} if "model" in row else {}
+    titles = {"title": ALL_MODELS[row["model"]].title} if "model" in row else {}
     return titles | ({"tool": TOOLS.get(row["tool"], row["tool"])} if "tool" in row else {})
 
 
@@ -195,6 +195,9 @@ TABLES = {
     ),
     "low-bits-cpu": _low_bits("cpu"),
     "low-bits-cuda": _low_bits("cuda"),
+    "recipes": Table(
+        "recipes", {"Recipe": "{recipe}", "Top-1": "{score:.1f}", "SQNR, dB": _SQNR, "Minutes": "{minutes:.1f}"}
+    ),
     "step-cpu": _step("cpu"),
     "step-cuda": _step("cuda"),
     "search-gates": Table(

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from benchmarks.models import MODELS
+from benchmarks.models import ALL_MODELS
 from benchmarks.processes import ROOT, Record, environment, kept, run_job, supervise
 from benchmarks.result_files import RESULTS
 
@@ -84,7 +84,7 @@ class Workspace:
 
     def samples(self, name: str, folder: Path, settings: dict[str, Any] | None = None) -> Record:
         """Write a model's batches. `settings` stand in for the zoo's."""
-        model, path = MODELS[name], folder / "samples.json"
+        model, path = ALL_MODELS[name], folder / "samples.json"
         if "failed" in (kept(path) or {}):
             path.unlink()
         as_arrays = model.is_main and settings is None
@@ -93,7 +93,7 @@ class Workspace:
 
     def quantize(self, name: str, tool: str, samples: Record, folder: Path, **choices: str) -> Record:
         """Have `tool` write model.onnx in `folder`. `choices` are for quantmill."""
-        model, path = MODELS[name], folder / "quantize.json"
+        model, path = ALL_MODELS[name], folder / "quantize.json"
         if tool == "quantmill":
             settings = samples["settings"] | choices
             if settings.get("verify") == "none":
@@ -122,7 +122,7 @@ class Workspace:
 
     def score(self, name: str, folder: Path, tool: str, file: Path) -> Record:
         """Score a file on the samples in `folder`. The tool "float" must come first."""
-        arguments = dict(task=MODELS[name].score, compared=MODELS[name].compared, is_source=tool == "float")
+        arguments = dict(task=ALL_MODELS[name].score, compared=ALL_MODELS[name].compared, is_source=tool == "float")
         arguments["exact"] = tool not in _SCORED_ON_OWN_KERNELS
         return self.job("scoring.score", folder / tool / "score.json", model=file, folder=folder, **arguments)
 

@@ -28,7 +28,7 @@ def photo_settings(entry: Entry, fit: int, judge: int, *, labelled: bool) -> Set
     }
 
 
-def resnet(entry: Entry, name: str, fit: int, judge: int) -> Settings:
+def timm_classifier(entry: Entry, name: str, fit: int, judge: int) -> Settings:
     """These go through the TorchScript exporter, which wrote most of the ONNX files in use."""
     import timm
 
@@ -72,8 +72,9 @@ def detr(entry: Entry) -> Settings:
 
 
 MODELS = {
-    "resnet18": partial(resnet, name="resnet18.a1_in1k", fit=176, judge=500),
-    "resnet50": partial(resnet, name="resnet50.a1_in1k", fit=176, judge=500),
+    "resnet18": partial(timm_classifier, name="resnet18.a1_in1k", fit=176, judge=500),
+    "resnet50": partial(timm_classifier, name="resnet50.a1_in1k", fit=176, judge=500),
+    "mobilenetv3": partial(timm_classifier, name="mobilenetv3_large_100.ra_in1k", fit=176, judge=500),
     "vit-base": vit,
     "dinov2-small": dinov2,
     "detr": detr,

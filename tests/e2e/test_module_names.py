@@ -35,3 +35,5 @@ def test_plans_messages_and_overrides_use_module_paths_and_the_exporters_names_s
     assert any("body.1.conv, head" in note for note in result.notes), result.notes
     assert "body.0.conv" in (tmp_path / "report.html").read_text()
     assert not any(node.metadata_props for node in onnx.load(result.model_path).graph.node)
+    with pytest.raises(quantmill.InputError, match=r"give 'body\.1\.\*'"):
+        quantmill.quantize(Net(), normal(32, 8, 6, 6), **given | {"overrides": [{"name": "body.1"}]})

@@ -1,9 +1,15 @@
+import onnx_ir as ir
 import pytest
 import torch
 
+from quantmill import ops
 from quantmill.executor.lowering import lower
 from quantmill.executor.replay import Replay
+from quantmill.graph.analysis.equivalence import is_random
+from tests.ops.onnx_cases import one_node_cases
+from tests.ops.running import output_names, runner_for
 
+TYPES = torch.float32, torch.int64, torch.int32, torch.bool
 X, Y = torch.arange(6.0).view(2, 3), -torch.arange(6.0).view(2, 3)
 
 
@@ -67,3 +73,25 @@ def test_each_layout_gets_a_graph_and_rare_ones_none():
         result = replay({"x": x}, axis)
         assert torch.equal(result["y"], x.sum(axis)) and result["none"] is None
     assert len(replay.graphs) == 3
+
+
+def test_no_op_leaves_the_data_that_it_was_lowered_on_in_its_graph():
+    lowered = 0
+    for case in one_node_cases():
+        node, inputs = ir.from_proto(case.model).graph[0], ops.to_torch(list(case.feed.values()))
+        if is_random(node) or not inputs or not all(getattr(x, "dtype", None) in TYPES for x in inputs):
+            continue
+        runner, names = runner_for(case.model), output_names(case.model)
+
+        def function(*tensors, runner=runner, case=case, names=names):
+            return runner.run(dict(zip(case.feed, tensors, strict=True)), names)
+
+        others = [x.flatten().flip(0).view(x.shape) * (0.7 if x.is_floating_point() else True) for x in inputs]
+        try:
+            _, graph = lower(function, others)
+        except Exception:  # Such as sizes in an order that does not fit, or an op that nothing runs.
+            continue
+        if not isinstance(graph, str):
+            lowered += 1
+            torch.testing.assert_close(list(graph(*inputs)), function(*inputs), equal_nan=True, msg=case.name)
+    assert lowered > 500

@@ -34,6 +34,7 @@ def _matching(nodes: Sequence[ir.Node], override: Override, key: str) -> list[ir
         if matches := [node for node in of_type if named(node) == pattern or fnmatchcase(named(node), pattern)]:
             break
     if not matches:
-        near = suggest(pattern, map(name_of, of_type))
+        is_module = any(name_of(node).startswith(f"{pattern}.") for node in of_type)
+        near = f"For all of that module, give '{pattern}.*'." if is_module else suggest(pattern, map(name_of, of_type))
         raise InputError(f"{key} matches nothing: no {override.op_type or 'op'} is named '{pattern}'. {near}")
     return matches

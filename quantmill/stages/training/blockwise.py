@@ -28,6 +28,7 @@ from quantmill.stages.training.feed import Feed, drawn
 from quantmill.stages.training.losses import Reference
 from quantmill.stages.training.methods import Delegates, delegates_for
 from quantmill.stages.training.qdrop import mixed
+from quantmill.stages.training.schedule import steps_for
 from quantmill.stages.training.unit import Unit
 from quantmill.stages.training.validation import VALIDATION_SAMPLES, Merit, merit_of
 
@@ -41,7 +42,8 @@ def block_units(
 ) -> Iterator[Unit]:
     """Yield each block that has something to learn. It must be trained before the next is asked for."""
     plan = executor.plan
-    untrained, settings = plan.groups(), replace(settings, weight_rate=_WEIGHT_RATE_FACTOR * settings.weight_rate)
+    untrained, steps = plan.groups(), steps_for(plan, settings, fit)
+    settings = replace(settings, weight_rate=_WEIGHT_RATE_FACTOR * settings.weight_rate, steps=steps, epochs=None)
     with activation_cache(settings.cache_mb << 20) as cache:
         streams = _SplitStreams(executor, cache, first(fit, BLOCK_SAMPLES), first(select, VALIDATION_SAMPLES))
         blocks = find_blocks(plan)

@@ -46,7 +46,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
             decay = settings.clip_penalty if settings.delegate("activations") == "pact" else None
             delegate = FlatScales(members, [port for root in members for port in groups[root]], decay)
         elif settings.delegate("weights") == "adaround" and next(iter(members)).policy.format is NumberFormat.INTEGER:
-            delegate = FlatAdaRound(members, _ROUNDING_PENALTY / weights)
+            delegate = FlatAdaRound(members, _ROUNDING_PENALTY / weights, settings.steps)
         else:
             delegate = FlatWeights(members)
         by_root |= dict.fromkeys(members, delegate)

@@ -17,7 +17,6 @@ from quantmill.stages.training.feed import Feed
 from quantmill.stages.training.methods import Delegates
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.qdrop import QDrop
-from quantmill.stages.training.schedule import steps_for
 from quantmill.stages.training.step import lowering_obstacle, whole_step
 from quantmill.stages.training.validation import Merit
 
@@ -27,8 +26,8 @@ class Unit(ABC):
     loss_name: str  # The name of its metric.
 
     def __init__(self, executor: TorchExecutor, delegates: Delegates, settings: TrainSettings, seed: int) -> None:
-        self.executor, self.settings, self.seed = executor, settings, seed
-        self.steps = steps_for(executor.plan, settings)
+        assert settings.steps is not None
+        self.executor, self.settings, self.seed, self.steps = executor, settings, seed, settings.steps
         self.by_config, self.has_user_code = delegates, settings.has_own_delegate()
         self.delegates = list(dict.fromkeys(delegates.values()))
 

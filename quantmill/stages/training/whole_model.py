@@ -13,7 +13,7 @@ from quantmill.stages.training.augmentation import draw_warps, holds_masks
 from quantmill.stages.training.feed import Feed, batch_at, cached, fixed_batch_at
 from quantmill.stages.training.methods import delegates_for
 from quantmill.stages.training.model_loss import feed_of, model_loss, with_training_labels
-from quantmill.stages.training.schedule import epoch_steps
+from quantmill.stages.training.schedule import epoch_steps, steps_for, weight_rate_for
 from quantmill.stages.training.step import has_random_ops
 from quantmill.stages.training.unit import Unit
 from quantmill.stages.training.validation import Merit, Validator
@@ -26,8 +26,9 @@ class WholeModel(Unit):
         self, executor: TorchExecutor, fit: Samples, validator: Validator, settings: TrainSettings, seed: int
     ) -> None:
         plan = executor.plan
+        steps = epoch_steps(fit, settings) or steps_for(plan, settings, fit)
+        settings = replace(settings, steps=steps, epochs=None, weight_rate=weight_rate_for(plan, settings))
         super().__init__(executor, delegates_for(plan, plan.groups(), plan.ports(), settings), settings, seed)
-        self.steps = epoch_steps(fit, settings) or self.steps
         self.fit, self._validator = cached(fit, settings.cache_mb << 20), validator
         inputs = batch_at(self.fit, seed, 0).inputs
         has_images = draw_warps(Feed.of(Batch(inputs, None, 0)).inputs, seed, 0) is not None

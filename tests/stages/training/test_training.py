@@ -15,7 +15,7 @@ from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget, tra
 from quantmill.stages.training.augmentation import draw_warps, holds_masks, warped
 from quantmill.stages.training.losses import Reference, class_labels, cross_entropies, excess_cross_entropy
 from quantmill.stages.training.qdrop import QDrop
-from quantmill.stages.training.schedule import scopes_for, steps_for
+from quantmill.stages.training.schedule import steps_for
 from quantmill.stages.training.whole_model import WholeModel
 from tests.support.models import (
     Case,
@@ -267,10 +267,11 @@ def test_every_target_trains_within_its_constraints(target, precision):
     assert np.isfinite(run(case.exported(plan), case.feed)[0]).all()
 
 
-def test_under_4_bits_the_default_is_more_steps_in_both_scopes():
+def test_under_4_bits_the_default_is_more_steps():
     narrow, wide, default = start_of(cnn()), start_of(cnn("onnxruntime", "w4a8")), TrainSettings("lsq")
-    assert (scopes_for(narrow, default), scopes_for(wide, default)) == (["blocks", "model"], ["model"])
-    assert steps_for(narrow, default) > steps_for(wide, default) > steps_for(narrow, TrainSettings("lsq", steps=7)) == 7
+    fit, few = cnn().data.fit, TrainSettings("lsq", steps=7)
+    assert steps_for(narrow, default, fit) > steps_for(wide, default, fit) > steps_for(narrow, few, fit) == 7
+    assert steps_for(wide, default, replace(fit, runs_in_batches=False)) > 2 * steps_for(wide, default, fit)
 
 
 def test_without_torchs_private_cpu_probes_training_is_in_float32(monkeypatch):

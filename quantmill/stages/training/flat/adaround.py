@@ -8,7 +8,8 @@ from quantmill.stages.training.flat.weights import WeightRows
 
 _FIRST_POWER, _LAST_POWER = 20.0, 2.0
 _WARM_UP_SHARE = 0.1  # Of the steps, before the penalty starts.
-_RATE_FACTOR = 5.0
+_RATE_FACTOR, _MAX_RATE = 5.0, 0.1
+_USUAL_STEPS = 1000  # With fewer the rate rises, or the shares would not reach 0 or 1.
 
 
 class FlatAdaRound(WeightRows):
@@ -17,18 +18,19 @@ class FlatAdaRound(WeightRows):
     floor: Tensor
     progress: Tensor
 
-    def __init__(self, variables: Variables, strength: float) -> None:
+    def __init__(self, variables: Variables, strength: float, steps: int | None) -> None:
         super().__init__(variables)
-        self._strength, steps = strength, self.start_rows() / self.start_scale[self.index, None]
-        self.hold(floor=steps.floor())
-        self.share = nn.Parameter(steps - self.floor)
+        self._strength, self._rate_factor = strength, _RATE_FACTOR * max(_USUAL_STEPS / (steps or _USUAL_STEPS), 1)
+        unrounded = self.start_rows() / self.start_scale[self.index, None]
+        self.hold(floor=unrounded.floor())
+        self.share = nn.Parameter(unrounded - self.floor)
         self.register_buffer("progress", torch.zeros(()))
 
     def quantized_rows(self) -> Tensor:
         return self._dequantized(self.floor + self.share)
 
     def step_sizes(self, weight_rate: float, scale_rate: float) -> list[Tensor | float]:
-        return [_RATE_FACTOR * weight_rate]
+        return [min(self._rate_factor * weight_rate, _MAX_RATE)]
 
     def advance(self, progress: float) -> None:
         super().advance(progress)

@@ -49,7 +49,7 @@ def _compute(group: Group, folder: Path, device: torch.device) -> None:
     for name in job["files"]:
         (folder / Path(name).name).write_bytes(group.receive())
     plan, settings = Plan.load(folder, PreparedModel.load(folder)), TrainSettings(**job["settings"])
-    executor, seed, steps = TorchExecutor(plan, device), job["seed"], job["steps"]
+    executor, seed, steps = TorchExecutor(plan, device), job["seed"], job["settings"]["steps"]
     delegates = delegates_for(plan, plan.groups(), plan.ports(), settings)
     loss = model_loss(executor, settings, seed, job["augments"], group.shard)
     with installing(executor, delegates, settings, group.size) as optimizer:

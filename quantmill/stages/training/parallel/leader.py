@@ -75,7 +75,7 @@ class DataParallel(WholeModel):
             self._start.model.save(folder := Path(name))
             self._start.save(folder)
             files = sorted(folder.iterdir())
-            job = dict(settings=asdict(self.settings), seed=self.seed, steps=self.steps, augments=self.augments)
+            job = dict(settings=asdict(self.settings), seed=self.seed, augments=self.augments)
             for rank in range(1, group.size):
                 group.send(json.dumps(job | {"files": [file.name for file in files]}).encode(), rank)
                 for file in files:
