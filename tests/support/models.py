@@ -145,7 +145,7 @@ def sqnr_db(reference, result):
 
 def warnings_on_accuracy(result):
     """Whether a tiny model gets smaller or faster, or a few steps of training help it, is chance."""
-    beside = "The quantized file is", "The quantized model is", "The latency cannot", "Training did not lower"
+    beside = "The quantized file is", "The quantized model is", "The latency cannot", "Training did not"
     return [warning for warning in result.warnings if not warning.startswith(beside)]
 
 

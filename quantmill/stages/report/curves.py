@@ -34,7 +34,8 @@ class TrainingCurves:
             gains = ", ".join(_GAINS[name].format(gain) for name, gain in self._gains.items() if gain)
             findings.notes.append(f"Training, simulated on held-out samples: {gains}.")
         elif self._gains:
-            findings.warnings.append("Training did not lower the error on held-out samples, so it was withdrawn.")
+            aim = "improve the score" if "training_gain_score" in self._gains else "lower the error"
+            findings.warnings.append(f"Training did not {aim} on held-out samples, so it was withdrawn.")
         if self._has_nan_loss:
             findings.warnings.append(
                 "train.loss was NaN on the held-out samples before training. Check it on the float model's outputs."

@@ -47,6 +47,11 @@ class OwnLoss:
     ) -> torch.Tensor:
         """Return the mean over the batch. `batch` says how many of its rows are real."""
         more = {} if teacher is None else {"teacher": _as_a_module_returns(teacher, batch)}
+        if self.is_from_torch and len(student) > 1:
+            raise InputError(
+                f"{self._what} takes one output, and the model has several: {', '.join(student)}. "
+                "Give a function of your own, which gets them as a tuple."
+            )
         with blamed_on(self._what):
             loss = self._function(_as_a_module_returns(student, batch), labels, **more)
         if not isinstance(loss, torch.Tensor) or not loss.is_floating_point() or not loss.numel():

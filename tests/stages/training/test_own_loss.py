@@ -8,9 +8,11 @@ from torch.utils.data import DataLoader, Dataset
 
 import quantmill
 from quantmill import InputError
+from quantmill.data import Batch
 from quantmill.pipeline import stages
 from quantmill.settings import TrainSettings
 from quantmill.stages.training import fit_to_budget
+from quantmill.stages.training.own_loss import OwnLoss
 from tests.support.models import images, residual_cnn, run
 from tests.support.training import cnn, start_of, trained
 
@@ -199,3 +201,10 @@ def test_a_mistake_is_named_before_the_work(train, message, tmp_path, monkeypatc
     monkeypatch.delattr(stages, "load_model")
     with pytest.raises(InputError, match=message):
         quantized(IMAGES, tmp_path, **train)
+
+
+def test_a_torch_criterion_on_several_outputs_names_them():
+    outputs = {"boxes": torch.zeros(2, 4), "scores": torch.zeros(2, 3)}
+    loss = OwnLoss({"_target_": "torch.nn.CrossEntropyLoss"}, torch.device("cpu"))
+    with pytest.raises(quantmill.InputError, match="several: boxes, scores"):
+        loss(outputs, torch.zeros(2).long(), None, Batch({}, None, 2))
