@@ -21,7 +21,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--minutes", type=float, default=5, help="of training; Brevitas gets the whole time of `lsq`")
+    parser.add_argument("--minutes", type=float, default=3, help="of training; Brevitas gets the whole time of `lsq`")
     parser.add_argument("--note", help="what else to record of the conditions")
     parser.set_defaults(timeout=7200)
     workspace = Workspace(options := parser.parse_args())

@@ -34,6 +34,7 @@ def quantize(name: str, photos: str, bits: int, seconds: float, output: str) -> 
         with calibration_mode(student):
             for batch in few:
                 student(batch)
+        student(few[0])  # Sets the weights' scales.
         with gptq_mode(student, use_quant_activations=False, act_order=True) as gptq:
             for _ in range(gptq.num_layers):
                 for batch in few:
@@ -42,7 +43,8 @@ def quantize(name: str, photos: str, bits: int, seconds: float, output: str) -> 
     steps = _distil(student, teacher, images, until=start + seconds)
     record = {"seconds": time.process_time() - start, "steps": steps, "versions": {"brevitas": version("brevitas")}}
     axes = dict(input_names=["pixels"], output_names=["logits"], dynamic_axes={"pixels": {0: "N"}, "logits": {0: "N"}})
-    export_onnx_qcdq(student.eval(), args=images[:1], export_path=output, opset_version=13, dynamo=False, **axes)
+    options = dict(opset_version=13, dynamo=False, keep_initializers_as_inputs=False)
+    export_onnx_qcdq(student.eval(), args=images[:1], export_path=output, **axes, **options)
     return record
 
 
