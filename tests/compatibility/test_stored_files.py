@@ -151,4 +151,4 @@ for deployment in json.load(sys.stdin):
 def test_a_deployments_overrides_leave_its_target_as_it_was(released):
     [config] = [found["parameters"]["config"] for found in read(released / "deployments.json") if found["parameters"]]
     vnni = build(Target, choice("target", "onnxruntime-vnni"))
-    assert settings_from(config, ["seed=1"]).target == dataclasses.replace(vnni, name="onnxruntime")
+    assert settings_from(config, ["seed=1"]).target == dataclasses.replace(vnni, name="onnxruntime", small_share=0)

@@ -165,7 +165,7 @@ def mean_output(outputs, labels):
 
 @pytest.mark.parametrize("higher_is_better", [True, False])
 def test_selection_by_score_keeps_training_only_if_the_score_gains(higher_is_better, tmp_path):
-    settings = QUICK | dict(eval__score=mean_output, eval__higher_is_better=higher_is_better)
+    settings = QUICK | dict(calibration="mse", eval__score=mean_output, eval__higher_is_better=higher_is_better)
     result = quantized(IMAGES, tmp_path, settings=settings, loss=lowered, select="score")
     assert any("withdrawn" in warning for warning in result.warnings) == higher_is_better
     assert (outputs_of(result) - TEACHER).mean() == pytest.approx(0 if higher_is_better else -0.3, abs=0.1)

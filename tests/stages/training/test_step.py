@@ -64,7 +64,9 @@ def test_a_branch_on_the_data_stays_with_the_interpreter(replays):
         w2=weight(8, 8, seed=1),
         zero=normal() * 0,
     )
-    assert trained(Case(proto, {"x": normal(256, 8)}, "academic", "w4a4")).tuned
+    history = {}
+    trained(Case(proto, {"x": normal(256, 8)}, "academic", "w4a4"), history=history, steps=10)
+    assert len({history[step]["train_loss"] for step in range(1, 11)}) == 10
     assert replays and all(
         not replay.graphs and "number or a shape of the data" in replay.obstacle for replay in replays
     )

@@ -289,7 +289,7 @@ def test_ranges_that_start_far_off_end_as_well_as_good_ones(factor, of_weights):
     for root, ports in plan.groups().items():
         if ports[0].value.is_initializer() == of_weights:
             root.activate(factor * root.scale, root.offset)
-    settings = TrainSettings("lsq", steps=60, scope="model", batch_size=32, weight_rate=0.01, bfloat16=False)
+    settings = TrainSettings("lsq", steps=60, scope="model", batch_size=32, weight_rate=0.003, bfloat16=False)
     assert gain_db(case, train(plan, case.data.fit, case.data.select, settings)) > gain_db(case, trained(case)) - 1
 
 

@@ -8,8 +8,8 @@ from quantmill.stages.training.flat.weights import WeightRows
 
 _FIRST_POWER, _LAST_POWER = 20.0, 2.0
 _WARM_UP_SHARE = 0.1  # Of the steps, before the penalty starts.
-_RATE_FACTOR, _MAX_RATE = 5.0, 0.1
-_USUAL_STEPS = 1000  # With fewer the rate rises, or the shares would not reach 0 or 1.
+_RATE_FACTOR, _MAX_RATE = 5.0, 0.05
+_USUAL_STEPS = 250  # With fewer the rate rises, or the shares would not reach 0 or 1.
 
 
 class FlatAdaRound(WeightRows):
