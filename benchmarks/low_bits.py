@@ -89,6 +89,7 @@ def scorer(workspace: Workspace, model: str, settings: dict[str, Any], folder: P
 def measure(workspace: Workspace, row: Row, folder: Path) -> None:
     options, settings = workspace.options, training_settings(workspace, row.model, folder)
     source, choices = settings["model.path"], overrides(row.experiment) | {"device": options.device}
+    choices |= {"train.steps": options.steps} if options.steps else {}
     score, output = scorer(workspace, row.model, settings, folder), folder / row.experiment
     run = workspace.job("staged.quantize", output / "quantize.json", settings=settings | choices, output_dir=output)
     required(run, row.name)
@@ -131,6 +132,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=[row.name for row in ROWS], help="rows to run; others are kept")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--redo", action="store_true", help="forget the chosen rows' results first")
+    parser.add_argument("--steps", type=int, help="of training, in place of the default")
     parser.add_argument("--note", help="what else to record of the conditions")
     parser.set_defaults(timeout=7200)
     workspace = Workspace(options := parser.parse_args())
@@ -138,6 +140,7 @@ def main() -> None:
     where = (
         options.note if options.device == "cpu" else f"Quantized on {torch.cuda.get_device_name()}, and run on the CPU"
     )
+    where = "; ".join(filter(None, [options.steps and f"`train.steps={options.steps}`", where])) or None
     file = options.results / f"low_bits_{options.device}.json"
     for row in ROWS:
         if options.only is None or row.name in options.only:

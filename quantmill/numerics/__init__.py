@@ -3,6 +3,7 @@
 from quantmill.numerics.fake_quantize import (
     along,
     fake_quantize,
+    fused_fake_quantize,
     pact_fake_quantize,
     quantize,
     recomputing_in_backward,
@@ -21,6 +22,7 @@ __all__ = [
     "along",
     "extremes",
     "fake_quantize",
+    "fused_fake_quantize",
     "pact_fake_quantize",
     "quantize",
     "recomputing_in_backward",

@@ -41,6 +41,13 @@ def fake_quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Pol
     return _unfused(tensor, scale, zero_point, policy)
 
 
+def fused_fake_quantize(tensor: Tensor, scale: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    """As `fake_quantize`, in one op even where nothing needs a gradient. That repays its compilation in training."""
+    if tensor.requires_grad or scale.requires_grad or zero_point.requires_grad:
+        return fake_quantize(tensor, scale, zero_point, policy)
+    return _forward(tensor, along(scale, tensor, policy), along(zero_point, tensor, policy), policy)
+
+
 @contextmanager
 def sharded(count: int) -> Iterator[None]:
     """Take each tensor for one of `count` parts of a batch, so that the parts' gradients sum to the whole's."""

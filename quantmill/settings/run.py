@@ -131,8 +131,8 @@ class Settings:
         is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)
         bits, train = self.target.precision(self.precision).weight_bits, self.train
         trains_weights = train.method != "none" and train.delegate("weights") != "none"
-        # Under 4 bits, training ends far worse from a reconstructed start.
-        is_left_to_training = bits < 4 and trains_weights
+        # Block-wise training does the same job, and under 4 bits it ends far worse from a reconstructed start.
+        is_left_to_training = bits < 4 and trains_weights and train.scope != "model"
         return self.refine.reconstruct and bits < 8 and not (is_replanned or is_left_to_training)
 
     @property

@@ -66,7 +66,7 @@ def trained(case, method="lsq", history=None, checkpoints=None, on_step=None, de
         history.setdefault(step, {}).update(figures)
 
     # These tiny layers bear longer steps than real ones, which keeps the tests short.
-    usual = dict(steps=60, scope="model", batch_size=32, weight_rate=0.003, bfloat16=device != "cpu")
+    usual = dict(steps=60, scope="model", batch_size=32, weight_rate=0.01, bfloat16=device != "cpu")
     settings = TrainSettings(method, **usual | settings)
     on_step = on_step or (record if history is not None else lambda step, figures: None)
     return train(start_of(case), case.data.fit, case.data.select, settings, 0, device, on_step, checkpoints)

@@ -1,6 +1,6 @@
 """Mixed-precision training: runs the layers in bfloat16, and whatever is sensitive in float32."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,6 @@ import torch
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.analysis.operands import weight_indices
-from quantmill.graph.nodes import name_of
-from quantmill.stages.training.damping import damped_fork
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # These lose nothing by taking a layer's result as it comes. Any other op gets float32.
@@ -34,18 +32,11 @@ class Autocast:
         graph = executor.plan.model.ir.graph
         self._layers = {node for node in graph if node.op_type in _PRODUCTS and weight_indices(node)}
 
-    def student(self, feed: Mapping[str, Any], names: Sequence[str], damped: Collection[str] = ()) -> dict[str, Any]:
-        """Only a part of the gradient from the later layers passes each tensor in `damped`."""
-        taps = {}
-
+    def student(self, feed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
         def interceptor(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
-            results = list(self._executor.compute_quantized(node, inputs, partial(self._cast, node, compute=compute)))
-            for index, (value, result) in enumerate(zip(node.outputs, results, strict=False)):
-                if value.name in damped and getattr(result, "requires_grad", False):
-                    taps[name_of(value)], results[index] = damped_fork(result)
-            return results
+            return self._executor.compute_quantized(node, inputs, partial(self._cast, node, compute=compute))
 
-        return self._executor.run_through(interceptor, feed, names) | taps
+        return self._executor.run_through(interceptor, feed, names)
 
     @torch.no_grad()
     def teacher(self, feed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

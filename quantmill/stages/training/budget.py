@@ -37,7 +37,7 @@ def fit_to_budget(
     with forked_rng(torch.device(device)):
         per_step, per_sample = _timed(plan, first(fit, fit.batch_size), settings, device)
     # One step of every block costs about as much as one of the whole model.
-    held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(settings)
+    held_out, scopes = min(len(select), VALIDATION_SAMPLES), scopes_for(plan, settings)
     held_out += 0 if settings.selects_by == "sqnr" else len(select)
     forward_samples = RANGE_SAMPLES + held_out * (3 + (VALIDATIONS + 2) * len(scopes))
     forward_samples += 2 * (min(len(fit), BLOCK_SAMPLES) + held_out) if "blocks" in scopes else 0
@@ -55,7 +55,7 @@ def fit_to_budget(
 
 def _timed(plan: Plan, batch: Samples, settings: TrainSettings, device: torch.device | str) -> tuple[float, float]:
     """Return the seconds to step every unit, and to validate one sample. Blocks are for what may not fit whole."""
-    scope, executor = scopes_for(settings)[-1], TorchExecutor(plan.copy(), device)
+    scope, executor = scopes_for(plan, settings)[-1], TorchExecutor(plan.copy(), device)
     stepping = validating = 0.0
     settings = replace(settings, select="sqnr", processes=1)
     validator = Validator(executor, batch, settings, EvalSettings())

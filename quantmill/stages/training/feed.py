@@ -65,12 +65,10 @@ def batch_at(samples: Samples, seed: int, step: int) -> Batch:
     return next(samples.take(drawn(len(samples), min(samples.batch_size, len(samples)), seed, step)).batches())
 
 
-def fixed_batch_at(samples: Samples, seed: int, step: int) -> tuple[int, Batch]:
-    """Return one of a fixed set of batches, with its number. Each pass takes them in a new order."""
-    size = min(samples.batch_size, len(samples))
-    number = int(drawn(math.ceil(len(samples) / size), 1, seed, step)[0])
-    positions = _order(len(samples), seed, 0).take(range(number * size, (number + 1) * size), mode="wrap")
-    return number, next(samples.take(positions).batches())
+def drawn_from_fixed(count: int, size: int, seed: int, step: int) -> tuple[int, np.ndarray]:
+    """Return the number and the positions of one of a fixed set of batches. Each pass takes them in a new order."""
+    number = int(drawn(math.ceil(count / size), 1, seed, step)[0])
+    return number, _order(count, seed, 0).take(range(number * size, (number + 1) * size), mode="wrap")
 
 
 def prefetched(read: Callable[[int], Item], steps: range, device: torch.device) -> Iterator[Item]:

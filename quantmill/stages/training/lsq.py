@@ -10,8 +10,6 @@ from quantmill.quantization import QuantableVariable, State, TensorQuantizationC
 # A change of scale moves a weight by as many steps as its quantized value is large, which undoes GPTQ's
 # rounding. So the scale of a weight with a larger qmax than this has a lower learning rate.
 _REFERENCE_QMAX = 2
-# A weight with a larger qmax than this has steps so fine that it must move by more of them to make a difference.
-_COARSE_QMAX = 12
 # A bias has no step to speak of, so it moves as a 4-bit weight of its size would.
 _STEPS_IN_A_BIAS = 16
 
@@ -56,7 +54,7 @@ class LSQDelegator(TorchQuantizeDelegate):
         policy, sizes = self.config.policy, list[torch.Tensor | float]()
         if self.parameter is not None:
             if self.config.rounds and not self.config.derived_from:
-                step = weight_rate_factor(policy) * along(self.config.encoding()[0], self.parameter, policy)
+                step = along(self.config.encoding()[0], self.parameter, policy)
             else:
                 step = bias_step(self.parameter)
             sizes.append(weight_rate * step.detach())
@@ -104,10 +102,6 @@ class LSQDelegator(TorchQuantizeDelegate):
 
 def has_free_scale(policy: Policy) -> bool:
     return policy.format is NumberFormat.INTEGER and not policy.power_of_two
-
-
-def weight_rate_factor(policy: Policy) -> float:
-    return max(policy.qmax / _COARSE_QMAX, 1) if policy.format is NumberFormat.INTEGER else 1
 
 
 def weight_scale_rate(scale_rate: float, policy: Policy) -> float:

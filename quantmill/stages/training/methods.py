@@ -9,7 +9,7 @@ import torch
 from quantmill import ops
 from quantmill.errors import InputError
 from quantmill.executor import TorchQuantizeDelegate
-from quantmill.numerics import NumberFormat
+from quantmill.numerics import NumberFormat, fused_fake_quantize
 from quantmill.plugins import bind, blamed_on
 from quantmill.quantization import Plan, Port, QuantableVariable, State, TensorQuantizationConfig
 from quantmill.settings import TrainSettings
@@ -22,6 +22,7 @@ Groups = Mapping[TensorQuantizationConfig, list[Port]]
 
 
 _ROUNDING_PENALTY = 30.0  # Shared out over the weights.
+_COARSE_QMAX = 12
 
 
 def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: TrainSettings) -> Delegates:
@@ -48,7 +49,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
         elif settings.delegate("weights") == "adaround" and next(iter(members)).policy.format is NumberFormat.INTEGER:
             delegate = FlatAdaRound(members, _ROUNDING_PENALTY / weights, settings.steps)
         else:
-            delegate = FlatWeights(members)
+            delegate = FlatWeights(members, _weight_rate_factor(plan))
         by_root |= dict.fromkeys(members, delegate)
     delegates |= {port.config: delegate for root, delegate in by_root.items() for port in groups[root]}
     if biases := {port.config: plan.variable(port.value) for port in ports if _is_own_bias(port)}:
@@ -94,7 +95,7 @@ class _Fixed(TorchQuantizeDelegate):
 
     def forward(self, tensor: torch.Tensor, config: TensorQuantizationConfig) -> torch.Tensor:
         if not self._is_constant:
-            return config.fake_quantize(tensor)
+            return fused_fake_quantize(tensor, *config.encoding(), config.policy) if tensor.numel() else tensor
         if self._quantized is None:
             self._quantized = config.fake_quantize(tensor)
         return self._quantized
@@ -114,6 +115,13 @@ def _own(
 def _is_embedding(ports: list[Port]) -> bool:
     """A few hundred samples meet too few of an embedding's rows to train it."""
     return any(port.node.op_type == "Gather" for port in ports)
+
+
+def _weight_rate_factor(plan: Plan) -> float:
+    """Where even the coarsest weights have fine steps, they must move by more of them to make a difference."""
+    policies = [root.policy for root, ports in plan.groups().items() if ports[0].value.is_initializer()]
+    qmax = min((policy.qmax for policy in policies if policy.format is NumberFormat.INTEGER), default=0)
+    return max(qmax / _COARSE_QMAX, 1)
 
 
 def _is_fine_input(root: TensorQuantizationConfig, ports: list[Port]) -> bool:

@@ -68,7 +68,7 @@ class Distillation:
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]
         features = features[:: -max(1, math.ceil(len(features) / _MAX_FEATURES))]
-        self._names, self._features = self._outputs + features, set(features)
+        self._names = self._outputs + features
         shares = [1 / len(self._outputs) for _ in self._outputs] + [_FEATURE_WEIGHT / len(features) for _ in features]
         self._shares = torch.tensor(shares).to(executor.device)
         self._teach = Replay(self._taught, obstacle=lowering_obstacle(plan))
@@ -91,7 +91,7 @@ class Distillation:
         return Targets(holding(inputs, teacher, self._held), labels, reference, task_losses)
 
     def __call__(self, targets: Targets) -> torch.Tensor:
-        student = self._autocast.student(targets.inputs, self._names, self._features)
+        student = self._autocast.student(targets.inputs, self._names)
         loss = targets.reference.squared_errors(student) @ targets.weights
         if targets.task_losses and targets.task_weight is not None:
             loss = loss + targets.task_weight * excess_cross_entropy(targets.task_losses, student, targets.labels)

@@ -8,14 +8,13 @@ from quantmill.settings import TrainSettings
 
 _STEPS = 500
 _MORE_STEPS = 1000
-_STEPS_UNDER_4_BITS = 1500
 _WARM_UP_SHARE = 0.03
 
 
 def steps_for(plan: Plan, settings: TrainSettings, fit: Samples) -> int:
     """Refinement does most of what 4-bit weights need, and little for activations under 8 bits."""
     bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
-    steps = _STEPS_UNDER_4_BITS if _is_under_4_bits(plan) else _MORE_STEPS if min(bits, default=8) < 8 else _STEPS
+    steps = _MORE_STEPS if _is_under_4_bits(plan) or min(bits, default=8) < 8 else _STEPS
     # Where the model has a smaller batch size built in, a step is quicker and teaches less.
     shortfall = settings.batch_size / fit.with_batch_size(settings.batch_size).batch_size
     return settings.steps or round(steps * math.sqrt(max(shortfall, 1)))
@@ -28,13 +27,10 @@ def epoch_steps(fit: Samples, settings: TrainSettings) -> int | None:
     return math.ceil(settings.epochs * max(1, len(fit) // (fit.batch_size * settings.processes)))
 
 
-def scopes_for(settings: TrainSettings) -> list[str]:
-    return {"both": ["blocks", "model"], "blocks": ["blocks"]}.get(settings.scope, ["model"])
-
-
-def weight_rate_for(plan: Plan, settings: TrainSettings) -> float:
-    """Return that of end-to-end training. Distillation's damped gradients bear a higher one than a user's loss."""
-    return settings.weight_rate * (1 if settings.loss is not None else 4 if _is_under_4_bits(plan) else 1.5)
+def scopes_for(plan: Plan, settings: TrainSettings) -> list[str]:
+    if settings.scope == "both" or (settings.scope == "auto" and _is_under_4_bits(plan)):
+        return ["blocks", "model"]
+    return ["blocks" if settings.scope == "blocks" else "model"]
 
 
 def _is_under_4_bits(plan: Plan) -> bool:

@@ -47,7 +47,7 @@ def train(
             metrics = validator.measure(TorchExecutor(reset, device))
             if validator.merit(metrics) > validator.merit(start):
                 best, best_metrics = reset, metrics
-        for scope in scopes_for(settings):
+        for scope in scopes_for(plan, settings):
             executor = TorchExecutor(best.copy(), device)
             drift = ScaleDrift(executor.plan)
             for unit in units_of(scope, executor, fit, select, validator, settings, seed):

@@ -87,12 +87,12 @@ def test_the_fisher_matrix_about_a_mean_is_that_of_the_centred_inputs():
         (dict(precision="w2a4"), True),
         (dict(precision="w2a4", train="none", train__weights="lsq"), True),
         (dict(precision="w2a4", train="lsq"), False),
-        (dict(precision="w2a4", train="lsq", train__scope="model"), False),
+        (dict(precision="w2a4", train="lsq", train__scope="model"), True),
         (dict(precision="w2a4", train="lsq", train__weights="none"), True),
         (dict(precision="w4a8", train="lsq"), True),
     ],
 )
-def test_weights_under_4_bits_are_left_to_training(settings, tries, tmp_path):
+def test_weights_under_4_bits_are_left_to_block_wise_training(settings, tries, tmp_path):
     quick = dict(target="academic", verify="none", train__steps=2, output_dir=tmp_path)
     result = quantmill.quantize(layer_stack(depth=3), few_factors(128, 0), **quick, **settings)
     assert ("reconstruction_gain_db" in result.metrics) == tries

@@ -24,7 +24,7 @@ def test_a_long_skip_does_not_make_one_block_of_the_whole_model():
     case = Case(proto, {"h0": normal(64, 8)}, "academic", "w4a4")
     blocks = find_blocks(case.dispatched())
     assert [block.carried for block in blocks] == [("h1",), ("h1", "h9"), ("h1", "h17"), ()]
-    assert len(trained(case, scope="blocks", steps=10).tuned) > 8
+    assert len(trained(case, scope="blocks", steps=10, weight_rate=0.003).tuned) > 8
 
 
 @pytest.mark.parametrize(

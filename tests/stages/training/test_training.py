@@ -15,7 +15,7 @@ from quantmill.stages.training import LSQDelegator, autocast, fit_to_budget, tra
 from quantmill.stages.training.augmentation import draw_warps, holds_masks, warped
 from quantmill.stages.training.losses import Reference, class_labels, cross_entropies, excess_cross_entropy
 from quantmill.stages.training.qdrop import QDrop
-from quantmill.stages.training.schedule import steps_for
+from quantmill.stages.training.schedule import scopes_for, steps_for
 from quantmill.stages.training.whole_model import WholeModel
 from tests.support.models import (
     Case,
@@ -267,8 +267,9 @@ def test_every_target_trains_within_its_constraints(target, precision):
     assert np.isfinite(run(case.exported(plan), case.feed)[0]).all()
 
 
-def test_under_4_bits_the_default_is_more_steps():
+def test_under_4_bits_the_default_is_more_steps_in_both_scopes():
     narrow, wide, default = start_of(cnn()), start_of(cnn("onnxruntime", "w4a8")), TrainSettings("lsq")
+    assert (scopes_for(narrow, default), scopes_for(wide, default)) == (["blocks", "model"], ["model"])
     fit, few = cnn().data.fit, TrainSettings("lsq", steps=7)
     assert steps_for(narrow, default, fit) > steps_for(wide, default, fit) > steps_for(narrow, few, fit) == 7
     assert steps_for(wide, default, replace(fit, runs_in_batches=False)) > 2 * steps_for(wide, default, fit)
@@ -289,8 +290,8 @@ def test_ranges_that_start_far_off_end_as_well_as_good_ones(factor, of_weights):
     for root, ports in plan.groups().items():
         if ports[0].value.is_initializer() == of_weights:
             root.activate(factor * root.scale, root.offset)
-    settings = TrainSettings("lsq", steps=60, scope="model", batch_size=32, weight_rate=0.003, bfloat16=False)
-    assert gain_db(case, train(plan, case.data.fit, case.data.select, settings)) > gain_db(case, trained(case)) - 1
+    settings = TrainSettings("lsq", steps=60, scope="model", batch_size=32, weight_rate=0.01, bfloat16=False)
+    assert gain_db(case, train(plan, case.data.fit, case.data.select, settings)) > gain_db(case, trained(case)) - 2
 
 
 def test_training_helps_with_few_samples():

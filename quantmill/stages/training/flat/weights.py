@@ -9,7 +9,7 @@ from quantmill.numerics import fake_quantize, valid_scale
 from quantmill.quantization import TensorQuantizationConfig
 from quantmill.stages.training.flat.base import MIN_SHARE_OF_START, FlatDelegate, Variables, joined, parts
 from quantmill.stages.training.flat.rows import RowLayout, row_policy
-from quantmill.stages.training.lsq import has_free_scale, weight_rate_factor, weight_scale_rate
+from quantmill.stages.training.lsq import has_free_scale, weight_scale_rate
 
 
 class WeightRows(FlatDelegate):
@@ -57,8 +57,9 @@ class WeightRows(FlatDelegate):
 
 
 class FlatWeights(WeightRows):
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: Variables, rate_factor: float) -> None:
         super().__init__(variables)
+        self._rate_factor = rate_factor
         self.weight = nn.Parameter(self.start_rows())
         self.scale = nn.Parameter(self.start_scale.clone()) if has_free_scale(self.policy) else None
         self.offset = None if self.policy.symmetric else nn.Parameter(self.start_offset.clone())
@@ -68,7 +69,7 @@ class FlatWeights(WeightRows):
         return fake_quantize(self.weight, scale[self.index], offset[self.index], self.policy)
 
     def step_sizes(self, weight_rate: float, scale_rate: float) -> list[Tensor | float]:
-        weight_rate *= weight_rate_factor(self.policy)
+        weight_rate *= self._rate_factor
         sizes: list[Tensor | float] = [weight_rate * self.start_scale[self.index, None]]
         if self.scale is not None:
             sizes.append(weight_scale_rate(scale_rate, self.policy) * self.start_scale)

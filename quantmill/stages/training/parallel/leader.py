@@ -16,7 +16,7 @@ from quantmill.data import Batch, Samples
 from quantmill.errors import InputError, LostRankError
 from quantmill.executor import TorchExecutor
 from quantmill.settings import TrainSettings
-from quantmill.stages.training.feed import Feed, drawn
+from quantmill.stages.training.feed import Feed
 from quantmill.stages.training.model_loss import feed_of, model_loss, with_training_labels
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.parallel.group import Group
@@ -37,8 +37,8 @@ class DataParallel(WholeModel):
         super().__init__(executor, shards, validator, settings, seed)
 
     def read(self, step: int) -> Feed:
-        size, count = self.fit.batch_size * self.settings.processes, len(self.fit)
-        positions = np.resize(drawn(count, min(size, count), self.seed, step), size)
+        size = self.fit.batch_size * self.settings.processes
+        positions = np.resize(self.draw(size, step)[1], size)
         own, *others = self._readers.map(self._batch, np.split(positions, self.settings.processes))
         return replace(feed_of(own), others=tuple(packed(batch, step) for batch in others))
 
