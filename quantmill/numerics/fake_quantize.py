@@ -177,10 +177,24 @@ def _pact_backward_kernel(
     return to_tensor, torch.where(below, gradient, 0).sum(), torch.where(above, gradient, 0).sum()
 
 
-def _pact_forward(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
-    if policy.format is not NumberFormat.INTEGER:
+def _pact_forward_op(tensor: Tensor, low: Tensor, high: Tensor, text: str) -> Tensor:
+    if (policy := _decoded(text)).format is not NumberFormat.INTEGER:
         return _pact_unfused(tensor, low, high, policy)
     return run_kernel(_pact_forward_kernel, [tensor], [low, high, *scale_from_range(low, high, policy)], policy)[0]
+
+
+def _pact_backward_op(tensor: Tensor, gradient: Tensor, low: Tensor, high: Tensor, text: str) -> tuple[Tensor, ...]:
+    return tuple(run_kernel(_pact_backward_kernel, [tensor, gradient], [low, high], _decoded(text)))
+
+
+_OPS.define("pact(Tensor x, Tensor low, Tensor high, str policy) -> Tensor")
+_OPS.define("pact_backward(Tensor x, Tensor gradient, Tensor low, Tensor high, str policy) -> (Tensor, Tensor, Tensor)")
+_OPS.impl("pact", _pact_forward_op, "CompositeExplicitAutograd")
+_OPS.impl("pact_backward", _pact_backward_op, "CompositeExplicitAutograd")
+
+
+def _pact_forward(tensor: Tensor, low: Tensor, high: Tensor, policy: Policy) -> Tensor:
+    return torch.ops.quantmill.pact(tensor, low, high, _encoded(policy))
 
 
 class _PactFakeQuantize(torch.autograd.Function):
@@ -193,7 +207,7 @@ class _PactFakeQuantize(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         tensor, *bounds = context.saved_tensors
-        return *run_kernel(_pact_backward_kernel, [tensor, *gradients], bounds, context.policy), None
+        return *torch.ops.quantmill.pact_backward(tensor, *gradients, *bounds, _encoded(context.policy)), None
 
 
 def recomputing_in_backward() -> AbstractContextManager:

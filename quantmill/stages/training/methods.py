@@ -29,6 +29,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
     """Return the delegates of `groups`, and of the biases among `ports`. Most configs share a flat one."""
     variables, delegates = _trainable(plan, groups, settings)
     weights = sum(variable.value.numel() for variable in variables.values() if variable.is_parameter)
+    activations = sum(not variable.is_parameter for variable in variables.values())
     alike: dict[Hashable, dict[TensorQuantizationConfig, QuantableVariable]] = defaultdict(dict)
     by_root: Delegates = {}
     for root, variable in variables.items():
@@ -37,6 +38,8 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
             by_root[root] = _own(f"train.{kind}", choice, root, variable)
         elif _is_fine_input(root, groups[root]):
             by_root[root] = _Fixed(is_constant=False)
+        elif choice == "pact" and root.policy.axis is None:
+            by_root[root] = PACTFakeQuantize(root, decay=settings.clip_penalty / activations)
         elif root.state is not State.ACTIVATED or (variable.is_parameter and not _quantizes_one_tensor(groups[root])):
             by_root[root] = LSQDelegator(root, variable)
         else:
@@ -44,8 +47,7 @@ def delegates_for(plan: Plan, groups: Groups, ports: Iterable[Port], settings: T
     for rows, members in alike.items():
         delegate: TorchQuantizeDelegate
         if rows is None:
-            decay = settings.clip_penalty if settings.delegate("activations") == "pact" else None
-            delegate = FlatScales(members, [port for root in members for port in groups[root]], decay)
+            delegate = FlatScales(members, [port for root in members for port in groups[root]])
         elif settings.delegate("weights") == "adaround" and next(iter(members)).policy.format is NumberFormat.INTEGER:
             delegate = FlatAdaRound(members, _ROUNDING_PENALTY / weights, settings.steps)
         else:

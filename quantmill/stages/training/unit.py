@@ -63,6 +63,8 @@ class Unit(ABC):
         return self.learn(targets)
 
     def validate(self) -> dict[str, float]:
+        for delegate in self.delegates:
+            delegate.settle()  # A lowered step changes tensors, and no config.
         with _evaluating(self.delegates), torch.no_grad(), full_float32():
             return self.measure()
 

@@ -1,4 +1,4 @@
-"""The scales and zero points of all activations, learned with LSQ or PACT."""
+"""The scales and zero points of all activations, learned with LSQ."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,33 +13,25 @@ from quantmill.stages.training.lsq import has_free_scale
 
 
 class FlatScales(FlatDelegate):
-    """With `clip_decay` it is PACT: a range that starts at 0 stays there, and the clip has an L2 penalty.
-
-    The clip is the scale times a constant, and gets the calibrated gradient of Jin et al. 2019, which is LSQ's.
-    """
-
-    start_scale: Tensor
     lowest: Tensor
     highest: Tensor
     relative_steps: Tensor
     absolute_steps: Tensor
 
-    def __init__(self, variables: Variables, ports: Sequence[Port], clip_decay: float | None = None) -> None:
+    def __init__(self, variables: Variables, ports: Sequence[Port]) -> None:
         super().__init__(variables)
         scales, offsets = zip(*(config.encoding() for config in variables), strict=True)
         self.encodings = nn.Parameter(joined(scales + offsets))
-        self._shapes, self._decay = [scale.shape for scale in scales], clip_decay
+        self._shapes = [scale.shape for scale in scales]
         facts = [(c.policy.qmin, c.policy.qmax, has_free_scale(c.policy), not c.policy.symmetric) for c in variables]
         counts = torch.tensor([shape.numel() for shape in self._shapes])
         qmin, qmax, is_free, is_asymmetric = torch.tensor(facts).float().repeat_interleave(counts, 0).T
         start, zeros = joined(scales), torch.zeros_like(qmin)
-        shifts = is_asymmetric if clip_decay is None else is_asymmetric * (joined(offsets) > qmin)
         self.hold(
-            start_scale=start,
             lowest=torch.cat([MIN_SHARE_OF_START * start, qmin]),
             highest=torch.cat([zeros + torch.inf, qmax]),
             relative_steps=torch.cat([is_free, zeros]),
-            absolute_steps=torch.cat([zeros, shifts * (qmax - qmin)]),
+            absolute_steps=torch.cat([zeros, is_asymmetric * (qmax - qmin)]),
         )
         self._encodings: dict[TensorQuantizationConfig, tuple[Tensor, Tensor]] = {}
         uses = Counter((port.value, port.config.dominated_by) for port in ports if port.config.rounds)
@@ -65,10 +57,6 @@ class FlatScales(FlatDelegate):
         return [
             torch.addcmul(scale_rate * self.absolute_steps, scale_rate * self.relative_steps, self.encodings.detach())
         ]
-
-    def penalty(self) -> Tensor | float:
-        """Relative to where the clips started, so that one decay suits tensors of any size."""
-        return self._decay * (self.encodings.chunk(2)[0] / self.start_scale).square().mean() if self._decay else 0.0
 
     @torch.no_grad()
     def settle(self) -> None:
