@@ -51,6 +51,11 @@ def encoder(target="academic", precision="w3a4"):
     return Case(proto, sentences(), target, precision)
 
 
+def labelled():
+    arrays = images(256)
+    return Case(residual_cnn(), arrays | {"labels": run(residual_cnn(), arrays)[0].argmax(1)}, "onnxruntime", "w4a8")
+
+
 def sentences(count=256, seed=0):
     generator = np.random.default_rng(seed)
     mask = np.arange(6) < generator.integers(3, 7, (count, 1))

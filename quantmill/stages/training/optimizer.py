@@ -8,6 +8,7 @@ from torch.optim.adam import adam
 from quantmill.executor import TorchQuantizeDelegate
 from quantmill.numerics.compiled_kernel import laid_out_as
 from quantmill.settings import TrainSettings
+from quantmill.stages.training.flat.base import parts
 
 State = dict[str, torch.Tensor]
 
@@ -99,6 +100,4 @@ def _zeros_like(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """In one call, where they are all contiguous and of one type."""
     if not all(tensor.is_contiguous() and tensor.dtype == tensors[0].dtype for tensor in tensors):
         return [torch.zeros_like(tensor) for tensor in tensors]
-    sizes = [tensor.numel() for tensor in tensors]
-    parts = tensors[0].new_zeros(sum(sizes)).split(sizes)
-    return [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
+    return parts(tensors[0].new_zeros(sum(map(torch.numel, tensors))), [tensor.shape for tensor in tensors])

@@ -12,15 +12,9 @@ from quantmill.stages.training import loop
 from quantmill.stages.training.optimizer import DelegateOptimizer
 from quantmill.stages.training.stage import units_of
 from quantmill.tasks.faults import is_transient
-from tests.support.models import Case, images, residual_cnn, run
-from tests.support.training import bytes_of, cnn, encoder, start_of, trained
+from tests.support.training import bytes_of, cnn, encoder, labelled, start_of, trained
 
 pytestmark = pytest.mark.slow
-
-
-def labelled():
-    arrays = images(256)
-    return Case(residual_cnn(), arrays | {"labels": run(residual_cnn(), arrays)[0].argmax(1)}, "onnxruntime", "w4a8")
 
 
 def first_step(case, processes, monkeypatch, **given):

@@ -8,13 +8,8 @@ from benchmarks.training_step import float_step, op_calls, quantized_steps
 from quantmill.executor.replay import Replay
 from quantmill.stages.training import autocast
 from quantmill.stages.training.autocast import Autocast
-from tests.support.models import Case, images, model_from, normal, residual_cnn, run, weight
-from tests.support.training import bytes_of, cnn, encoder, trained
-
-
-def labelled():
-    arrays = images(256)
-    return Case(residual_cnn(), arrays | {"labels": run(residual_cnn(), arrays)[0].argmax(1)}, "onnxruntime", "w4a8")
+from tests.support.models import Case, model_from, normal, weight
+from tests.support.training import bytes_of, cnn, encoder, labelled, trained
 
 
 @pytest.fixture
