@@ -1,18 +1,17 @@
-"""A torch function for com.microsoft's FastGelu, so that training reaches the layers before it.
+"""A torch function for com.microsoft's CDist, so that training reaches the layers before it.
 
 python own_op.py MODEL DATA
 """
 
 import sys
 
-from torch.nn import functional
-
 import quantmill
 
 
-@quantmill.register_op("FastGelu", domain="com.microsoft")
-def fast_gelu(x, bias=None):
-    return functional.gelu(x if bias is None else x + bias, approximate="tanh")
+@quantmill.register_op("CDist", domain="com.microsoft")
+def cdist(a, b, *, metric="sqeuclidean"):
+    squares = (a[:, None] - b).square().sum(-1)
+    return squares.sqrt() if metric == "euclidean" else squares
 
 
 if __name__ == "__main__":

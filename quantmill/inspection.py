@@ -18,7 +18,7 @@ from quantmill.stages.dispatch import dispatch
 
 def describe_model(path: str, settings: Settings, workspace: Path) -> str:
     source = open_model(path, trust=settings.model.trust, workspace=workspace)
-    model = load_model(source, probe=None)
+    model = load_model(source, probe=None, rewritten=settings.target.rewritten_ops)
     plan = dispatch(model, settings.target, settings.precision, settings.overrides)
     stored = sum(value.const_value.size for value in model.ir.graph.initializers.values() if value.const_value)
     sections = {

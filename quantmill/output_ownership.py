@@ -15,6 +15,8 @@ from quantmill.settings.saved_config import is_saved_config
 from quantmill.storage import file_digest
 
 ENCODINGS = "encodings.json"
+ARRAYS = "encodings.safetensors"
+ARRAYS_OWNER = "quantmill.model_sha256"  # The key in its metadata.
 PARETO_PLOT = "pareto.png"
 STAGING_PREFIX = ".partial-"
 EXTRA_DIGESTS = "files_sha256"  # The key in encodings.json for a backend's extra files.
@@ -22,6 +24,7 @@ EXTRA_DIGESTS = "files_sha256"  # The key in encodings.json for a backend's extr
 _UNRECORDED = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
 _MODEL_DIGESTS = {"model.onnx": "model_sha256", "model.onnx.data": "data_sha256"}
 _SIZE_METRICS = {"float_size_mb", "size_mb", "size_ratio"}  # Every run measures these.
+_START_OF_HEADER = 256  # Safetensors writes the metadata first.
 _PLOT_PIXELS = struct.pack(">II", 910, 585)
 
 
@@ -67,6 +70,9 @@ def _is_own(folder: Path, name: str, encodings: list[dict[str, Any]]) -> bool:
     file = folder / name
     if name == ENCODINGS:
         return _is_encodings(_json(file))
+    if name == ARRAYS:
+        with file.open("rb") as opened:
+            return ARRAYS_OWNER.encode() in opened.read(_START_OF_HEADER)
     if name == "config.yaml":
         return is_saved_config(yaml.safe_load(file.read_bytes()))
     if name == "metrics.json":

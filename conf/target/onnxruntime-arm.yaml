@@ -12,6 +12,7 @@ rules:
   - {ops: [ConvTranspose, Gather, GRU, LSTM, MatMul, RNN], ports: [weight]}
   - {ops: [Add], ports: [input, output], fuses: [Relu, Clip]}
   - {ops: [AveragePool, Concat, GlobalAveragePool, LeakyRelu, Mul, Sigmoid], ports: [input, output]}
+  - {ops: [HardSigmoid], ports: [input, output], fixed_range: [0, 1]}
   - ops: [Flatten, Gather, MaxPool, Reshape, Resize, Slice, Split, Squeeze, Transpose, Unsqueeze]
     ports: [input, output]
     constraint: same_as_input

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 import onnxruntime as ort
 
+from quantmill.backends.kernel_costs import AnyProcessor, Processor
 from quantmill.backends.qdq.writer import Writer
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.ort_session import Runner, open_runner
@@ -69,6 +70,10 @@ class Backend:
     def expects_integer_kernel(operation: OperationQuantizationConfig) -> bool:
         in_blocks = any(config.policy.block_size for config in operation.inputs)
         return bool(weight_indices(operation.node)) and (operation.reads_integers or in_blocks)
+
+    def processors(self) -> list[Processor]:
+        """Return the cost models of the processors that the file is for, which decide the float fallback."""
+        return [AnyProcessor()]
 
     def quantizes_block_inputs(self, on_this_processor: bool) -> bool:
         """Whether the kernels for block-wise weights quantize their float input to 8 bits."""

@@ -14,6 +14,7 @@ import onnx
 import onnxruntime as ort
 
 from quantmill.backends.base import Backend, Kernel
+from quantmill.backends.kernel_costs import Processor
 from quantmill.backends.onnxruntime_writer import OnnxRuntimeWriter
 from quantmill.graph.io.protos import all_nodes
 from quantmill.numerics import SAFE_PAIR_SUM
@@ -21,7 +22,7 @@ from quantmill.ort_session import open_session, runner_of, session_options
 from quantmill.settings.target import BACKENDS
 
 _INTEGER_PRODUCTS = {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}
-_INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "QLinearConv", "QLinearMatMul"}
+_INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "DynamicQuantizeLSTM", "QLinearConv", "QLinearMatMul"}
 
 
 @BACKENDS.register("onnxruntime")
@@ -54,6 +55,13 @@ class OnnxRuntime(Backend):
             kernels = _profile(model, feed, options, 1)
             optimized = onnx.load(options.optimized_model_filepath, load_external_data=False)
         return kernels, sum(node.op_type in _INTEGER_LAYERS for node in all_nodes(optimized))
+
+    def processors(self) -> list[Processor]:
+        """Full-range weights are right only with VNNI."""
+        if self.target.activations.signed:
+            return super().processors()
+        is_portable = self.target.weights.pair_limit or self.target.weights.limits
+        return [Processor.named(name) for name in ("avx2", "vnni") if is_portable or name == "vnni"]
 
     def quantizes_block_inputs(self, on_this_processor: bool) -> bool:
         return self.target.integer_kernels
@@ -95,9 +103,11 @@ def _kernel(line: str) -> Kernel | None:
 
 
 def _multiply_adds(op_type: str, inputs: Sequence[Sequence[int]], output: Sequence[int]) -> int:
-    """Of an integer kernel. A Conv's weight is listed only if the session does not prepack it."""
+    """Of an integer kernel. Weights are listed only if the session does not prepack them."""
     if op_type == "QLinearConv":
         return math.prod(output) * math.prod(inputs[3][1:]) if len(inputs) > 3 else 0
+    if op_type == "DynamicQuantizeLSTM":
+        return math.prod(inputs[0][:-1]) * sum(map(math.prod, inputs[1:3]))
     if op_type == "QGemm":  # Its input may be transposed.
         return math.prod(inputs[0]) * output[-1]
     return math.prod(output) * inputs[0][-1]

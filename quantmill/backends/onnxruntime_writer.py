@@ -6,9 +6,21 @@ import onnx_ir as ir
 import torch
 
 from quantmill.backends.qdq.activations import OPAQUE_COPY, absorbs
+from quantmill.backends.qdq.containers import container
 from quantmill.backends.qdq.parameters import Parameter
 from quantmill.backends.qdq.writer import Writer
-from quantmill.graph.editor import graph_of, input_at, is_op, only_consumer, operand, rank_of, take_attribute
+from quantmill.graph.editor import (
+    attribute,
+    constant_of,
+    graph_of,
+    input_at,
+    is_op,
+    only_consumer,
+    operand,
+    rank_of,
+    set_input,
+    take_attribute,
+)
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
 from quantmill.settings import Target
 
@@ -22,8 +34,16 @@ class OnnxRuntimeWriter(Writer):
         if target.integer_kernels:
             self.parameters.min_bits = 8  # There are no 4-bit integer kernels.
 
+    def write(self, node: ir.Node) -> None:
+        if self._computes_in_float(node):
+            self._share_dequantized(node)
+        super().write(node)
+
     def write_operation(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
-        if operation.inputs[0].policy.dynamic:
+        if is_op(node, "LSTM") and operation.reads_integers and operation.inputs[0].policy.dynamic:
+            self._write_dynamic_lstm(node, operation)
+            return
+        if operation.inputs[0].policy.dynamic and operation.reads_integers:
             weight = self.parameters.encoded(node, _with_outputs_last(node, self.parameter(operation, 1)))
             self._write_matmul_integer(node, self._dynamic_quantizer(node).outputs, weight)
             return
@@ -32,6 +52,8 @@ class OnnxRuntimeWriter(Writer):
             node.op_type = "Gemm"
         elif operation.reads_integers and operation.inputs[0].may_be_dynamic and _has_float_bias(operation.node):
             self._write_static_matmul_integer(node)
+        elif self.target.integer_kernels and is_op(node, "HardSigmoid"):
+            self._write_hard_sigmoid(node, operation)
         elif self.target.integer_kernels and self._is_before_a_lone_relu(operation):
             for consumer in node.outputs[0].consumers():
                 consumer.replace_input_with(0, self.editor.before(consumer, OPAQUE_COPY, [node.outputs[0]]))
@@ -58,6 +80,18 @@ class OnnxRuntimeWriter(Writer):
         (activation,) = operation.node.outputs[0].consumers()
         return not absorbs(operation.outputs[0], activation)
 
+    def _computes_in_float(self, node: ir.Node) -> bool:
+        return node.name in self.plan.reasons and not is_op(node, "Shape", "Size")
+
+    def _share_dequantized(self, node: ir.Node) -> None:
+        """The runtime repeats a DQ for each float consumer, and then fuses no Gelu or SiLU. A copy is cheaper."""
+        for value in filter(None, node.inputs if self.target.integer_kernels else ()):
+            uses = [use for use in value.uses() if self._computes_in_float(use.node) and use.node.graph is node.graph]
+            if is_op(value.producer(), "DequantizeLinear") and len(uses) > 1:
+                copy = self.editor.before(node, OPAQUE_COPY, [value])
+                for consumer, index in uses:
+                    consumer.replace_input_with(index, copy)
+
     def _is_before_a_lone_relu(self, operation: OperationQuantizationConfig) -> bool:
         """A product gets no integer kernel if a Relu or a Clip follows it, and no Q that does the same work."""
         consumer = only_consumer(operation.node.outputs[0])
@@ -70,6 +104,40 @@ class OnnxRuntimeWriter(Writer):
         if len(roots) != 1 or (root := roots.pop()) is None or consumer.outputs[0].is_graph_output():
             return True
         return root.policy.dynamic or not absorbs(root, consumer)
+
+    def _write_hard_sigmoid(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        """It has no integer kernel, but an Add has: alpha goes into the DQ's scale, and the Q does the clipping."""
+        alpha, beta, output = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5), operation.outputs[0]
+        source = operand(node, 0).producer()
+        fits = output.rounds and output.policy.bits == 8 and alpha > 0 and beta > 0 and absorbs(output, node)
+        if source is None or not is_op(source, "DequantizeLinear") or not fits:
+            return
+        editor, dtype = self.editor, container(output.policy)
+        scale = editor.stored(f"{node.name}_scale", alpha * torch.tensor(constant_of(operand(source, 1))))
+        one, zero = (editor.stored(hint, torch.tensor(number), dtype) for hint, number in (("one", 1), ("zero", 0)))
+        terms = [operand(source, 0), scale, operand(source, 2)], [one, editor.stored("beta", torch.tensor(beta)), zero]
+        for index, inputs in enumerate(terms):
+            set_input(node, index, editor.before(node, "DequantizeLinear", inputs))
+        node.op_type = "Add"
+        node.attributes.clear()
+
+    def _write_dynamic_lstm(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        """The kernel wants the gates last, and a scale for each direction."""
+        for index in (1, 2):
+            parameter = self.parameter(operation, index)
+            order = [(parameter.order or [0, 1, 2])[axis] for axis in (0, 2, 1)]
+            parameter = parameter._replace(order=order)
+            quantized, scale, _ = self.parameters.encoded(node, parameter)
+            directions, gates = (parameter.variable.value.shape[axis] for axis in (order[0], order[2]))
+            sizes = [directions] if parameter.config.policy.axis is None else [directions, gates]
+            shape = self.editor.stored(f"{node.name}_shape", torch.tensor(sizes), ir.DataType.INT64)
+            node.replace_input_with(index, quantized)
+            set_input(node, 6 + 2 * index, self.editor.before(node, "Expand", [scale, shape]))
+            dtype = container(parameter.config.policy, 8)
+            set_input(node, 7 + 2 * index, self.editor.stored(f"{node.name}_zero_point", torch.zeros(sizes), dtype))
+        take_attribute(node, "layout")
+        node.domain, node.op_type, node.version = "com.microsoft", "DynamicQuantizeLSTM", None
+        self.editor.model.opset_imports.setdefault(node.domain, 1)
 
     def _write_static_matmul_integer(self, matmul: ir.Node) -> None:
         """Replace a MatMul of two DQs. Only in this form does the runtime fuse the bias after it."""

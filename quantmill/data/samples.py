@@ -36,13 +36,15 @@ class Batch:
 
     def unmasked(self, tensor: Tensor) -> Tensor:
         """Return the visible positions as rows, if the tensor has a vector for each position; else all of it."""
+        visible = self.visible_in(tensor)
+        return tensor if visible is None else cast(Any, tensor)[visible]
+
+    def visible_in(self, tensor: Any) -> np.ndarray | None:
+        """Return `visible` in the shape of all but the tensor's last axis, if it has that shape and masks some."""
         if self.visible is None or self.visible.all() or not self.visible.any():
-            return tensor
-        shape = tuple(cast(Any, tensor).shape)
-        for visible in (self.visible, self.visible.T, self.visible.ravel()):
-            if shape[:-1] == visible.shape:
-                return cast(Any, tensor)[visible]
-        return tensor
+            return None
+        layouts = self.visible, self.visible.T, self.visible.ravel()
+        return next((visible for visible in layouts if tuple(tensor.shape[:-1]) == visible.shape), None)
 
     def trim(self, output: Tensor) -> Tensor:
         """Drop the padding from axis 0 of an array or tensor. An output with no batch axis is left whole."""

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantmill.graph.nodes import NameSource, name_of, subgraphs
+from quantmill.graph.origins import mark_origin
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -54,6 +55,16 @@ def set_attributes(node: ir.Node, **values: Any) -> None:
 def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
     node.resize_inputs(max(len(node.inputs), index + 1))
     node.replace_input_with(index, value)
+
+
+def retype(node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], domain: str = "") -> None:
+    """Make the node another op, under the same name."""
+    mark_origin(node, node)
+    node.op_type, node.domain, node.version = op_type, domain, None
+    count = max(index for index, value in enumerate(inputs, 1) if value is not None)
+    node.resize_inputs(count)
+    for index in range(count):
+        node.replace_input_with(index, inputs[index])
 
 
 def only_consumer(value: ir.Value) -> ir.Node | None:
@@ -141,13 +152,18 @@ class Editor:
 
     def bypass(self, node: ir.Node, results: Sequence[ir.Value]) -> None:
         """Remove a node in favour of values that equal its outputs. Graph outputs keep their names."""
-        graph = graph_of(node)
         for old, new in zip(node.outputs, results, strict=False):
-            for consumer, index in old.uses():
-                consumer.replace_input_with(index, new)
-            if old.is_graph_output():
-                _take_over(old, new if can_become_output(new, graph) else self.before(node, "Identity", [new]))
+            self.substitute(old, new)
         remove_node(node)
+
+    def substitute(self, old: ir.Value, new: ir.Value) -> None:
+        """Leave a node's output unused, in favour of an equal value from before that node."""
+        node = old.producer()
+        assert node is not None
+        for consumer, index in old.uses():
+            consumer.replace_input_with(index, new)
+        if old.is_graph_output():
+            _take_over(old, new if can_become_output(new, graph_of(node)) else self.before(node, "Identity", [new]))
 
 
 def can_become_output(value: ir.Value, graph: ir.Graph) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,16 @@ from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.source import SourceModel
 from quantmill.graph.io.validation import already_quantized
 from quantmill.graph.io.writer import clone_model
-from quantmill.graph.passes.canonical_ops import simplify_pools, use_hard_sigmoids, use_matmuls
+from quantmill.graph.passes.canonical_ops import (
+    pool_spatial_means,
+    simplify_pools,
+    split_hard_swishes,
+    use_hard_sigmoids,
+    use_matmuls,
+)
 from quantmill.graph.passes.constant_folding import fold_constants
 from quantmill.graph.passes.dead_code import prune, remove_dead_code
+from quantmill.graph.passes.fused_ops import split_attention, split_fused_ops
 from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, simplify_gemms
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
@@ -36,27 +43,33 @@ _PASSES: dict[str, GraphPass] = {
     _UPCAST: compute_in_float32,
     "inferring types and shapes": annotate,
     f"converting to opset {LOWEST_OPSET}": lambda model: convert_opset(model, LOWEST_OPSET),
+    "splitting fused ops": split_fused_ops,
+    "splitting Attention": split_attention,
     "removing no-ops": prune,
     "folding constants": fold_constants,
     "tying embeddings": tie_embeddings,
     "cancelling Transposes": cancel_transposes,
     "simplifying Gemm": simplify_gemms,
     "writing products as MatMul": use_matmuls,
-    "simplifying AveragePool": simplify_pools,
+    "simplifying pools": simplify_pools,
     "fusing hard sigmoids": use_hard_sigmoids,
     "folding Pad into Conv": fold_pads,
     "folding BatchNorm, scales and biases into layers": fold_into_layers,
     "separating shared biases": separate_vectors,
 }
+_REWRITES: dict[str, GraphPass] = {"HardSwish": split_hard_swishes, "ReduceMean": pool_spatial_means}
 
 
 def load_model(
-    source: SourceModel, probe: Mapping[str, np.ndarray] | None, results: list[Any] | None = None
+    source: SourceModel,
+    probe: Mapping[str, np.ndarray] | None,
+    results: list[Any] | None = None,
+    rewritten: Collection[str] = (),
 ) -> PreparedModel:
     """Return the cleaned model, checked against the source on `probe`, one batch that the source runs on.
 
     Without a probe nothing is checked, which is enough to describe the model. `results` are the source's for
-    the probe, if the caller has them.
+    the probe, if the caller has them. `rewritten` are the target's `rewritten_ops`.
     """
     if results is None and not source.has_qdq:  # First, so that the session and the graph are never in memory together.
         results = [] if probe is None else run_source(source.path, probe)
@@ -64,8 +77,9 @@ def load_model(
     encodings = _without_qdq(model, source) if source.has_qdq else ()
     expected = None if source.has_qdq else results
     check: GraphPass = (lambda _: None) if probe is None else Reference(model, probe, expected).require_same
+    passes = _PASSES | {f"rewriting {op_type}": _REWRITES[op_type] for op_type in rewritten}
     with np.errstate(all="ignore"):
-        cleaned, notes = _clean_at_once(model, check) or _clean_stepwise(model, check)
+        cleaned, notes = _clean_at_once(model, passes, check) or _clean_stepwise(model, passes, check)
     replaced = types_to_replace(model)
     if replaced and cleaned is not model and not any(_UPCAST in note for note in notes):
         names = " and ".join(dtype.numpy().name for dtype in replaced)
@@ -92,10 +106,12 @@ def _read(source: SourceModel) -> ir.Model:
     return model
 
 
-def _clean_at_once(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[str]] | None:
+def _clean_at_once(
+    model: ir.Model, passes: Mapping[str, GraphPass], check: GraphPass
+) -> tuple[ir.Model, list[str]] | None:
     with contextlib.suppress(Exception):  # The pass at fault is found by trying each in turn.
         cleaned = clone_model(model)
-        for graph_pass in _PASSES.values():
+        for graph_pass in passes.values():
             graph_pass(cleaned)
             remove_dead_code(cleaned)
         annotate(cleaned)
@@ -104,7 +120,7 @@ def _clean_at_once(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[st
     return None
 
 
-def _clean_stepwise(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[str]]:
+def _clean_stepwise(model: ir.Model, passes: Mapping[str, GraphPass], check: GraphPass) -> tuple[ir.Model, list[str]]:
     gc.collect()  # Graphs are cyclic, so one that was dropped holds its weights until now.
     try:
         check(model)
@@ -113,7 +129,7 @@ def _clean_stepwise(model: ir.Model, check: GraphPass) -> tuple[ir.Model, list[s
             f"The graph is used as it is, since the source's results could not be reproduced: {first_line(error)}."
         ]
     notes, refresh = [], forget_annotations
-    for description, graph_pass in _PASSES.items():
+    for description, graph_pass in passes.items():
         gc.collect()
         try:
             trial = clone_model(model)

@@ -26,8 +26,19 @@ def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05070
 
 
 @register_op("Gelu")
+@register_op("Gelu", domain="com.microsoft")
 def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return F.gelu(x, approximate=approximate)
+
+
+@register_op("FastGelu", domain="com.microsoft")
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(x if bias is None else x + bias, approximate="tanh")
+
+
+@register_op("QuickGelu", domain="com.microsoft")
+def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return swish(x, alpha=alpha)
 
 
 @register_op("GeGLU")

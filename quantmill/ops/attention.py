@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quantmill.ops.casts import torch_type
-from quantmill.ops.registry import Role, register_op
+from quantmill.ops.registry import NotNative, Role, register_op
 
 
 @register_op("Attention", *[Role.DATA] * 3, Role.MASK, Role.DATA, Role.DATA, Role.INDEX, since=23)
@@ -51,6 +51,38 @@ def attention(
         stages = _score_stages(query, keys, bias, scale, softcap, softmax_precision)
         y, shown = stages[-1] @ values, stages[qk_matmul_output_mode]
     return y.transpose(1, 2).flatten(2) if packed else y, key, value, shown
+
+
+@register_op("MultiHeadAttention", domain="com.microsoft", handles=lambda n: len(n.inputs) < 9 and len(n.outputs) < 4)
+def multi_head_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    bias: Tensor | None = None,
+    padding: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    *,
+    mask_filter_value: float = -10000.0,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor | None, ...]:
+    if key is None or value is None or key.ndim != 3 or (padding is not None and len(padding) != len(query)):
+        raise NotNative
+    if bias is not None:
+        parts = bias.split([query.shape[2], key.shape[2], value.shape[2]])
+        query, key, value = query + parts[0], key + parts[1], value + parts[2]
+    if padding is not None:
+        positions = torch.arange(key.shape[1] + (0 if past_key is None else past_key.shape[2]), device=key.device)
+        is_visible = positions < padding[:, None] if padding.ndim == 1 else padding > 0
+        scores = (~is_visible * mask_filter_value).to(query.dtype).reshape(len(query), 1, -1, len(positions))
+        attention_bias = scores if attention_bias is None else scores + attention_bias
+    operands = query, key, value, attention_bias, past_key, past_value
+    return attention(
+        *operands, is_causal=unidirectional, scale=scale or None, q_num_heads=num_heads, kv_num_heads=num_heads
+    )
 
 
 @register_op("RotaryEmbedding", *[Role.DATA] * 3, Role.INDEX, since=23)

@@ -94,13 +94,13 @@ def register_op(
         any_type: It also takes sequences, and tensors that torch cannot compute with.
 
     Raises:
-        ValueError: The op is built in, or a role is unknown.
+        ValueError: The op is one of ONNX's own and built in, or a role is unknown.
     """
     key = "" if domain == "ai.onnx" else domain, op_type
     first = since or (1 if key[0] else 7)
 
     def register(function: Function) -> Function:
-        if key in OPS and OPS[key].is_builtin:
+        if not key[0] and key in OPS and OPS[key].is_builtin:
             raise ValueError(f"{op_type} is built in, and cannot be replaced. Check the op's type and domain.")
         OPS[key] = Op(function, tuple(map(Role, roles)), weight_axis, passive, first, handles, any_type)
         return function

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from quantmill.data.io.folders import list_files
+from quantmill.output_ownership import ARRAYS
 from quantmill.settings import Settings
 from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import Stamps, stamps_of
@@ -25,7 +26,7 @@ def stamp_inputs(settings: Settings, written_to: Sequence[Path] = ()) -> Stamps:
             files += islice(_files(Path(os.path.expanduser(given)).absolute(), skipped), limit)  # noqa: PTH111
     if settings.export.encodings is not None:
         encodings = Path(settings.export.encodings).absolute()
-        files += [encodings, encodings.parent / MODEL_FILE, encodings.parent / f"{MODEL_FILE}.data"]
+        files += [encodings, *map(encodings.with_name, (MODEL_FILE, f"{MODEL_FILE}.data", ARRAYS))]
     return stamps_of(files)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from quantmill.errors import InputError
 from quantmill.output_ownership import (
+    ARRAYS,
     ENCODINGS,
     EXTRA_DIGESTS,
     STAGING_PREFIX,
@@ -21,7 +22,7 @@ from quantmill.settings.saved_config import as_yaml
 from quantmill.storage import file_digest, write_versioned_json
 
 _DATA_FILE = "model.onnx.data"
-_MODEL = (_DATA_FILE, "model.onnx")
+_MODEL = (_DATA_FILE, "model.onnx", ARRAYS)
 _RECORDS = (ENCODINGS, "config.yaml", "metrics.json", "report.html")
 
 
@@ -40,7 +41,7 @@ def check_output_dir(settings: Settings, extra_files: Sequence[str] = ()) -> Non
             raise _unwritable(folder, error) from error
     if settings.model.path is not None:
         _protect_model(output_dir, settings.model.path)
-    # Only the export shows whether there is a model.onnx.data.
+    # Only the export shows whether there is a model.onnx.data or an encodings.safetensors.
     require_own(output_dir, [*_MODEL, *_RECORDS, *extra_files])
 
 

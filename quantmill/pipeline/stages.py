@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,10 @@ def read(run: Context) -> StageResult:
     return StageResult(run.inputs.encodings.name, plan.model, plan, decisions=Decisions(is_full_range=is_full_range))
 
 
-@stage("load", inputs=("source.digest", "probe_digest"), when=_plans)
+@stage("load", settings=("target.rewritten_ops",), inputs=("source.digest", "probe_digest"), when=_plans)
 def load(run: Context) -> StageResult:
     """The cleaned float graph."""
-    model = load_model(run.inputs.source, run.inputs.probe, run.inputs.probe_results)
+    model = load_model(run.inputs.source, run.inputs.probe, run.inputs.probe_results, run.settings.target.rewritten_ops)
     return StageResult(f"{model.ir.graph.num_nodes()} ops", model, findings=Findings(notes=list(model.notes)))
 
 
@@ -97,7 +98,7 @@ def dispatch(run: Context, model: PreparedModel) -> StageResult:
 
 @stage("calibrate", samples=("calibration",), decisions=("observed",), on_device=True, when=_plans)
 def observe(run: Context, model: PreparedModel) -> StageResult:
-    """Histograms of the float tensors, which other bit widths and observers share."""
+    """Histograms and peaks of the float tensors, which other bit widths and observers share."""
     names, samples = run.decisions.observed or [], run.inputs.data.calibration
     extremes_only = not run.is_cached and calibration.needs_only_extremes(run.settings.calibration)
     statistics = calibration.collect_statistics(model, names, samples, run.device, extremes_only)
@@ -231,7 +232,8 @@ def size(run: Context, plan: Plan, exported: Path) -> StageResult:
 def verify(run: Context, plan: Plan, exported: Path) -> StageResult:
     """The file's SQNR and scores, and the analysis for the report."""
     settings, inputs, samples = run.settings, run.inputs, run.inputs.data.verify
-    reference = None if inputs.has_float_weights else lambda: load_model(inputs.source, inputs.probe)
+    reload = partial(load_model, inputs.source, inputs.probe, rewritten=settings.target.rewritten_ops)
+    reference = None if inputs.has_float_weights else reload
     accuracy = verification.verify(
         plan, settings.target, inputs.source, exported / MODEL_FILE, samples, settings.eval, run.device, reference
     )

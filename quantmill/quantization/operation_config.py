@@ -75,10 +75,12 @@ class OperationQuantizationConfig:
         inputs, outputs = ([twins[config.id] for config in side] for side in (self.inputs, self.outputs))
         return OperationQuantizationConfig(self.node, inputs, outputs, self.is_active)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, arrays: bool = False) -> dict[str, Any]:
         def side(values: Sequence[ir.Value | None], configs: Sequence[TensorQuantizationConfig]) -> list[Any]:
             names = [None if value is None else value.name for value in values]
-            return [{"tensor": name, **config.to_dict()} for name, config in zip(names, configs, strict=True)]
+            return [
+                {"tensor": name, **config.to_dict(arrays=arrays)} for name, config in zip(names, configs, strict=True)
+            ]
 
         return {
             "name": self.node.name,

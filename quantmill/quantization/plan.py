@@ -15,14 +15,14 @@ from quantmill.errors import InputError, suggest
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
 from quantmill.graph.nodes import all_values, name_of
+from quantmill.quantization.encodings_file import ENCODINGS_FORMAT, resolve_arrays, write_encodings_file
 from quantmill.quantization.operation_config import OperationQuantizationConfig, Port
 from quantmill.quantization.states import Platform, State
 from quantmill.quantization.tensor_config import TensorQuantizationConfig
 from quantmill.quantization.variable import QuantableVariable
 from quantmill.settings import Settings
-from quantmill.storage import read_versioned_json, write_versioned_json
+from quantmill.storage import read_versioned_json
 
-ENCODINGS_FORMAT = 1
 ENCODINGS_FILE = "encodings.json"
 _TUNED_FILE = "tuned.safetensors"
 
@@ -107,21 +107,22 @@ class Plan:
         tables = dict(self.platforms), dict(self.reasons), dict(self.tuned), dict(self.fallback)
         return Plan(self.model, operations, *tables, self.origin)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, arrays: bool = False) -> dict[str, Any]:
         others = [
             {"name": name, "platform": self.platforms[name].value, "reason": reason}
             for name, reason in self.reasons.items()
         ]
-        quantized = [operation.to_dict() for operation in self.operations.values()]
+        quantized = [operation.to_dict(arrays=arrays) for operation in self.operations.values()]
         return {"quantized": quantized, "others": others} | ({"fallback": self.fallback} if self.fallback else {})
 
     def save(self, folder: Path) -> None:
-        write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, self.to_dict())
+        write_encodings_file(self.to_dict(arrays=True), folder)
         save_file({name: tensor.contiguous() for name, tensor in self.tuned.items()}, folder / _TUNED_FILE)
 
     @classmethod
     def load(cls, folder: Path, model: PreparedModel) -> "Plan":
-        plan = cls.from_dict(read_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT), model)
+        resolve_arrays(content := read_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT), folder)
+        plan = cls.from_dict(content, model)
         plan.tuned = load_file(folder / _TUNED_FILE)
         return plan
 

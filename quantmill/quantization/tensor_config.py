@@ -157,8 +157,8 @@ class TensorQuantizationConfig:
             self._parent = configs.get(self._parent.id, self._parent)
         self.derived_from = tuple(configs.get(source.id, source) for source in self.derived_from)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return JSON-ready content. Links are ids, and only a root lists its scale."""
+    def to_dict(self, *, arrays: bool = False) -> dict[str, Any]:
+        """Return JSON-ready content. Links are ids, and only a root has a scale: a list, or with `arrays` NumPy's."""
         content: dict[str, Any] = {"id": self.id, "state": self.state.value}
         if self.state is State.FP32:
             return content | {"reason": self.reason}
@@ -172,7 +172,8 @@ class TensorQuantizationConfig:
         if self.derived_from:
             content["derived_from"] = [source.id for source in self.derived_from]
         if self._scale is not None and self._offset is not None:
-            content |= {"scale": self._scale.tolist(), "offset": self._offset.int().tolist()}
+            parts = {"scale": self._scale, "offset": self._offset.int()}
+            content |= {key: part.numpy(force=True) if arrays else part.tolist() for key, part in parts.items()}
         return content
 
     @classmethod

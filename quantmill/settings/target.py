@@ -9,6 +9,7 @@ from quantmill.plugins import Registry
 from quantmill.settings.precision import Precision
 
 _BIT_WIDTHS = range(2, 9)
+_WRITTEN_AS = {"HardSwish": {"HardSigmoid", "Mul"}, "ReduceMean": {"GlobalAveragePool"}}
 BACKENDS = Registry[type]("target.runtime", "quantmill.backends")
 
 
@@ -60,9 +61,9 @@ class Rule:
         _require_bit_width("A least_bits in target.rules", self.least_bits)
         if "bias" in self.ports and not {"input", "weight"} <= set(self.ports):
             raise InputError("A bias takes its scale from the input and the weight. Add both to the rule's ports.")
-        if self.dynamic and ("output" in self.ports or not set(self.ops) <= {"Gemm", "MatMul"}):
+        if self.dynamic and ("output" in self.ports or not set(self.ops) <= {"Gemm", "LSTM", "MatMul"}):
             raise InputError(
-                "Only a Gemm or MatMul with a float output can be dynamic. Change the rule in target.rules."
+                "Only a Gemm, MatMul or LSTM with a float output can be dynamic. Change the rule in target.rules."
             )
         if self.constraint is not None:
             require_choice("A constraint in target.rules", self.constraint, ["same_as_input", "same_as_output"])
@@ -107,6 +108,12 @@ class Target:
                 Precision.parse(text)
             except ValueError as error:
                 raise InputError(f"In target.precisions, {error}. Correct it.") from error
+
+    @property
+    def rewritten_ops(self) -> list[str]:
+        """The op types that it can quantize only in another form, into which loading rewrites them."""
+        known = {op_type for rule in self.rules for op_type in rule.ops}
+        return [op_type for op_type, parts in _WRITTEN_AS.items() if op_type not in known and parts <= known]
 
     def backend_path(self) -> str | None:
         """Return the dotted path of a third-party backend, or None for a built-in one. Nothing is imported."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
@@ -18,6 +19,7 @@ from quantmill.stages.batches import tracked_batches
 from quantmill.stages.rng import seeded_rng
 
 _MIN_SAMPLES = 32
+_LARGE_SAMPLE = 1 << 16  # Elements.
 
 
 def run_with_hook(
@@ -53,6 +55,13 @@ def repeatable(device: torch.device | str) -> Iterator[None]:
     """Draw the same random numbers every time, with TF32 off. The caller's generators and settings come back after."""
     with seeded_rng(torch.device(device), 0), full_float32():
         yield
+
+
+def halved_if_large(samples: Samples, count: int) -> int:
+    """Return how many samples to read. A photo or a recording tells more than a sentence, and costs far more."""
+    batch = next(first(samples, 1).batches())
+    size = sum(np.size(array) for array in batch.inputs.values()) / (1 + batch.padding)
+    return count // 2 if size >= _LARGE_SAMPLE else count
 
 
 def enough_for(executor: TorchExecutor, axes: Mapping[str, int], samples: Samples, rows: int) -> Samples:

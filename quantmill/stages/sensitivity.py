@@ -28,17 +28,24 @@ def sensitivities(
 
     The square of one gradient, taken along random signs, estimates that without bias (Hutchinson's estimator).
     """
+    for name, tensor, gradient, batch in gradients(executor, names, samples):
+        yield name, tensor, gradient.square().nan_to_num_(0, 0), batch
+
+
+def gradients(
+    executor: TorchExecutor, names: Collection[str], samples: Samples
+) -> Iterator[tuple[str, torch.Tensor, torch.Tensor, Batch]]:
+    """Yield each named tensor with the gradient of the `probe`."""
     outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
     with repeatable(executor.device):
         for batch in small_batches(samples) if names else ():
             with torch.enable_grad():
-                gradients = taps.gradients(probe(executor.run_through(taps.interceptor, batch.inputs, outputs), batch))
-            while gradients:
-                name, tensor, gradient = gradients.pop()
+                found = taps.gradients(probe(executor.run_through(taps.interceptor, batch.inputs, outputs), batch))
+            while found:
+                name, tensor, gradient = found.pop()
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass unchanged.
-                    yield name, tensor, torch.ones_like(tensor) / (tensor.square().nansum() + _TINY), batch
-                else:
-                    yield name, tensor, gradient.square().nan_to_num_(0, 0), batch
+                    gradient = (torch.randint_like(tensor, 2) * 2 - 1) / (tensor.square().nansum() + _TINY).sqrt()
+                yield name, tensor, gradient.nan_to_num(0, 0, 0), batch
 
 
 def small_batches(samples: Samples) -> Iterator[Batch]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from quantmill.data.io.folders import list_files
 from quantmill.graph import open_model
 from quantmill.graph.io.validation import external_files, read_proto
+from quantmill.output_ownership import ARRAYS
 from quantmill.settings import Settings
 from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import file_digest, json_digest
@@ -31,7 +32,7 @@ def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> SentIn
         inputs["data.tokenizer"] = path, [path, *beside]
     if local.export.encodings:
         path = Path(local.export.encodings)
-        inputs["export.encodings"] = path, [path, *path.parent.glob(f"{MODEL_FILE}*")]
+        inputs["export.encodings"] = path, [path, path.with_name(ARRAYS), *path.parent.glob(f"{MODEL_FILE}*")]
     return {key: _send(path, files, shared) for key, (path, files) in inputs.items()}
 
 

@@ -53,7 +53,7 @@ def test_weights_in_blocks_need_the_release_that_fuses_them(layer, precision, ol
     [
         ("y = ReduceMean<noop_with_empty_axes=0>(h, axes)", 13),
         ("y = Reshape<allowzero=0>(h, shape)", 13),
-        ("y = HardSwish(h)", 14),
+        ("y = Trilu(h)", 14),
         ("s = Shape<end=1>(h)  c = Cast<to=1>(s)  y = Add(h, c)", 15),
         ("y = LayerNormalization(h, gain)", 17),
         ("y, z = Split<axis=2, num_outputs=2>(h)", 18),

@@ -10,7 +10,7 @@ from tests.ops.running import assert_same, from_text, one_node, run_in_runtime, 
 
 X = np.linspace(-2, 2, 12, dtype=np.float32).reshape(3, 4)
 AROUND_A_CONTRIB_OP = """g (float[N,4] x, float[4] w) => (float[N,4] y) {
-    fused = com.microsoft.FastGelu(x)
+    fused = com.microsoft.BiasGelu(x, w)
     scaled = Mul(fused, w)
     y = Add(scaled, x)
 }"""
@@ -20,7 +20,7 @@ def test_training_goes_on_around_a_fallback():
     x, w = torch.tensor(X, requires_grad=True), torch.ones(4, requires_grad=True)
     (y,) = runner_for(from_text(AROUND_A_CONTRIB_OP)).run({"x": x, "w": w}, ["y"])
     y.sum().backward()
-    torch.testing.assert_close(w.grad, torch.nn.functional.gelu(x.detach(), approximate="tanh").sum(0))
+    torch.testing.assert_close(w.grad, torch.nn.functional.gelu(x.detach() + 1).sum(0))
     torch.testing.assert_close(x.grad, torch.ones_like(x))
 
 

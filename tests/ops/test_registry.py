@@ -28,7 +28,7 @@ def _own_ops_are_forgotten():
 
 def mlp(activation):
     text = f"g (float[N,16] x) => (float[N,16] y) {{ [first] h = MatMul(x, w) a = {activation} y = MatMul(a, v) }}"
-    return build(text, w=normal(16, 16) / 4, v=normal(16, 16, seed=1), b=normal(16))
+    return build(text, w=normal(16, 16) / 4, v=normal(16, 16, seed=1), b=normal(16, 16, seed=2))
 
 
 def gradient_of_first_scale(plan):
@@ -38,18 +38,18 @@ def gradient_of_first_scale(plan):
     return torch.autograd.grad(y.sum(), scale)[0] if y.requires_grad else None
 
 
-@pytest.mark.parametrize("inputs", ["h", "h, b"])
-def test_the_example_op_equals_the_runtimes_and_passes_the_gradient_that_the_fallback_stops(inputs, fallbacks):
-    model = mlp(f"com.microsoft.FastGelu({inputs})")
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+def test_the_example_op_equals_the_runtimes_and_passes_the_gradient_that_the_fallback_stops(metric, fallbacks):
+    model = mlp(f'com.microsoft.CDist<metric="{metric}">(h, b)')
     plan = quantmill.prepare(model, X, calibration="minmax", refine="none")
     assert gradient_of_first_scale(plan) is None
-    assert set(fallbacks) == {"FastGelu"}
+    assert set(fallbacks) == {"CDist"}
 
     runpy.run_path(EXAMPLE)
     fallbacks.clear()
     assert gradient_of_first_scale(plan).all()
     y = quantmill.TorchExecutor(plan).run({"x": X}, quantized=False)["y"]
-    np.testing.assert_allclose(y, run(model, {"x": X})[0], atol=1e-4)
+    np.testing.assert_allclose(y, run(model, {"x": X})[0], rtol=1e-3, atol=1e-3)
     assert not fallbacks
 
 
@@ -81,15 +81,15 @@ def test_an_installed_op_is_imported_and_its_code_is_hashed(tmp_path, monkeypatc
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     digests = []
-    for form in ("tanh", "tanh", "none"):
-        (tmp_path / "my_ops.py").write_text(EXAMPLE.read_text().replace("tanh", form))
+    for form in ("sqrt", "sqrt", "abs"):
+        (tmp_path / "my_ops.py").write_text(EXAMPLE.read_text().replace("sqrt", form))
         os.utime(tmp_path / "my_ops.py", (0, 0))
         importlib.invalidate_caches()
         registry._import_installed_ops.cache_clear()
         digests += ops.plugin_digests()
         del sys.modules["my_ops"]
     assert digests[0] == digests[1] != digests[2]
-    assert ("com.microsoft", "FastGelu") in registry.OPS
+    assert ("com.microsoft", "CDist") in registry.OPS
 
 
 def test_the_documented_test_passes(monkeypatch):
@@ -99,4 +99,4 @@ def test_the_documented_test_passes(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE.parent)
     exec(test, names := {})
     del sys.modules["own_op"]
-    names["test_fast_gelu"]()
+    names["test_cdist"]()

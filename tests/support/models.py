@@ -101,7 +101,7 @@ class Case:
         self.source = open_model(self.proto, workspace=Path(_WORKSPACE.name))
         self.data = open_data(DataSettings(), EvalSettings(), self.source.interface, 0, source=self.arrays)
         self.feed = next(self.data.verify.batches()).inputs
-        self.model = load_model(self.source, self.feed)
+        self.model = load_model(self.source, self.feed, rewritten=target_of(self.target).rewritten_ops)
 
     def dispatched(self):
         overrides = [Override(**override) for override in self.overrides]

@@ -77,7 +77,16 @@ class ActivationWriter:
             steps.append((OPAQUE_COPY, []))
         elif policy.format is not NumberFormat.INTEGER and _may_end_in_a_relu(value):
             steps.append((OPAQUE_COPY, []))  # The runtime takes float8 for unsigned, and would drop the Relu.
+        elif self._follows_a_float_max_pool(value):
+            steps.append((OPAQUE_COPY, []))
         return [*steps, ("QuantizeLinear", self._encoding(config))]
+
+    def _follows_a_float_max_pool(self, value: ir.Value) -> bool:
+        """The runtime would move the Q before it, onto a channels-first integer kernel that is 30 times slower."""
+        has_pool = False
+        while (producer := value.producer()) is not None and ops.is_passive(producer):
+            has_pool, value = has_pool or is_op(producer, "MaxPool"), operand(producer, 0)
+        return has_pool and not is_op(producer, "DequantizeLinear")
 
     def _encoding(self, config: Config) -> list[ir.Value]:
         (scale, zero_point), hint = config.encoding(), config.dominated_by.id

@@ -5,6 +5,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill.graph.editor import Editor
+from quantmill.graph.io.writer import is_large
 from quantmill.quantization import Plan
 
 _LARGEST_SHARED_CONSTANT = 1 << 16
@@ -37,3 +38,25 @@ def put_tuned_floats(plan: Plan, model: ir.Model) -> None:
     quantized = {value.name for value in plan.rounded_parameters()}
     for name in (plan.tuned.keys() - quantized) & model.graph.initializers.keys():
         model.graph.initializers[name].const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
+
+
+def halve_exact_floats(plan: Plan, model: ir.Model) -> None:
+    """Store in float16 each large float constant that loses nothing by it, as those of a float16 source do."""
+    editor = Editor(model)
+    for name, value in list(model.graph.initializers.items()):
+        tensor = value.const_value
+        if (
+            name not in plan.model.ir.graph.initializers
+            or value.dtype != ir.DataType.FLOAT
+            or tensor is None
+            or not is_large(tensor)
+        ):
+            continue
+        with np.errstate(over="ignore"):
+            halved = tensor.numpy().astype(np.float16)
+        if np.array_equal(halved, tensor.numpy()):
+            uses = list(value.uses())
+            value.const_value, value.dtype = ir.Tensor(halved, name=name), ir.DataType.FLOAT16
+            restored = editor.before(model.graph[0], "Cast", [value], to=int(ir.DataType.FLOAT))
+            for consumer, index in uses:
+                consumer.replace_input_with(index, restored)

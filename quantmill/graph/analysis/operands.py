@@ -47,6 +47,8 @@ def weight_indices(node: ir.Node) -> list[int]:
 
 def activation_indices(node: ir.Node) -> list[int]:
     """Return the positions of the inputs that are neither weights nor biases, and may be quantized."""
+    if is_recurrent(node):  # Its states never are.
+        return [0]
     weights = weight_indices(node)
     operands = enumerate(zip(node.inputs, ops.roles_of(node), strict=True))
     return [
@@ -56,10 +58,14 @@ def activation_indices(node: ir.Node) -> list[int]:
     ]
 
 
+def is_recurrent(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in ("GRU", "LSTM", "RNN")
+
+
 def activation_bounds(node: ir.Node) -> tuple[float, float]:
-    """Return the interval to which a Relu or a Clip with constant bounds clamps its output."""
-    if node.op_type == "Relu":
-        return 0.0, math.inf
+    """Return the interval to which a Relu, a HardSigmoid or a Clip with constant bounds clamps its output."""
+    if node.op_type in ("HardSigmoid", "Relu"):
+        return 0.0, math.inf if node.op_type == "Relu" else 1.0
     bounds = [-math.inf, math.inf]
     for side, value in enumerate(node.inputs[1:] if node.op_type == "Clip" else ()):
         if value is not None and value.const_value is not None:

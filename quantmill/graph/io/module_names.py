@@ -41,8 +41,3 @@ def name_after_modules(model: ir.Model, paths: dict[ir.Node, str]) -> None:
 def exporters_name(node: ir.Node) -> str:
     """Return the name that torch.onnx gave the node, which overrides may still use."""
     return node.metadata_props.get(_EXPORTERS_NAME, name_of(node))
-
-
-def forget_exporters_names(model: ir.Model) -> None:
-    for node in model.graph.all_nodes():
-        node.metadata_props.pop(_EXPORTERS_NAME, None)

@@ -1,4 +1,4 @@
-"""Rewrites ops into the one form that targets recognize: MatMul, HardSigmoid and a plain AveragePool."""
+"""Rewrites ops into the one form that targets recognize: MatMul, HardSigmoid and plain pools."""
 
 import math
 
@@ -9,14 +9,17 @@ from quantmill.graph.editor import (
     Editor,
     attribute,
     constant_of,
+    graph_of,
     input_at,
     is_op,
     nodes_of,
     only_consumer,
     operand,
     rank_of,
+    retype,
     take_attribute,
 )
+from quantmill.graph.origins import mark_origin
 from quantmill.graph.passes.shared_constants import is_matrix
 
 
@@ -112,3 +115,29 @@ def simplify_pools(model: ir.Model) -> None:
         is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad", "").startswith("SAME")
         if attribute(node, "ceil_mode") and not is_padded:
             take_attribute(node, "count_include_pad")
+
+
+def split_hard_swishes(model: ir.Model) -> None:
+    editor = Editor(model)
+    for node in nodes_of(model, "HardSwish"):
+        sigmoid = editor.node("HardSigmoid", [operand(node, 0)], str(node.name), alpha=1 / 6, beta=0.5)
+        graph_of(node).insert_before(node, sigmoid)
+        mark_origin(sigmoid, node)
+        retype(node, "Mul", [operand(node, 0), sigmoid.outputs[0]])
+
+
+def pool_spatial_means(model: ir.Model) -> None:
+    editor = Editor(model)
+    for node in filter(_is_spatial_mean, nodes_of(model, "ReduceMean")):
+        keeps_axes = attribute(node, "keepdims", 1)
+        node.attributes.clear()
+        retype(node, "GlobalAveragePool", node.inputs[:1])
+        if not keeps_axes:
+            editor.append(node.outputs[0], "Flatten")
+            node.outputs[0].shape = None
+
+
+def _is_spatial_mean(node: ir.Node) -> bool:
+    rank, axes = rank_of(operand(node, 0)) or 0, attribute(node, "axes", constant_of(input_at(node, 1)))
+    is_feature_map = rank > 3 and operand(node, 0).dtype == ir.DataType.FLOAT
+    return is_feature_map and axes is not None and sorted(axis % rank for axis in axes) == list(range(2, rank))

@@ -5,6 +5,7 @@ exactly. A bin is at most 1/128 as wide as its values are large, so outliers cos
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import repeat
@@ -12,7 +13,10 @@ from itertools import repeat
 import numpy as np
 import torch
 
+from quantmill.numerics import Policy
+
 Range = tuple[float, float]
+Observer = Callable[["Histogram", Policy], Range]
 
 _BINS = 1 << 16
 _SIGN = 1 << 15

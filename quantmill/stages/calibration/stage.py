@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import torch
 
 from quantmill.data import Samples
 from quantmill.errors import InputError
-from quantmill.numerics import NumberFormat, Policy, scale_from_range
+from quantmill.numerics import Policy, scale_from_range
 from quantmill.plugins import blamed_on
 from quantmill.progress import track
 from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
@@ -17,14 +17,13 @@ from quantmill.settings import CalibrationSettings
 from quantmill.settings.methods import OBSERVERS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration.auto import choose_ranges
-from quantmill.stages.calibration.histogram import Histogram, Range
+from quantmill.stages.calibration.histogram import Histogram, Observer, Range
 from quantmill.stages.calibration.statistics import Statistics, quantized_activations
 from quantmill.stages.calibration.takeover import source_encodings
 from quantmill.stages.calibration.weights import full_range_encoding, least_error_encoding
 
 Config = TensorQuantizationConfig
 Groups = Mapping[Config, list[Port]]
-Observer = Callable[[Histogram, Policy], Range]
 
 
 @torch.no_grad()
@@ -38,11 +37,13 @@ def calibrate(
     """Return a calibrated copy. Only `auto` reads `select`."""
     plan = plan.copy()
     for root, encoding in source_encodings(plan).items():
-        if root.state is State.INITIAL and not (settings.method == "dynamic" and root.may_be_dynamic):
+        is_dynamic = root.policy.dynamic or (settings.method == "dynamic" and root.may_be_dynamic)
+        if root.state is State.INITIAL and not is_dynamic:
             root.activate(*encoding)
     _calibrate_weights(plan, settings.method, device)
+    _settle_dynamic_only(plan, settings.method)
     groups = {root: ports for root, ports in plan.groups().items() if root.state is State.INITIAL}
-    ranges = _ranges(plan, _histograms(groups, statistics), settings, select, device)
+    ranges = _ranges(plan, _histograms(groups, statistics), statistics, settings, select, device)
     for root, ports in groups.items():
         is_free = settings.method == "dynamic" and all(port.config.may_be_dynamic for port in ports)
         if is_free or (root in ranges and ranges[root] is None):
@@ -58,8 +59,19 @@ def calibrate(
     return plan
 
 
+def _settle_dynamic_only(plan: Plan, method: str) -> None:
+    """A static calibration promises results that do not depend on the batch, so it does without such kernels."""
+    for root, ports in plan.groups().items():
+        if root.state is State.INITIAL and root.policy.dynamic:
+            if method in ("auto", "dynamic"):
+                root.activate()
+                continue
+            for port in ports:
+                port.config.keep_float("its integer kernel has dynamic scales, and the calibration is static")
+
+
 def needs_only_extremes(settings: CalibrationSettings) -> bool:
-    return settings.method == "dynamic" or _has_trait(settings.method, "extremes_only")
+    return settings.method in ("auto", "dynamic") or _has_trait(settings.method, "extremes_only")
 
 
 def _has_trait(method: str, trait: str) -> bool:
@@ -90,24 +102,17 @@ def _histograms(groups: Groups, statistics: Statistics) -> dict[Config, Histogra
 def _ranges(
     plan: Plan,
     histograms: Mapping[Config, Histogram],
+    statistics: Statistics,
     settings: CalibrationSettings,
     select: Samples,
     device: torch.device | str,
 ) -> Mapping[Config, Range | None]:
     names = {"auto": OBSERVERS.in_order(), "dynamic": ["minmax"]}.get(settings.method, [settings.method])
-    observers = {name: _observer(settings, name) for name in names}
-
-    def applicable(root: Config) -> list[str]:
-        """`auto` computes the candidates' errors for a uniform grid."""
-        return ["minmax"] if settings.method == "auto" and root.policy.format is not NumberFormat.INTEGER else names
-
-    candidates = {
-        root: [observers[name](histogram, root.policy) for name in applicable(root)]
-        for root, histogram in track(histograms.items(), "Scaling activations", len(histograms))
-    }
+    observers = [_observer(settings, name) for name in names]
     if settings.method == "auto":
-        return choose_ranges(plan, candidates, histograms, select, device)
-    return {root: ranges[0] for root, ranges in candidates.items()}
+        return choose_ranges(plan, observers, histograms, statistics.peaks, select, device)
+    pairs = track(histograms.items(), "Scaling activations", len(histograms))
+    return {root: observers[0](histogram, root.policy) for root, histogram in pairs}
 
 
 def _observer(settings: CalibrationSettings, name: str) -> Observer:

@@ -1,7 +1,7 @@
-"""The histograms of the float activations, collected in one pass over the calibration samples."""
+"""The histograms and peaks of the float activations, collected in one pass over the calibration samples."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -10,26 +10,45 @@ from safetensors.torch import load_file, save_file
 from quantmill.data import Batch, Samples
 from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel
+from quantmill.graph.analysis.channel_axes import channels_first
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Port, State
 from quantmill.stages.calibration.histogram import Histogram
+from quantmill.stages.calibration.peaks import Peaks
 from quantmill.stages.hooks import run_with_hook
 from quantmill.storage import read_versioned_json, write_versioned_json
 
-_FORMAT = 1
+_FORMAT = 2
 _SUMMARY_FILE = "statistics.json"
 _COUNTS_FILE = "histograms.safetensors"
 
 
 @dataclass
 class Statistics:
-    histograms: dict[str, Histogram]  # A tensor that no sample reached has none.
+    histograms: dict[str, Histogram] = field(default_factory=dict)  # A tensor that no sample reached has none.
+    peaks: dict[str, Peaks] = field(default_factory=dict)
+
+    def __or__(self, other: "Statistics") -> "Statistics":
+        return Statistics(self.histograms | other.histograms, self.peaks | other.peaks)
+
+    def without(self, names: Collection[str]) -> "Statistics":
+        kept = [name for name in self.histograms if name not in names]
+        return Statistics({name: self.histograms[name] for name in kept}, {name: self.peaks[name] for name in kept})
+
+    @classmethod
+    def of_peaks(cls, peaks: Mapping[str, Peaks]) -> "Statistics":
+        """Its histograms hold only the extremes."""
+        ends = {name: item.values.amax((1, 2)).tolist() for name, item in peaks.items()}
+        return cls({name: Histogram(low=-low, high=high) for name, (high, low) in ends.items()}, dict(peaks))
 
     def save(self, folder: Path) -> None:
         summaries, tables = [], {}
         for index, (name, histogram) in enumerate(self.histograms.items()):
             extremes = [histogram.low, histogram.high] if histogram.low <= histogram.high else []
-            summaries.append({"name": name, "extremes": extremes, "non_finite": histogram.non_finite})
+            peaks = self.peaks[name]
+            summary = {"name": name, "extremes": extremes, "non_finite": histogram.non_finite}
+            summaries.append(summary | {"axis": peaks.axis, "count": peaks.count})
+            tables[f"{index}.peaks"], tables[f"{index}.owners"] = peaks.values.contiguous(), peaks.owners.contiguous()
             tables[str(index)] = torch.stack([histogram.bins, histogram.counts])
         write_versioned_json(folder / _SUMMARY_FILE, _FORMAT, {"tensors": summaries})
         save_file(tables, folder / _COUNTS_FILE)
@@ -38,12 +57,14 @@ class Statistics:
     def load(cls, folder: Path) -> "Statistics":
         summaries = read_versioned_json(folder / _SUMMARY_FILE, _FORMAT)["tensors"]
         tables = load_file(folder / _COUNTS_FILE)
-        histograms = {}
+        histograms, peaks = {}, {}
         for index, summary in enumerate(summaries):
             bins, counts = tables[str(index)]
             low, high = summary["extremes"] or (Histogram.low, Histogram.high)
             histograms[summary["name"]] = Histogram(bins, counts, low, high, summary["non_finite"])
-        return cls(histograms)
+            values, owners = tables[f"{index}.peaks"], tables[f"{index}.owners"]
+            peaks[summary["name"]] = Peaks(summary["axis"], values, owners, summary["count"])
+        return cls(histograms, peaks)
 
 
 def quantized_activations(ports: Sequence[Port]) -> list[str]:
@@ -62,14 +83,18 @@ def collect_statistics(
     samples: Samples,
     device: torch.device | str = "cpu",
     extremes_only: bool = False,
+    axes: Mapping[str, int] | None = None,
 ) -> Statistics:
-    """`extremes_only` saves the counting, for a caller that will use no observer but min-max."""
-    histograms: dict[str, Histogram] = {}
+    """`extremes_only` saves the counting. `axes` gives channel axes in place of those that the graph suggests."""
+    histograms, peaks = dict[str, Histogram](), dict[str, Peaks]()
+    axes = axes or dict.fromkeys(map(name_of, channels_first(model.ir) if names else ()), 1)
     summarize = Histogram.of_extremes if extremes_only else Histogram.of
 
     def observe(name: str, tensor: torch.Tensor, batch: Batch) -> None:
         found = summarize(batch.unmasked(tensor))
         histograms[name] = histograms[name] + found if name in histograms else found
+        tops = Peaks.of(tensor, batch, axes.get(name, -1))
+        peaks[name] = peaks[name] + tops if name in peaks else tops
 
     run_with_hook(TorchExecutor(model, device), set(names), samples, "Calibrating", observe)
-    return Statistics(histograms)
+    return Statistics(histograms, peaks)

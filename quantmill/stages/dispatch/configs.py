@@ -1,5 +1,6 @@
 """From chosen operations to configs, with every shared scale settled."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -11,7 +12,7 @@ from quantmill.graph.editor import attribute, is_op, operand
 from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, State, TensorQuantizationConfig
 from quantmill.settings import Target
-from quantmill.stages.dispatch.selection import Choice
+from quantmill.stages.dispatch.selection import SLOWER_IN_INTEGERS, Choice
 from quantmill.stages.dispatch.weights import policy_of, weight_policies
 
 Config = TensorQuantizationConfig
@@ -31,10 +32,14 @@ class ConfigBuilder:
         inputs, outputs = _float_ports(node)
         for index in weight_indices(node) if choice.covers("weight") else ():
             inputs[index] = self._weight(node, index)
+        if choice.falls_back:
+            inputs[0].keep_float(SLOWER_IN_INTEGERS)
         if choice.precision.activation_bits is not None:
             policy = policy_of(self._target.activations, choice.precision.activation_bits, choice.precision.is_float8)
             if choice.rule.constraint == "same_as_input" and node.inputs[0] in self._quantized_at_source:
                 policy = self._quantized_at_source[operand(node, 0)].policy
+            if choice.rule.dynamic and is_op(node, "LSTM"):
+                policy = dataclasses.replace(policy, dynamic=True)
             for index in activation_indices(node) if choice.covers("input") else ():
                 inputs[index] = self._consumer_config(node, index, policy)
                 inputs[index].may_be_dynamic = choice.rule.dynamic and _has_dynamic_kernel(node, policy)
@@ -91,7 +96,7 @@ class ConfigBuilder:
 def _has_dynamic_kernel(node: ir.Node, policy: Policy) -> bool:
     """DynamicQuantizeLinear has just one format, and MatMulInteger cannot transpose its input."""
     is_plain = not node.attributes.get_int("transA", 0) and weight_indices(node) == [1]
-    return is_plain and policy == Policy(bits=8, signed=False, symmetric=False)
+    return policy.dynamic or (is_plain and policy == Policy(bits=8, signed=False, symmetric=False))
 
 
 def _join(first: Config, second: Config) -> None:

@@ -1,7 +1,7 @@
 """Which operations are quantized, under which rule, and why the others are not."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -24,6 +24,7 @@ from quantmill.stages.dispatch.blocks import block_axis
 from quantmill.stages.dispatch.overrides import overridden
 
 UNFUSED_ADVICE = "Give the model as it was before ONNX Runtime's optimizer."
+SLOWER_IN_INTEGERS = "its integer kernels would save less time than the conversions around them cost"
 _FUSED_LAYERS = (
     "Attention",
     "EmbedLayerNormalization",
@@ -45,6 +46,7 @@ class Choice:
     precision: Precision
     fused: ir.Node | None = None  # The activation function, or the Add of a bias, that runs inside this op's kernel.
     skip: int | None = None  # The input of a residual Add that is quantized.
+    falls_back: bool = False  # A layer that computes in float for speed.
 
     def covers(self, port: str) -> bool:
         return port in self.rule.ports and (port == "weight" or self.precision.activation_bits is not None)
@@ -62,7 +64,9 @@ class Choice:
 
 
 class Selection:
-    def __init__(self, model: ir.Model, target: Target, precision: str, overrides: Sequence[Override]) -> None:
+    def __init__(
+        self, model: ir.Model, target: Target, precision: str, overrides: Sequence[Override], in_float: Collection[str]
+    ) -> None:
         self.choices: dict[ir.Node, Choice] = {}
         self.left_out: dict[ir.Node, tuple[Platform, str]] = {}
         self._target = target
@@ -77,6 +81,7 @@ class Selection:
             self._choose(node, precisions.get(self._overridden.get(node, precision)))
         self._raise_first_and_last_layers()
         self._raise_smallest_layers(layers)
+        self._fall_back([node for node in self.choices if node.name in in_float])
         self._drop_followers_fed_floats()
         self._drop_followers_that_lead_nowhere()
         if backend_of(target).plans_for_cpu:
@@ -114,6 +119,9 @@ class Selection:
                 return "blocks are for precisions that leave activations in float"
             if rule.blocks and block_axis(node, self._target.weights.block_size) is None:
                 return "its weight does not fill whole blocks"
+            if rule.dynamic and is_op(node, "LSTM"):
+                fits = weights == [1, 2] and precision == Precision(precision.weight_bits, 8) and self._has_bytes
+                return None if fits else "the integer kernel takes constant weights and unsigned 8-bit inputs"
             needs_right = "input" in rule.ports and self._target.integer_kernels
             return "its weight is the left operand" if needs_right and weights != [1] else None
         if precision.activation_bits is None:
@@ -130,6 +138,12 @@ class Selection:
             return "one operand is a constant"
         is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))
         return None if is_float else "not all of its tensors are float"
+
+    @property
+    def _has_bytes(self) -> bool:
+        """Whether the target's formats are those of the dynamic kernels."""
+        inputs, weights = self._target.activations, self._target.weights
+        return not (inputs.signed or inputs.symmetric or inputs.power_of_two or inputs.limits) and weights.symmetric
 
     def _skip(self, add: ir.Node) -> int | None:
         """Return the input that skips a Conv, whose kernel can then fuse the Add."""
@@ -180,6 +194,16 @@ class Selection:
             if node in self.choices and node not in self._overridden and self.choices[node].covers("input"):
                 self.choices[node] = self.choices[node].with_min_bits(self._target.edge_bits)
 
+    def _fall_back(self, nodes: Iterable[ir.Node]) -> None:
+        """Compute in float, with any weight still stored quantized."""
+        for node in nodes:
+            choice = self.choices[node]
+            if choice.covers("weight"):
+                precision = dataclasses.replace(choice.precision, activation_bits=None)
+                self.choices[node] = Choice(choice.rule, precision, falls_back=True)
+            else:
+                self._leave_float(node, SLOWER_IN_INTEGERS)
+
     def _drop_followers_fed_floats(self) -> None:
         anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]
         quantized_anyway = {value for node in anchors for value in activations(node)}
@@ -217,7 +241,7 @@ class Selection:
             choice = self.choices[node]
             is_lone = made.isdisjoint(activations(node)) and read.isdisjoint((choice.fused or node).outputs)
             if is_lone and choice.covers("output"):
-                self.choices[node] = Choice(choice.rule, dataclasses.replace(choice.precision, activation_bits=None))
+                self._fall_back([node])
 
     def _leave_float(self, node: ir.Node, reason: str) -> None:
         self.choices.pop(node, None)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
@@ -13,12 +13,21 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Platform, State
 from quantmill.settings import Override, Target
 from quantmill.stages.dispatch.configs import ConfigBuilder
-from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, Selection, fused_weight_count
+from quantmill.stages.dispatch.selection import SLOWER_IN_INTEGERS, UNFUSED_ADVICE, Selection, fused_weight_count
 
 
-def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Sequence[Override] = ()) -> Plan:
-    """Return an uncalibrated plan: exact values first, then the target's rules, then the overrides."""
-    selection = Selection(model.ir, target, precision, overrides)
+def dispatch(
+    model: PreparedModel,
+    target: Target,
+    precision: str,
+    overrides: Sequence[Override] = (),
+    in_float: Collection[str] = (),
+) -> Plan:
+    """Return an uncalibrated plan: exact values first, then the target's rules, then the overrides.
+
+    `in_float` names the ops that compute in float for speed.
+    """
+    selection = Selection(model.ir, target, precision, overrides, in_float)
     if not selection.choices:
         raise InputError(_nothing_to_quantize(selection, target, bool(overrides)))
     operations = ConfigBuilder(selection.choices, target).operations
@@ -31,6 +40,12 @@ def dispatch(model: PreparedModel, target: Target, precision: str, overrides: Se
             plan.platforms[name], plan.reasons[name] = selection.left_out[node]
     _pin_zero_points_after_relu(plan)
     return plan
+
+
+def float_fallback_of(plan: Plan) -> set[str]:
+    """Return the `in_float` that gives this plan's float fallback again."""
+    reasons = plan.reasons | {name: operation.inputs[0].reason for name, operation in plan.operations.items()}
+    return {name for name, reason in reasons.items() if reason == SLOWER_IN_INTEGERS}
 
 
 def _pin_zero_points_after_relu(plan: Plan) -> None:

@@ -41,8 +41,8 @@ def weight_policies(choices: Mapping[ir.Node, Choice], number_format: Format) ->
         for index in weight_indices(node) if choice.covers("weight") else ():
             stored, axis = stored_axis(node, index)
             blocks = block_axis(node, number_format.block_size) if choice.rule.blocks else None
-            has_byte_kernel = index == 1 and choice.covers("input") and (choice.precision.activation_bits or 0) <= 8
-            pairs = _pair_axes(node, stored) if has_byte_kernel else None
+            has_byte_kernel = index > 0 and choice.covers("input") and (choice.precision.activation_bits or 0) <= 8
+            pairs = _pair_axes(node, index, stored) if has_byte_kernel else None
             uses[stored].append(_Use(choice, None if choice.rule.per_tensor else axis, blocks, pairs))
     return {
         stored: _with_pair_limit(_policy_for(its_uses, number_format), its_uses, number_format.pair_limit)
@@ -50,10 +50,10 @@ def weight_policies(choices: Mapping[ir.Node, Choice], number_format: Format) ->
     }
 
 
-def _pair_axes(layer: ir.Node, stored: ir.Value) -> tuple[int, ...] | None:
+def _pair_axes(layer: ir.Node, index: int, stored: ir.Value) -> tuple[int, ...] | None:
     """Return the layer's reduction axes in the weight as it is stored, before any Transpose."""
     assert stored.const_value is not None
-    shape, transpose = stored.const_value.shape.numpy(), operand(layer, 1).producer()
+    shape, transpose = stored.const_value.shape.numpy(), operand(layer, index).producer()
     order = range(len(shape)) if transpose is None else permutation(transpose, len(shape))
     axes = reduction_axes(layer, tuple(shape[axis] for axis in order))
     return None if axes is None else tuple(order[axis] for axis in axes)

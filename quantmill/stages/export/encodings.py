@@ -21,14 +21,16 @@ from quantmill.backends.qdq.containers import require_exportable
 from quantmill.errors import InputError, first_line
 from quantmill.graph import Interface, PreparedModel, clone_model
 from quantmill.graph.io import protos, validation
+from quantmill.graph.io.annotations import strip_annotations
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.writer import is_large, to_proto
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import along, extremes, valid_scale
+from quantmill.output_ownership import ARRAYS
 from quantmill.quantization import Plan, TensorQuantizationConfig
-from quantmill.quantization.plan import ENCODINGS_FILE, ENCODINGS_FORMAT
+from quantmill.quantization.encodings_file import ENCODINGS_FORMAT, resolve_arrays, write_encodings_file
 from quantmill.settings import Target
-from quantmill.storage import file_digest, json_digest, require_readable, write_versioned_json
+from quantmill.storage import file_digest, json_digest, require_readable
 
 MODEL_FILE = "model.onnx"
 _EDITABLE = ("scale", "offset")
@@ -39,9 +41,9 @@ def write_encodings(
     plan: Plan, target: Target, exported: ir.Model, encoded: Mapping[str, Mapping[str, str]], folder: Path
 ) -> None:
     """`encoded` names, for each quantized parameter, its values and its scale in `exported`."""
-    content = plan.to_dict() | {"target": target.name} | _model_digests(folder / MODEL_FILE)
+    content = plan.to_dict(arrays=True) | {"target": target.name} | _model_digests(folder / MODEL_FILE)
     content |= _describe_graph(plan, exported, encoded) | {"code_offsets": _stored_zero_points(plan)}
-    write_versioned_json(folder / ENCODINGS_FILE, ENCODINGS_FORMAT, content | {"plan_sha256": _plan_digest(content)})
+    write_encodings_file(content | {"plan_sha256": _plan_digest(content)}, folder)
 
 
 def _model_digests(model: Path) -> dict[str, str | None]:
@@ -57,7 +59,8 @@ def _plan_digest(content: Mapping[str, Any]) -> str:
 
     quantized = [item | {side: blanked(item[side]) for side in ("inputs", "outputs")} for item in content["quantized"]]
     sealed = {key: content[key] for key in _SEALED} | {"quantized": quantized}
-    return json_digest(json.loads(json.dumps(sealed), parse_int=float))  # Other tools write 1.0 as 1.
+    text = json.dumps(sealed, default=np.ndarray.tolist)
+    return json_digest(json.loads(text, parse_int=float))  # Other tools write 1.0 as 1.
 
 
 def _describe_graph(plan: Plan, exported: ir.Model, encoded: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
@@ -67,11 +70,13 @@ def _describe_graph(plan: Plan, exported: ir.Model, encoded: Mapping[str, Mappin
         assert value.const_value is not None
         parts = {} if name in biases else dict(encoded.get(name, {}))
         if name in exported.graph.initializers and (parts or is_large(value.const_value)):
-            parts["values"] = name
+            is_halved = exported.graph.initializers[name].const_value.dtype != value.const_value.dtype  # type: ignore[union-attr]
+            parts["float16_values" if is_halved else "values"] = name
         if parts:
             stored[name], value.const_value = parts, ir.Tensor(np.zeros(0, np.float32), name=name)
         elif name in plan.tuned:
             value.const_value = ir.Tensor(plan.tuned[name].float().numpy(), name=name)
+    strip_annotations(model, keeps_shapes=True)
     graph = to_proto(model).SerializeToString(deterministic=True)
     return {"stored": stored, "graph": base64.b64encode(graph).decode()}
 
@@ -80,12 +85,13 @@ def _stored_zero_points(plan: Plan) -> dict[str, Any]:
     """The stored values keep their meaning when a port's zero point is edited."""
     ports = (port for port in plan.ports() if port.value.is_initializer() and port.config.state.rounds)
     offsets = {name_of(port.value): port.config.offset for port in ports}
-    return {name: offset.int().tolist() for name, offset in offsets.items() if offset is not None and offset.any()}
+    return {name: offset.int().numpy() for name, offset in offsets.items() if offset is not None and offset.any()}
 
 
 def encodings_digest(path: Path) -> str:
     """Covers the model beside the file too, whose digest the file holds."""
-    return json_digest(_read_json(path))
+    arrays = path.with_name(ARRAYS)
+    return json_digest([_read_json(path), file_digest(arrays) if arrays.is_file() else None])
 
 
 def read_encodings(path: Path, interface: Interface | None, target: Target) -> Plan:
@@ -95,6 +101,7 @@ def read_encodings(path: Path, interface: Interface | None, target: Target) -> P
         raise InputError(f"{path} was made for target={content.get('target')}, not {target.name}. Set that target.")
     _require_its_model(content, path, beside)
     try:
+        resolve_arrays(content, path.parent)
         if _plan_digest(content) != content["plan_sha256"]:
             raise InputError(
                 f"{path} was changed in more than the values of its scales and offsets. Undo that change. For another "
@@ -154,13 +161,15 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
     protos.hide_map_types(proto)
     model = ir.serde.deserialize_model(proto)
     for port in (port for item in content["quantized"] for port in (*item["inputs"], *item["outputs"])):
-        if any(np.asarray(port[key]).dtype.kind not in "if" for key in port.keys() & _EDITABLE):
+        if any(np.asarray(port[key]).dtype.kind not in "iuf" for key in port.keys() & _EDITABLE):
             raise ValueError(f"{port['id']} has a scale or an offset that is not a number")
     plan = Plan.from_dict(content, PreparedModel(model))
     roots = {value.name: config.dominated_by for _, value, config in plan.ports() if config.state.rounds}
     for name, parts in content["stored"].items():
         found = {part: tensors[stored].const_value for part, stored in parts.items()}
         tensor = found.get("values")
+        if (halved := found.get("float16_values")) is not None:
+            tensor = ir.Tensor(halved.numpy().astype(np.float32), name=name)
         if found.get("codes") is not None:
             quantized = torch.from_numpy(found["codes"].numpy().astype(np.float32))  # type: ignore[union-attr]
             root, policy = roots[name], roots[name].policy

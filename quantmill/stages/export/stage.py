@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from quantmill.backends import Backend, backend_of
 from quantmill.backends.qdq.containers import opset_for, require_exportable
-from quantmill.backends.qdq.editor import put_tuned_floats
+from quantmill.backends.qdq.editor import halve_exact_floats, put_tuned_floats
 from quantmill.backends.qdq.versions import set_opset
 from quantmill.errors import InputError
 from quantmill.graph import clone_model, save_onnx
-from quantmill.graph.io.module_names import forget_exporters_names
+from quantmill.graph.io.annotations import strip_annotations
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.settings import ExportSettings, Target
@@ -32,8 +31,8 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
         writer.write(node)
     RemoveUnusedNodesPass()(model)
     put_tuned_floats(plan, model)
-    _forget_inner_shapes(model)
-    forget_exporters_names(model)
+    halve_exact_floats(plan, model)
+    strip_annotations(model)
     save_onnx(model, folder / MODEL_FILE)
     write_encodings(plan, target, model, writer.parameters.names(), folder)
     _write_extra_files(backend, plan, folder, opset)
@@ -46,11 +45,3 @@ def _write_extra_files(backend: Backend, plan: Plan, folder: Path, opset: int | 
     backend.write_files(plan, folder, opset)
     if undeclared := sorted(file.relative_to(folder).as_posix() for file in set(folder.rglob("*")) - declared):
         raise InputError(f"{type(backend).__name__} wrote {', '.join(undeclared)}. List every file in its `files`.")
-
-
-def _forget_inner_shapes(model: ir.Model) -> None:
-    """The runtime infers what it needs. Given more, it forms SkipLayerNormalization, which is slower than its parts."""
-    for node in model.graph:
-        for value in node.outputs:
-            if not value.is_graph_output():
-                value.shape = None

@@ -15,16 +15,19 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
 from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.hooks import run_with_hook
-from quantmill.stages.refine.context import RefineContext
+from quantmill.stages.refine.context import CannotPay, RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
 
 _SAMPLES = 24
 _ROWS_PER_BATCH = 1024
+_LONG_ROW = 32
 
 
 @REFINEMENTS.register("bias_correction", order=70)
 def bias_correction(plan: Plan, context: RefineContext) -> Plan | None:
     biases = {layer: found for layer in layers_of(plan) if (found := bias_of(layer)) is not None}
+    if context.is_auto and biases and all(_is_compensated(plan, layer) for layer in biases):
+        raise CannotPay
     for layer, mean in _mean_inputs(
         plan, list(biases), first(context.data.calibration, _SAMPLES), context.device
     ).items():
@@ -34,6 +37,12 @@ def bias_correction(plan: Plan, context: RefineContext) -> Plan | None:
         lost = layer.blocks(errors).flatten(2) @ mean[:, :, None]
         plan.tuned[bias.name] = bias.value + lost.reshape(bias.value.shape).nan_to_num(0, 0, 0)
     return plan if biases else None
+
+
+def _is_compensated(plan: Plan, layer: Layer) -> bool:
+    """GPTQ removes the mean error too, if the steps are fine and the layer is not depthwise."""
+    is_fine = layer.config.policy.qmax >= 63 and (layer.row_length >= _LONG_ROW or layer.groups == 1)
+    return layer.weight.name in plan.tuned and is_fine
 
 
 def bias_of(layer: Layer) -> ir.Value | None:

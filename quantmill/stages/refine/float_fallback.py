@@ -1,116 +1,81 @@
-"""Float fallback: a group of integer Convs that does too little work to pay for its conversions computes in float.
+"""Float fallback: ops whose integer kernels lose more time than they save compute in float.
 
-Its weights are still stored quantized. Narrow mobile networks are made of such groups, between activations that have
-no integer kernel.
+Their weights are still stored quantized. The choice comes from a cost model, so it is the same on any machine.
 """
 
-from collections import defaultdict
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
 from quantmill.backends import backend_of
-from quantmill.data import Batch, first
-from quantmill.executor import TorchExecutor
+from quantmill.data import Samples, first
 from quantmill.graph.analysis.operands import weight_indices
-from quantmill.graph.editor import is_op
 from quantmill.graph.nodes import name_of
-from quantmill.quantization import Plan, Platform, State
+from quantmill.quantization import Plan
+from quantmill.settings import Settings
 from quantmill.settings.methods import REFINEMENTS
-from quantmill.stages.hooks import run_with_hook
-from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.dispatch.overrides import overridden
+from quantmill.stages.refine.latency_model import LatencyModel
 
 if TYPE_CHECKING:
     from quantmill.stages.refine.context import RefineContext
 
-# Converting an element to or from integers, with its change of layout, costs what this many integer MACs save.
-_MACS_PER_CONVERSION = 32
-_MIN_CONVERSIONS = 1 << 14  # In all. Fewer take microseconds, for which no layer should leave its precision.
-_REASON = "its integer kernels would save less time than the conversions around them cost"
-
-Group = set[ir.Node]
+_MIN_SAVING_NS = 20_000  # For less, no layer should leave its precision.
+_MIN_SAVING = 0.06  # Of the time. Less is within the model's error.
+_MIN_SPEEDUP = 1.05  # An estimate under this may be a loss on a real processor.
 
 
-@REFINEMENTS.register("sparing", "float_fallback", order=30)
+@REFINEMENTS.register("sparing", "float_fallback", order=30, is_for_speed=True)
 def float_fallback(plan: Plan, context: "RefineContext") -> Plan | None:
-    """The group with the most multiply-adds always stays in integers."""
-    target = context.settings.target
-    if not target.integer_kernels or (context.is_auto and not backend_of(target).plans_for_cpu):
-        return None
-    layers = {layer.node: layer for layer in layers_of(plan)}
-    groups = [group for group in _integer_groups(plan) if any(_quantizes_output(layers.get(node)) for node in group)]
-    if len(groups) < 2:
-        return None
-    sizes: dict[str, int] = defaultdict(int)
-
-    def count(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        sizes[name] += tensor.numel()
-
-    names = {
-        name_of(value) for group in groups for node in group for value in (*_activations(plan, node), *node.outputs)
-    }
-    run_with_hook(
-        TorchExecutor(plan, context.device), names, first(context.data.calibration, 1), "Measuring sizes", count
-    )
-
-    def macs(group: Group) -> int:
-        return sum(sizes[name_of(node.outputs[0])] * layers[node].row_length for node in group if node in layers)
-
-    def conversions(group: Group) -> int:
-        return sum(sizes[name_of(value)] for value in _converted(plan, group))
-
-    overridden = context.overridden(plan)
-    free = [group for group in sorted(groups, key=macs)[:-1] if group.isdisjoint(overridden)]
-    light = [group for group in free if macs(group) < _MACS_PER_CONVERSION * conversions(group)]
-    if sum(map(conversions, light)) < _MIN_CONVERSIONS:
-        return None
-    return _fall_back(plan, [name_of(node) for group in light for node in group])
+    names = slower_in_integers(plan, context.settings, context.data.calibration, context.device)
+    return context.recalibrate(plan, plan.model, in_float=names) if names else None
 
 
-def with_float_fallback(plan: Plan, earlier: Plan) -> Plan:
-    """Apply the float fallback of an earlier plan to one that was just dispatched."""
-    names = [name for name, reason in earlier.reasons.items() if reason == _REASON]
-    names += [name for name, operation in earlier.operations.items() if operation.inputs[0].reason == _REASON]
-    return _fall_back(plan, names)
+def slower_in_integers(plan: Plan, settings: Settings, samples: Samples, device: torch.device | str) -> set[str]:
+    """Name the ops to compute in float."""
+    backend = backend_of(settings.target)
+    if not backend.target.integer_kernels or (settings.refine.method == "auto" and not backend.plans_for_cpu):
+        return set()
+    model = LatencyModel(plan, next(first(samples, 1).batches()).inputs, backend.processors(), device)
+    # 16-bit activations are chosen for accuracy, and have no kernels to time.
+    asked = {node for node, item in model.integer_ops.items() if item.inputs[0].policy.bits > 8}
+    asked.update(overridden(list(plan.model.ir.graph.all_nodes()), settings.early_overrides))
+    return set(map(name_of, model.in_float(_fastest(model, _with_followers(model, asked)))))
 
 
-def _fall_back(plan: Plan, names: list[str]) -> Plan:
-    for name in sorted(plan.operations.keys() & names):
-        operation = plan.operations[name]
-        weights = [operation.inputs[index] for index in weight_indices(operation.node)]
-        for config in operation:
-            if config not in weights:
-                config.keep_float(_REASON)
-        if not weights:
-            del plan.operations[name]
-            plan.platforms[name], plan.reasons[name] = Platform.FLOAT, _REASON
-    return plan
+def _with_followers(model: LatencyModel, nodes: set[ir.Node]) -> set[ir.Node]:
+    """The ops between layers that the user put in integers stay there too."""
+    found = nodes & model.integer_ops.keys()
+    pending = list(found)
+    while pending:
+        node = pending.pop()
+        for other in (*node.predecessors(), *node.successors()):
+            if other in model.integer_ops and other not in found and not weight_indices(other):
+                found.add(other)
+                pending.append(other)
+    return found
 
 
-def _integer_groups(plan: Plan) -> list[Group]:
-    """Return the sets of ops that are joined by the scales of activations."""
-    group_of: dict[ir.Node, Group] = {}
-    for ports in plan.groups().values():
-        if not any(port.value.is_initializer() for port in ports):
-            largest, *others = sorted(
-                (group_of.setdefault(node, {node}) for node, _, _ in ports), key=len, reverse=True
-            )
-            for node in set().union(*(group for group in others if group is not largest)):
-                largest.add(node)
-                group_of[node] = largest
-    return list({id(group): group for group in group_of.values()}.values())
-
-
-def _quantizes_output(layer: Layer | None) -> bool:
-    return layer is not None and is_op(layer.node, "Conv") and layer.operation.outputs[0].state is not State.FP32
-
-
-def _activations(plan: Plan, node: ir.Node) -> list[ir.Value]:
-    ports = plan.operations[name_of(node)].ports()
-    return [value for _, value, config in ports if config.state is not State.FP32 and not value.is_initializer()]
-
-
-def _converted(plan: Plan, group: Group) -> set[ir.Value]:
-    values = {value for node in group for value in _activations(plan, node)}
-    return {value for value in values if value.is_graph_output() or not group >= {value.producer(), *value.consumers()}}
+def _fastest(model: LatencyModel, kept: set[ir.Node]) -> set[Hashable]:
+    """Of the choices that beat float on every processor, take that with the smallest loss against any one's best."""
+    labelling, ops = model.labelling, model.integer_ops
+    if len(kept) == len(ops):
+        return set(ops)
+    pinned: dict[Hashable, bool] = dict.fromkeys(kept, True)
+    count = len(labelling.total({True, *ops}))
+    ones = np.ones(count)
+    unchanged = labelling.cheapest(ones, dict.fromkeys(ops, True))
+    in_float = labelling.cheapest(ones, dict.fromkeys(ops, False) | pinned)
+    before, slowest = labelling.total(unchanged), labelling.total(in_float)
+    blends = [ones, *np.eye(count)] if count > 1 else [ones]
+    choices = [unchanged, in_float, *(labelling.cheapest(blend / before.clip(1), pinned) for blend in blends)]
+    times = np.array([labelling.total(choice) for choice in choices])
+    if (before - times.min(0)).max() < _MIN_SAVING_NS:
+        return unchanged
+    losses = (times / times.min(0).clip(1)).max(1)
+    losses[0] -= _MIN_SAVING
+    is_safe = (times * _MIN_SPEEDUP <= slowest).all(1)
+    return choices[int(np.where(is_safe, losses, np.inf).argmin())] if is_safe.any() else in_float

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -17,14 +18,23 @@ from quantmill.stages.refine.layers import Layer
 from quantmill.stages.refine.regions import Region
 
 
-def rescale(source: PreparedModel, factors: Mapping[Region, torch.Tensor]) -> tuple[PreparedModel, set[str]]:
-    """Return the new model, and the names of the tensors whose values differ from the old one's."""
-    rewriter = _Rewriter(clone_model(source.ir))
+class Divided(NamedTuple):
+    """How a tensor of the new model follows from one of the old."""
+
+    source: str
+    axis: int
+    factors: torch.Tensor
+
+
+def rescale(source: PreparedModel, factors: Mapping[Region, torch.Tensor]) -> tuple[PreparedModel, dict[str, Divided]]:
+    """Return the new model, and those of its tensors that are divided, by name."""
+    rewriter, divided = _Rewriter(clone_model(source.ir)), {}
     for region, vector in factors.items():
-        rewriter.divide(region, vector.cpu().numpy())
+        renamed = rewriter.divide(region, vector.cpu().numpy())
+        for value, axis in region.values.items():
+            divided[renamed.get(value, name_of(value))] = Divided(name_of(value), axis, vector.cpu())
     rewriter.write_constants()
-    changed = {name_of(value) for region in factors for value in region.values}
-    return PreparedModel(rewriter.editor.model, source.notes), changed
+    return PreparedModel(rewriter.editor.model, source.notes), divided
 
 
 class _Rewriter:
@@ -36,7 +46,9 @@ class _Rewriter:
         self._values = {value.name: value for value in all_values(model)}
         self._multipliers: dict[Operand, list[np.ndarray]] = defaultdict(list)
 
-    def divide(self, region: Region, factors: np.ndarray) -> None:
+    def divide(self, region: Region, factors: np.ndarray) -> dict[ir.Value, str]:
+        """Return the name of the divided tensor, for each whose old name keeps the old values."""
+        renamed = {}
         for layer in region.sinks:
             self._multipliers[layer.node, 1].append(_along_inputs(layer, factors))
         for layer in region.sources:
@@ -53,6 +65,8 @@ class _Rewriter:
                 inner = self._exit(value, vector, old in region.integer_exits)
             for node, index in uses:
                 node.replace_input_with(index, inner)
+            renamed[old] = name_of(inner)
+        return renamed
 
     def _enter(self, value: ir.Value, factors: np.ndarray) -> ir.Value:
         constant = self.editor.constant(f"{value.name}_smoothing", 1 / factors)

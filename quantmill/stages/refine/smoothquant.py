@@ -16,8 +16,9 @@ from quantmill.numerics import Policy
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.settings.methods import REFINEMENTS
+from quantmill.stages.calibration import collect_statistics, needs_only_extremes
 from quantmill.stages.refine.channels import Channels, measure_channels
-from quantmill.stages.refine.context import RefineContext
+from quantmill.stages.refine.context import CannotPay, RefineContext
 from quantmill.stages.refine.cross_layer_equalization import peak_weights
 from quantmill.stages.refine.layers import Layer
 from quantmill.stages.refine.regions import Region, find_regions
@@ -28,6 +29,7 @@ _FLOORS = (0.1, 0.6)  # Channels below this quantile are treated as at it: a qui
 _CLIPPED_TOGETHER = 4  # A value that is clipped has neighbours that are too.
 _MIN_GAIN = 1.05
 _WEIGHT_NOISE_AFTER_GPTQ = 0.25  # The share of the weights' quantization error that GPTQ is expected to leave.
+_MIN_TOTAL_GAIN = 0.05  # Of the error. Less is not worth calibrating again.
 _PEAKS_AT_ONCE = 1 << 20
 # New ops cost time, so the least useful are left out until they would have saved this share of the error.
 _ERROR_TRADED_FOR_SPEED = 0.1
@@ -46,7 +48,7 @@ class _Proposal:
     gain: float
 
 
-@REFINEMENTS.register("smoothing", "smoothquant", order=50)
+@REFINEMENTS.register("smoothing", "smoothquant", order=50, burdens_weights=True)
 def smoothquant(plan: Plan, context: RefineContext) -> Plan | None:
     weight_noise = _WEIGHT_NOISE_AFTER_GPTQ if context.is_auto else 1.0
     policies = {
@@ -56,9 +58,14 @@ def smoothquant(plan: Plan, context: RefineContext) -> Plan | None:
     }
     regions = [region for region in find_regions(plan) if not policies.keys().isdisjoint(region.values)]
     ranged = {name_of(value): axis for region in regions for value, axis in region.values.items() if value in policies}
+    widths = {name_of(value): region.channels for region in regions for value in region.values}
+    missing = [name for name, axis in ranged.items() if context.peaks(name, axis, widths[name]) is None]
+    samples, only_extremes = context.data.calibration, needs_only_extremes(context.settings.calibration)
+    context.statistics |= collect_statistics(plan.model, missing, samples, context.device, only_extremes, ranged)
+    peaks = {name: context.statistics.peaks[name] for name in ranged.keys() & context.statistics.peaks.keys()}
     sinks = [layer for region in regions for layer in region.sinks]
     ends = {name_of(value): layer.channel_axis for layer in sinks for value in (layer.input, layer.node.outputs[0])}
-    seen = measure_channels(TorchExecutor(plan, context.device), ranged | ends, set(ranged), context.data.calibration)
+    seen = measure_channels(TorchExecutor(plan, context.device), ranged | ends, peaks, samples)
     proposals = []
     for region in track(regions, "SmoothQuant", len(regions)):
         reached = (value for value in region.values if value in policies and value.name in seen)
@@ -66,7 +73,11 @@ def smoothquant(plan: Plan, context: RefineContext) -> Plan | None:
         activations = [item for item in found if item.channels.highs.any() or item.channels.lows.any()]
         if activations:
             proposals.append(_ErrorModel(plan, region, activations, seen, weight_noise).best())
-    factors = {proposal.region: proposal.factors for proposal in _worthwhile(proposals, seen)}
+    chosen = _worthwhile(proposals, seen)
+    gain = sum(proposal.gain for proposal in chosen)
+    if context.is_auto and chosen and gain < _MIN_TOTAL_GAIN * sum(proposal.error for proposal in proposals):
+        raise CannotPay
+    factors = {proposal.region: proposal.factors for proposal in chosen}
     return context.recalibrate(plan, *rescale(plan.model, factors)) if factors else None
 
 

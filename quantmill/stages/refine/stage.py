@@ -16,11 +16,13 @@ from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration import Statistics
 from quantmill.stages.calibration.takeover import has_source_weights
-from quantmill.stages.hooks import repeatable
-from quantmill.stages.refine.context import RefineContext
+from quantmill.stages.hooks import halved_if_large, repeatable
+from quantmill.stages.refine.context import CannotPay, RefineContext
 from quantmill.stages.sqnr import Evaluator
 
 _VALIDATION_SAMPLES = 24
+# Until GPTQ has run, the weights' error can hide what a refinement does for the activations.
+_REPAIRED_BY_GPTQ_DB = 1.5
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,33 @@ def refine(
 ) -> tuple[Plan, Findings, RefinedSqnr | None]:
     """Return the refined plan, whose model may be a new one, and what each refinement gained on `data.select`."""
     is_auto = settings.refine.method == "auto"
-    evaluator = Evaluator(TorchExecutor(plan, device), data.select, _VALIDATION_SAMPLES)
+    evaluator = Evaluator(TorchExecutor(plan, device), data.select, halved_if_large(data.select, _VALIDATION_SAMPLES))
     sqnr_db = evaluator.sqnr_db(TorchExecutor(plan, device))
     findings, verdicts, gains = Findings(), [], []
     # A source's own quantization may be the result of training, which refinement would undo.
     for name in [settings.refine.method] if not is_auto else [] if has_source_weights(plan) else REFINEMENTS.in_order():
         context = RefineContext(settings, data, device, statistics, findings.warnings)
-        candidate = _apply(name, plan.copy(), context)
+        try:
+            candidate = _apply(name, plan.copy(), context)
+        except CannotPay:
+            findings.metrics[f"{name}_gain_db"] = 0.0
+            continue
         if candidate is None or (is_auto and plan.model.encodings and candidate.model is not plan.model):
             if not is_auto:
                 verdicts.append(f"{name} found nothing to change")
             continue
         settle_biases(candidate)
-        gain = evaluator.sqnr_db(TorchExecutor(candidate, device)) - sqnr_db
-        is_kept = gain > 0 or not is_auto
+        traits = REFINEMENTS.traits(name) if is_auto else {}
+        after_db = evaluator.sqnr_db(TorchExecutor(candidate, device))
+        gain = after_db - sqnr_db
+        if traits.get("burdens_weights") and -_REPAIRED_BY_GPTQ_DB < gain <= 0:
+            before, after = (
+                evaluator.sqnr_db(TorchExecutor(_with_float_weights(it), device)) for it in (plan, candidate)
+            )
+            gain = after - before
+        is_kept = gain > 0 or not is_auto or traits.get("is_for_speed", False)
         if is_kept:
-            plan, statistics, sqnr_db = candidate, context.statistics, sqnr_db + gain
+            plan, statistics, sqnr_db = candidate, context.statistics, after_db
         findings.metrics[f"{name}_gain_db"] = gain if is_kept else 0.0
         gains.append({"name": name, "gain_db": gain, "kept": is_kept})
         verdicts.append(f"{name} {gain:+.1f} dB" + ("" if is_kept else " (dropped)"))
@@ -63,6 +76,14 @@ def refine(
     if fitted_names(plan.model.ir) != compared_names(plan.model.ir):  # Logits say little of their probabilities' SQNR.
         return plan, findings, None
     return plan, findings, RefinedSqnr(sqnr_db, next(first(data.select, 1).batches()).is_tokens)
+
+
+def _with_float_weights(plan: Plan) -> Plan:
+    plan = plan.copy()
+    for _, value, config in plan.ports():
+        if value.is_initializer():
+            config.keep_float("only the activations' error is measured")
+    return plan
 
 
 def _apply(name: str, plan: Plan, context: RefineContext) -> Plan | None:

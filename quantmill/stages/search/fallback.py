@@ -12,6 +12,7 @@ from quantmill.graph.analysis.selections import held_names
 from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
 from quantmill.stages.hooks import repeatable
+from quantmill.stages.refine.float_fallback import slower_in_integers
 from quantmill.stages.search import costs
 from quantmill.stages.search.held_out import HeldOut, unseen
 from quantmill.stages.search.outcome import Outcome, changes
@@ -63,6 +64,10 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     outcome = Outcome.of(space, trials, chosen, "fallback", "accuracy")
     before, after = start.accuracy.sqnr_db, chosen.accuracy.sqnr_db
     if chosen.choice:
+        # Conversions around the new float layers can cost all that the integer kernels beside them save.
+        if settings.refine.method == "auto" and (slow := slower_in_integers(outcome.plan, settings, samples, device)):
+            outcome.plan = replanner.with_overrides(outcome.overrides, slow)
+            after = evaluate(chosen.choice, outcome.plan).accuracy.sqnr_db
         why = "under" if before < floor_db else f"too near, on {len(held_out)} samples, to"
         outcome.findings.notes.append(
             f"Fell back to higher precision: {changes(space, chosen.choice)}. The simulated SQNR was {before:.1f} dB, "

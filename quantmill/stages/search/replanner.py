@@ -1,22 +1,19 @@
 """Plans at other precisions for a refined model, which keep every scale and tuned weight that still applies."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 import torch
 
 from quantmill.data import Split
 from quantmill.graph.nodes import name_of
-from quantmill.numerics import Policy
-from quantmill.quantization import Plan, Port, State, TensorQuantizationConfig
+from quantmill.quantization import Plan, Port, State
 from quantmill.settings import Override, Settings
-from quantmill.stages.attribution import fusions
 from quantmill.stages.calibration import Statistics, calibrate, collect_statistics, needs_only_extremes
 from quantmill.stages.calibration.statistics import quantized_activations
-from quantmill.stages.dispatch import dispatch
+from quantmill.stages.dispatch import dispatch, float_fallback_of
 from quantmill.stages.refine.bias_correction import bias_of
-from quantmill.stages.refine.float_fallback import with_float_fallback
+from quantmill.stages.refine.borrowed_scales import borrow_activations
 from quantmill.stages.refine.gptq import apply_gptq
 from quantmill.stages.refine.layers import layers_of
 
@@ -26,8 +23,9 @@ class Replanner:
 
     def __init__(self, refined: Plan, settings: Settings, data: Split, device: torch.device | str) -> None:
         self._refined, self._settings, self._data, self._device = refined, settings, data, device
+        self._in_float = float_fallback_of(refined)
         self._uniform = {settings.precision: refined}
-        self._statistics, self._observed = Statistics({}), set[str]()
+        self._statistics, self._observed = Statistics(), set[str]()
 
     def uniform(self, precision: str) -> Plan:
         """Return the plan with `precision` in place of the run's."""
@@ -36,34 +34,33 @@ class Replanner:
             self._uniform[precision] = self._completed(plan, [self._refined])
         return self._uniform[precision]
 
-    def with_overrides(self, found: Sequence[Override] = ()) -> Plan:
-        """Return the plan under all the run's overrides, and then those in `found`."""
+    def with_overrides(self, found: Sequence[Override] = (), in_float: Collection[str] = ()) -> Plan:
+        """Return the plan under all the run's overrides, then those in `found`, and a wider float fallback."""
         late = [override for override in (*self._settings.overrides, *found) if override.late]
         if not late:
             return self._refined
         precisions = sorted({override.precision for override in late} - {"float"})
-        return self._completed(self.uncalibrated(found), [self._refined, *map(self.uniform, precisions)])
+        return self._completed(self.uncalibrated(found, in_float), [self._refined, *map(self.uniform, precisions)])
 
-    def uncalibrated(self, found: Sequence[Override]) -> Plan:
+    def uncalibrated(self, found: Sequence[Override], in_float: Collection[str] = ()) -> Plan:
         overrides = sorted((*self._settings.overrides, *found), key=lambda override: override.late)
-        return self._dispatched(self._settings.precision, overrides)
+        return self._dispatched(self._settings.precision, overrides, in_float)
 
-    def _dispatched(self, precision: str, overrides: Sequence[Override]) -> Plan:
-        return with_float_fallback(
-            dispatch(self._refined.model, self._settings.target, precision, overrides), self._refined
-        )
+    def _dispatched(self, precision: str, overrides: Sequence[Override], in_float: Collection[str] = ()) -> Plan:
+        in_float = {*self._in_float, *in_float}
+        return dispatch(self._refined.model, self._settings.target, precision, overrides, in_float)
 
     def _completed(self, plan: Plan, donors: list[Plan]) -> Plan:
         settings, data, device = self._settings, self._data, self._device
         for donor in donors:
             _borrow_weights(plan, donor)
-            _borrow_activations(plan, donor)
+            borrow_activations(plan, donor)
         waiting = [ports for root, ports in plan.groups().items() if root.state is State.INITIAL]
         names = sorted({name for ports in waiting for name in quantized_activations(ports)} - self._observed)
         seen = collect_statistics(
             plan.model, names, data.calibration, device, needs_only_extremes(settings.calibration)
         )
-        self._statistics.histograms |= seen.histograms
+        self._statistics |= seen
         self._observed.update(names)
         plan = calibrate(plan, self._statistics, settings.calibration, data.select, device)
         # Blocks of 8 bits are too fine for a second pass over the data to pay.
@@ -92,29 +89,3 @@ def _borrow_weights(plan: Plan, donor: Plan) -> None:
 
 def _weights(plan: Plan, state: State) -> list[Port]:
     return [port for port in plan.ports() if port.value.is_initializer() and port.config.state is state]
-
-
-def _borrow_activations(plan: Plan, donor: Plan) -> None:
-    inside_kernels = {host.outputs[0] for host in fusions(donor).values()}  # Their scale fits what comes out.
-    offered = {
-        (name_of(port.value), _format(root.policy)): root
-        for root, ports in donor.groups().items()
-        for port in ports
-        if port.value not in inside_kernels and root.fixed_range is None
-    }
-    for root, ports in plan.groups().items():
-        sources = {offered.get((name, _format(root.policy))) for name in quantized_activations(ports)}
-        source = sources.pop() if len(sources) == 1 else None
-        if source is not None and root.state is State.INITIAL and _can_take(root, ports, source.policy):
-            root.policy = source.policy
-            root.activate(source.scale, source.offset)
-
-
-def _format(policy: Policy) -> Policy:
-    return dataclasses.replace(policy, dynamic=False, symmetric=True)
-
-
-def _can_take(root: TensorQuantizationConfig, ports: list[Port], policy: Policy) -> bool:
-    if policy.dynamic:
-        return all(port.config.may_be_dynamic for port in ports)
-    return root.fixed_range is None and (policy.symmetric or not root.policy.symmetric)

@@ -20,11 +20,15 @@ def check_rules(model: ir.Model, target: Target) -> int:
     """Raise `VerificationError` if a rule is broken, and return how many nodes were checked."""
     nodes = list(nodes_of(model, "QuantizeLinear", "DequantizeLinear"))
     faults = [(node, fault) for node in nodes for fault in _faults(node, target)]
-    for node in nodes_of(model, "MatMulInteger"):
-        faults += [(node, fault) for fault in _limit_faults(stored_behind(operand(node, 1)), target.weights)]
+    lstms = (node for node in model.graph.all_nodes() if node.op_type == "DynamicQuantizeLSTM")
+    recurrent = [(node, index) for node in lstms for index in (1, 2)]
+    for node, index in [(node, 1) for node in nodes_of(model, "MatMulInteger")] + recurrent:
+        faults += [(node, fault) for fault in _limit_faults(stored_behind(operand(node, index)), target.weights)]
     if target.weights.pair_limit is not None:
         layers = nodes_of(model, "Conv", "Gemm", "MatMul", "MatMulInteger")
-        faults += [(node, fault) for node in layers for fault in _pair_faults(node, target.weights.pair_limit)]
+        weights = [(node, 1) for node in layers if _reads_bytes(node)] + recurrent
+        limit = target.weights.pair_limit
+        faults += [(node, fault) for node, index in weights for fault in _pair_faults(node, index, limit)]
     faults += backend_of(target).check(model)
     if faults:
         listed = some_of([f"'{node.name}' {fault}" for node, fault in faults])
@@ -72,8 +76,8 @@ def _limit_faults(quantized: np.ndarray | None, number_format: Format) -> Iterat
             yield f"has quantized values beyond {low} to {high}"
 
 
-def _pair_faults(layer: ir.Node, limit: int) -> Iterator[str]:
-    quantized = _weight_as_read(operand(layer, 1)) if _reads_bytes(layer) else None
+def _pair_faults(layer: ir.Node, index: int, limit: int) -> Iterator[str]:
+    quantized = _weight_as_read(operand(layer, index))
     if quantized is not None and quantized.dtype == np.int8 and (axes := reduction_axes(layer, quantized.shape)):
         sums = PairLimit(limit, axes).sums(torch.from_numpy(quantized.astype(np.int16)))
         if sums.abs().max() > limit:

@@ -13,11 +13,14 @@ from quantmill.backends import Backend, backend_of
 from quantmill.graph import PreparedModel, SourceModel, clone_model, save_onnx
 from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.selections import Selections, held_names, holding
-from quantmill.graph.editor import Editor, input_at, is_op, nodes_of, operand, replace_input
+from quantmill.graph.editor import Editor, input_at, is_op, operand, replace_input
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
 from quantmill.ort_session import Runner, blaming_samples, open_session, processor_saturates, runner_of, session_options
 from quantmill.settings import Target
+
+# By op type: the inputs that may hold a weight's quantized values, and their zero point.
+_WEIGHTS = {"DequantizeLinear": [(0, 2)], "MatMulInteger": [(1, 3)], "DynamicQuantizeLSTM": [(1, 9), (2, 11)]}
 
 
 def float_runner(
@@ -107,8 +110,8 @@ def make_weights_unsigned(model: ir.Model) -> None:
     The runtime's own switch for this, `session.x64quantprecision`, skips subgraphs and fails on shared zero points.
     """
     editor, stored = Editor(model), dict[ir.Value, ir.Value]()
-    for node in nodes_of(model, "DequantizeLinear", "MatMulInteger"):
-        quantized, zero_point_index = (1, 3) if is_op(node, "MatMulInteger") else (0, 2)
+    weights = [(node, *places) for node in model.graph.all_nodes() for places in _WEIGHTS.get(node.op_type, ())]
+    for node, quantized, zero_point_index in weights:
         zero_point = input_at(node, zero_point_index)
         is_activation = is_op(operand(node, quantized).producer(), "QuantizeLinear")
         if zero_point is not None and zero_point.dtype == ir.DataType.INT8 and not is_activation:

@@ -30,6 +30,7 @@ from quantmill.stages.verify.saturation import can_saturate, saturation_remedy
 _SAMPLES = 2
 _MAX_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, and break ties their own way.
 _MAX_MEAN_STEPS = 0.05  # A missing Q moves values by a quarter of a step.
+_STATE_STEPS = 60  # So the mean may be about ten times the expected error.
 _FLOAT_ERROR = 2e-5  # Of a tensor's largest value: sums in another order.
 _SAMPLES_TO_SIMULATE = 16
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
@@ -142,8 +143,12 @@ def _measure(
         config, actual = operation.outputs[index], seen[name].to(executor.device)
         if not actual.is_floating_point():
             continue
-        if config.scale is None:
-            step = _step_seen_through(operation, last["inputs"], last["compute"], expected, index)
+        if is_op(operation.node, "LSTM") and operation.reads_integers:
+            # Its kernel also rounds the state at each step, which moves the result about as rounding R does.
+            step = _STATE_STEPS * _step_seen_through(operation, 2, last["inputs"], last["compute"], expected, index)
+        elif config.scale is None:
+            port = next((port for port, item in enumerate(operation.inputs) if item.state is not State.FP32), 0)
+            step = _step_seen_through(operation, port, last["inputs"], last["compute"], expected, index)
         else:
             step = _step_of(config, expected)
         mismatches[name].add(
@@ -185,10 +190,14 @@ def _step_of(config: TensorQuantizationConfig, tensor: torch.Tensor) -> float:
 
 
 def _step_seen_through(
-    operation: OperationQuantizationConfig, inputs: list[Any], compute: Compute, result: torch.Tensor, output: int
+    operation: OperationQuantizationConfig,
+    index: int,
+    inputs: list[Any],
+    compute: Compute,
+    result: torch.Tensor,
+    output: int,
 ) -> float:
     """A float output has no step of its own. It gets the one whose noise equals that of the op's input."""
-    index = next((index for index, config in enumerate(operation.inputs) if config.state is not State.FP32), 0)
     config, tensor = operation.inputs[index], inputs[index]
     noise = torch.rand_like(tensor).sub_(0.5).mul_(_step_of(config, tensor))
     moved = compute([*inputs[:index], tensor + noise, *inputs[index + 1 :]])[output]

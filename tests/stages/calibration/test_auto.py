@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import quantmill
 from quantmill import TorchExecutor
@@ -87,3 +88,25 @@ def test_a_few_held_out_samples_do_not_license_clipping_what_they_never_showed()
     data = normal(16, 64, 200)
     data[Case(model, {"x": data}).data.calibration.indices[0], 0, 0] = 100
     assert input_range(Case(model, {"x": data}).calibrated("auto"), "Y") > 90
+
+
+def test_a_range_leaves_room_for_a_heavy_tail_but_not_beyond_a_bound():
+    """Pooling averages the rounding errors away, and keeps those of clipping."""
+    text = """g (float[N,4,256] x) => (float[N,4,1] y, float[N,4,1] z) {
+        c = Conv(x, w)  y = GlobalAveragePool(c)  r = Clip(x, zero, one)  d = Conv(r, v)  z = GlobalAveragePool(d)
+    }"""
+    model = model_from(text, w=weight(4, 4, 1), v=weight(4, 4, 1), zero=np.float32(0), one=np.float32(1))
+    case = Case(model, {"x": np.exp(normal(192, 4, 1, std=0.5) + normal(192, 4, 256, std=0.05))})
+    plan, seen = case.calibrated("auto"), input_range(case.calibrated("minmax"), "C")
+    assert input_range(plan, "C") > 1.15 * seen and input_range(plan, "D") == pytest.approx(1)
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 64])
+def test_rescaled_peaks_equal_those_of_the_rescaled_samples(batch_size):
+    model = model_from("g (float[N,6,9] x) => (float[N,6,9] y) { y = Conv(x, w) }", w=weight(6, 6, 1))
+    case, factors = Case(model, {"x": normal(64, 6, 9)}), np.exp(normal(6))
+    samples = case.data.calibration.with_batch_size(batch_size)
+    peaks = collect_statistics(case.model, ["x"], samples).peaks["x"].divided(torch.from_numpy(factors))
+    values = np.concatenate([batch.inputs["x"] for batch in samples.batches()]) / factors[:, None]
+    expected = [np.sort((sign * values).max((1, 2)))[::-1][:16] for sign in (1, -1)]
+    np.testing.assert_allclose(peaks.pooled().values[:, :, 0], expected, rtol=1e-6)

@@ -164,7 +164,7 @@ def test_layers_before_a_ranking_are_quantized():
     assert Case(model, {"x": normal(32, 8)}).dispatched().platforms["S"] is Platform.QUANTIZED
 
 
-@pytest.mark.parametrize(("activation", "reads_integers"), [("Relu", True), ("HardSwish", False)])
+@pytest.mark.parametrize(("activation", "reads_integers"), [("Relu", True), ("Tanh", False)])
 def test_a_depthwise_conv_between_float_ops_only_stores_its_weights_small(activation, reads_integers):
     text = f"""g (float[N,3,8,8] x) => (float[N,3,8,8] y) {{
         a = Conv(x, w)  b = {activation}(a)  d = Conv<group=3>(b, depthwise)  e = {activation}(d)  y = Conv(e, v)

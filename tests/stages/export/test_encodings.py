@@ -4,12 +4,14 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import quantmill
 from quantmill.errors import InputError
 from quantmill.graph import save_onnx
+from quantmill.quantization import encodings_file
 from quantmill.settings import choice
-from quantmill.stages.export import read_encodings
+from quantmill.stages.export import encodings_digest, read_encodings
 from tests.support.models import (
     Case,
     images,
@@ -136,3 +138,59 @@ def test_the_data_file_of_another_run_is_refused(monkeypatch):
     other.replace(data)
     with pytest.raises(InputError, match=r"model\.onnx\.data of the same run"):
         read(case, folder)
+
+
+@pytest.fixture
+def in_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(encodings_file, "_MAX_NUMBERS", 1000)
+    model = model_from("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }", w=weight(256, 256))
+    settings = dict(precision="w4", target__weights__symmetric=False, target__weights__signed=False, verify="none")
+    result = quantmill.quantize(model, normal(32, 256), output_dir=tmp_path, **settings)
+    return Case(model, {"x": normal(32, 256)}), result
+
+
+def test_many_scales_go_into_a_file_beside_it(in_blocks, tmp_path):
+    case, result = in_blocks
+    content = json.loads((tmp_path / "encodings.json").read_text())
+    assert content["format_version"] == 2 and (tmp_path / "encodings.json").stat().st_size < 3000
+    assert "encodings.safetensors" in result.files
+    assert load_file(tmp_path / "encodings.safetensors")[port(content, "Y", 1)["scale"]["array"]].shape == (8, 256)
+    plan = quantmill.load_plan(tmp_path)
+    assert case.exported(plan).read_bytes() == result.model_path.read_bytes()
+    (saved := tmp_path / "saved").mkdir()
+    plan.save(saved)
+    assert quantmill.Plan.load(saved, plan.model).to_dict() == plan.to_dict()
+
+
+def test_edited_arrays_count_and_missing_or_foreign_ones_are_refused(in_blocks, tmp_path):
+    file, before = tmp_path / "encodings.safetensors", encodings_digest(tmp_path / "encodings.json")
+    arrays = {name: array.copy() for name, array in load_file(file).items()}
+    save_file(arrays | {"Y:in1:scale": np.full((8, 256), 0.5, np.float32)}, file)
+    assert (quantmill.load_plan(tmp_path).operations["Y"].inputs[1].scale == 0.5).all()
+    assert encodings_digest(tmp_path / "encodings.json") != before
+    save_file(arrays, file, {"quantmill.model_sha256": "0"})
+    with pytest.raises(InputError, match="scales of another model"):
+        quantmill.load_plan(tmp_path)
+    file.unlink()
+    with pytest.raises(InputError, match=r"Put the encodings\.safetensors of the same run"):
+        quantmill.load_plan(tmp_path)
+
+
+def test_a_later_run_removes_its_own_arrays_and_spares_the_users(in_blocks, tmp_path):
+    file, settings = tmp_path / "encodings.safetensors", dict(refine="none", verify="none", output_dir=tmp_path)
+    quantmill.quantize(residual_cnn(), images(), **settings)
+    assert not file.exists() and json.loads((tmp_path / "encodings.json").read_text())["format_version"] == 1
+    save_file({"mine": np.ones(1)}, file)
+    with pytest.raises(InputError, match=r"holds encodings\.safetensors"):
+        quantmill.quantize(residual_cnn(), images(), **settings)
+
+
+def test_a_float16_source_does_not_grow_where_it_stays_in_float(tmp_path):
+    text = "g (float16[N,256,64] x) => (float16[N,256,64] y) { p = Add(x, places)  y = MatMul(p, w) }"
+    model = model_from(text, places=normal(256, 64).astype(np.float16), w=weight(64, 64).astype(np.float16))
+    data = normal(16, 256, 64).astype(np.float16)
+    result = quantmill.quantize(model, data, refine="none", output_dir=tmp_path)
+    assert result.metrics["size_ratio"] > 1 and result.metrics["sqnr_db"] > 30
+    assert (
+        Case(model, {"x": data}).exported(quantmill.load_plan(tmp_path)).read_bytes() == result.model_path.read_bytes()
+    )

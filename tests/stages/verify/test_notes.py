@@ -26,25 +26,24 @@ def test_dynamic_scales_get_a_note_with_the_batch_size(method, count):
     assert len(notes) == count and all("measured at 3. Set data.batch_size" in note for note in notes)
 
 
-def test_a_fused_embedding_is_not_said_to_feed_a_mask(tmp_path):
-    text = """g (int32[N,4] ids) => (float[N,4,16] y) {
-        e, lengths = com.microsoft.EmbedLayerNormalization(ids, "", words, places, "", gain, shift)
-        a = com.microsoft.Attention<num_heads=2>(e, qkv, bias, lengths)  y = MatMul(a, w)
-    }"""
-    matrices = dict(words=normal(124, 16), places=normal(4, 16), qkv=weight(16, 48), w=weight(16, 16))
-    model = model_from(text, gain=normal(16), shift=normal(16, seed=1), bias=normal(48), **matrices)
-    ids = np.random.default_rng(0).integers(124, size=(160, 4), dtype=np.int32)
-    result = quantmill.quantize(model, ids, output_dir=tmp_path, **QUICK)
-    cause = "92% of the weights stay in float, in fused com.microsoft ops (Attention, EmbedLayerNormalization)."
-    assert result.warnings == [f"{cause} {ADVICE}"]
-    assert "In float, as it is a fused com.microsoft op: E." in result.notes
+def unsplittable(tail):
+    """Attention with a bias that is computed stays fused."""
+    text = f"""g (float[N,4,16] x) => (float[N,4,16] y) {{
+        m = ReduceMax<keepdims=0>(x)  bias = Mul(m, ones)
+        a = com.microsoft.Attention<num_heads=2>(x, qkv, bias)  {tail}
+    }}"""
+    return model_from(text, ones=np.ones(48, np.float32), qkv=weight(16, 48), w=weight(16, 16))
+
+
+def test_a_layer_that_stays_fused_is_named_with_the_remedy(tmp_path):
+    result = quantmill.quantize(unsplittable("y = MatMul(a, w)"), normal(160, 4, 16), output_dir=tmp_path, **QUICK)
+    assert result.warnings == [f"75% of the weights stay in float, in fused com.microsoft ops (Attention). {ADVICE}"]
     assert speed_advice(backend_of(target_of("onnxruntime")), result.model_path, {}, 1).endswith(ADVICE)
 
 
-def test_a_model_with_only_fused_layers_is_refused_with_the_remedy(tmp_path):
-    text = 'g (float[N,16] x) => (float[N,8] y) { y = com.microsoft.FusedGemm<activation="Relu">(x, w) }'
+def test_a_model_with_only_such_layers_is_refused_with_the_remedy(tmp_path):
     with pytest.raises(quantmill.InputError, match=f"Nothing would be quantized.*{ADVICE}"):
-        quantmill.quantize(model_from(text, w=weight(16, 8)), normal(32, 16), output_dir=tmp_path, **QUICK)
+        quantmill.quantize(unsplittable("y = Tanh(a)"), normal(32, 4, 16), output_dir=tmp_path, **QUICK)
 
 
 def test_nan_weights_leak_no_numpy_warning():

@@ -1,4 +1,4 @@
-"""The refinements that move or remove roundings: unfolding and sparing."""
+"""im2col, which spares a Conv the rounding of its output."""
 
 import numpy as np
 import pytest
@@ -52,32 +52,3 @@ def test_a_conv_that_feeds_integers_is_not_unfolded():
     case = Case(spectrum("Conv(c, v)"), {"x": normal(32, 4, 20)})
     model = unfold_convolutions(case.calibrated(), case.data.calibration, "cpu", ())
     assert next(node.op_type for node in (model or case.model).ir.graph if node.name == "C") == "Conv"
-
-
-def three_runs():
-    """Only the first run is narrow. The second is less busy than the third."""
-    text = """g (float[N,4,14,14] x) => (float[N,96,14,14] y) {
-        a = Conv(x, w1)  r = Relu(a)  b = Conv(r, w2)  s = Tanh(b)
-        c = Conv(s, w3)  t = Tanh(c)
-        y = Conv<pads=[1,1,1,1]>(t, w4)
-    }"""
-    shapes = dict(w1=(8, 4, 1, 1), w2=(96, 8, 1, 1), w3=(96, 96, 1, 1), w4=(96, 96, 3, 3))
-    return model_from(text, **{name: weight(*shape) for name, shape in shapes.items()})
-
-
-@pytest.mark.parametrize(
-    ("settings", "integer_convs"),
-    [
-        (dict(refine="none"), 4),
-        (dict(refine="sparing"), 2),
-        (dict(refine="auto"), 2),
-        (dict(refine="sparing", overrides=[{"name": "A", "precision": "w8a8"}]), 4),
-    ],
-)
-def test_sparing_leaves_only_the_light_run_in_float_with_small_weights(settings, integer_convs, tmp_path):
-    result = quantmill.quantize(
-        three_runs(), normal(16, 4, 14, 14), calibration="minmax", output_dir=tmp_path, **settings
-    )
-    assert optimized_op_types(result.model_path).count("QLinearConv") == integer_convs
-    assert result.metrics["size_ratio"] > 3.6 and result.metrics["simulation_sqnr_db"] > 40
-    assert (result.metrics.get("sparing_gain_db", 0) > 1) == (integer_convs == 2)
