@@ -32,6 +32,7 @@ MODELS = {
     "minilm": Model("MiniLM", "Spearman", True, padded_to=56),
     "vit-base": Model("ViT-B/16", "top-1", True),
     "distilgpt2": Model("distilgpt2", "perplexity", True),
+    "mobilenetv3": Model("MobileNetV3", "top-1"),
     "rapidocr-classifier": Model("RapidOCR classifier"),
     "silero-vad": Model("Silero VAD"),
     "magika": Model("Magika"),
@@ -44,5 +45,5 @@ MODELS = {
     "wav2vec2-base": Model("wav2vec2 base", transformer=True),
     "whisper-tiny-encoder": Model("Whisper tiny encoder", transformer=True),
 }
-# These are only in the benchmarks of training.
-ALL_MODELS = MODELS | {"mobilenetv3": Model("MobileNetV3", "top-1"), "yolox-nano": Model("YOLOX-nano", "mAP")}
+# This one is only in the benchmarks of training.
+ALL_MODELS = MODELS | {"yolox-nano": Model("YOLOX-nano", "mAP")}

@@ -171,6 +171,18 @@ TABLES = {
             "Float Convs": "{float_convs}",
         },
     ),
+    "draws": Table("draws", {"Seed": "{seed}", "Top-1": _SCORE, "SQNR, dB": _SQNR}),
+    "small-graphs": Table(
+        "small_graphs",
+        {
+            "Graph": "{graph}",
+            "Smaller": _SMALLER,
+            "Integer share, %": "{integer_share:.0f}",
+            "Speed": "{ours:.2f}",
+            "ONNX Runtime static": "{ort_static:.2f}",
+            "ONNX Runtime dynamic": "{ort_dynamic:.2f}",
+        },
+    ),
     "targets": Table(
         "targets",
         {

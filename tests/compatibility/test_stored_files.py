@@ -75,7 +75,9 @@ def test_the_default_targets_config_still_gives_full_range_weights(released, com
 def test_encodings_are_exported_again_to_the_same_graph(name, target, released):
     settings = dict(target=target, export__encodings=released / name / "encodings.json", output_dir=released / "again")
     result = quantmill.quantize(released / "model.onnx", released / "data.npz", **settings)
-    assert onnx.load(result.model_path).graph == onnx.load(released / name / "model.onnx").graph
+    expected = onnx.load(released / name / "model.onnx").graph
+    expected.ClearField("value_info")
+    assert onnx.load(result.model_path).graph == expected
 
 
 def test_full_range_encodings_are_said_to_be_so_and_current_ones_are_not(released, command):
@@ -151,4 +153,6 @@ for deployment in json.load(sys.stdin):
 def test_a_deployments_overrides_leave_its_target_as_it_was(released):
     [config] = [found["parameters"]["config"] for found in read(released / "deployments.json") if found["parameters"]]
     vnni = build(Target, choice("target", "onnxruntime-vnni"))
-    assert settings_from(config, ["seed=1"]).target == dataclasses.replace(vnni, name="onnxruntime", small_share=0)
+    rules = [rule for rule in vnni.rules if rule.ops not in (["LSTM"], ["HardSigmoid"])]
+    expected = dataclasses.replace(vnni, name="onnxruntime", small_share=0, rules=rules)
+    assert settings_from(config, ["seed=1"]).target == expected

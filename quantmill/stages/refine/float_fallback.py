@@ -23,7 +23,7 @@ from quantmill.stages.refine.latency_model import LatencyModel
 if TYPE_CHECKING:
     from quantmill.stages.refine.context import RefineContext
 
-_MIN_SAVING_NS = 20_000  # For less, no layer should leave its precision.
+_MIN_SAVING_NS = 35_000  # For less, no layer should leave its precision.
 _MIN_SAVING = 0.06  # Of the time. Less is within the model's error.
 _MIN_SPEEDUP = 1.05  # An estimate under this may be a loss on a real processor.
 
