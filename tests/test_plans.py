@@ -13,6 +13,7 @@ import torch
 import yaml
 
 import quantmill
+from quantmill.graph import prepared
 from tests.support.models import images, model_from, normal, optimized_op_types, residual_cnn, run, sqnr_db, weight
 
 QUICK = dict(calibration="minmax", refine="gptq")
@@ -168,3 +169,14 @@ def test_a_delegate_for_another_plans_config_is_refused(whole):
     delegate = quantmill.LSQDelegator(config, whole.plan.variable("w3"))
     with pytest.raises(ValueError, match="another plan"):
         quantmill.TorchExecutor(whole.plan).register_quantize_delegate(config, delegate)
+
+
+def test_a_plan_whose_weights_are_mapped_outlives_its_run_and_gives_the_same_file(tmp_path, monkeypatch):
+    model = model_from("g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=weight(64, 64))
+    data, files = normal(64, 64), []
+    for limit in (prepared._SMALL_BYTES, 0):
+        monkeypatch.setattr(prepared, "_SMALL_BYTES", limit)
+        plan = quantmill.prepare(model, data)
+        gc.collect()
+        files.append(quantmill.export(plan, data, output_dir=tmp_path).model_path.read_bytes())
+    assert files[0] == files[1]

@@ -1,5 +1,6 @@
 """The cleaned float model that every stage reads, and its stored form."""
 
+import gc
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from quantmill.graph.passes.qdq_removal import SourceEncoding
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1
-_LARGE_BYTES = 2**30
+_SMALL_BYTES, _LARGE_BYTES = 2**27, 2**30
 _MANIFEST, _GRAPH = "prepared.json", "prepared.onnx"
 
 
@@ -29,10 +30,19 @@ class PreparedModel:
     encodings: tuple[SourceEncoding, ...] = ()  # Of the source's own QDQ nodes.
 
     @cached_property
+    def _bytes(self) -> int:
+        tensors = (value.const_value for value in self.ir.graph.initializers.values())
+        return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a copy of the weights takes too little memory to avoid, even where that would cost little."""
+        return self._bytes <= _SMALL_BYTES
+
+    @property
     def is_large(self) -> bool:
         """Whether stages should spend time to avoid holding copies of the weights."""
-        tensors = (value.const_value for value in self.ir.graph.initializers.values())
-        return sum(tensor.nbytes for tensor in tensors if tensor is not None) > _LARGE_BYTES
+        return self._bytes > _LARGE_BYTES
 
     def save(self, folder: Path) -> None:
         """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""
@@ -49,3 +59,9 @@ class PreparedModel:
         manifest = read_versioned_json(folder / _MANIFEST, _FORMAT_VERSION)
         encodings = tuple(SourceEncoding(**fields) for fields in manifest.get("encodings", ()))
         return cls(read_model(folder / _GRAPH), tuple(manifest["notes"]), encodings)
+
+
+def release_weights(model: PreparedModel) -> None:
+    """Free what dropped graphs and executors hold. They are cyclic, so it would stay through the next step."""
+    if not model.is_small:
+        gc.collect()

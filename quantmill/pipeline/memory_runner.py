@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from quantmill.graph.prepared import PreparedModel, release_weights
 from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Stage
 from quantmill.pipeline.state import Output, RunState
@@ -19,11 +20,18 @@ class MemoryRunner:
         self._workspace, self._device = workspace, device
 
     def run(self, stage: Stage, state: RunState) -> Output:
+        if "model" in state.artifacts:
+            release_weights(state.load("model"))
         folder = Path(tempfile.mkdtemp(prefix=f"{stage.name}-", dir=self._workspace))
         context = Context(state.settings, state.decisions, state.inputs, self._device, folder)
         with requiring_unchanged(state.inputs.stamps), watching_memory(stage.name, stage.on_device):
             result = stage.function(context, *map(state.load, stage.artifacts))
-        return Output(result.artifacts(), result.findings, result.decisions)
+        artifacts = result.artifacts()
+        if result.plan is None and (model := result.model) is not None and not (model.is_small or model.is_large):
+            # Each executor would copy weights that were parsed from the file, and shares those that are mapped.
+            model.save(folder)
+            artifacts["model"] = PreparedModel.load(folder)
+        return Output(artifacts, result.findings, result.decisions)
 
     def load(self, name: str, artifacts: Mapping[str, Any]) -> Any:
         return artifacts[name]

@@ -161,7 +161,7 @@ class _Tracer:
         assert stored is not None
         if (weight := self._weights.get(root)) is None:
             weight = root.fake_quantize(plan.variable(stored).value.to(device))
-            if not plan.model.is_large:
+            if plan.model.is_small:
                 self._weights[root] = weight
         return weight if transpose is None else weight.permute(permutation(transpose, weight.ndim))
 

@@ -13,6 +13,7 @@ from quantmill.graph import PreparedModel, SourceModel
 from quantmill.graph.analysis.compared_tensors import between_selections, compared_names, compared_tensors
 from quantmill.graph.analysis.selections import holding
 from quantmill.graph.io.reader import read_model
+from quantmill.graph.prepared import release_weights
 from quantmill.ort_session import Runner
 from quantmill.quantization import Plan
 from quantmill.settings import EvalSettings, Target
@@ -46,9 +47,11 @@ def verify(
     `load_float` gives the cleaned float model, where the plan's own has lost its float weights.
     """
     structure = _check_structure(plan, target, exported, samples, device)
+    release_weights(plan.model)
     findings = _compare(
         plan, target, float_runner(plan.model, source, load_float), source, exported, samples, evaluation, device
     )
+    release_weights(plan.model)
     # Without the float weights, the analysis would blame the activations for all the error.
     diagnosis = Findings(notes=[_NOT_TRACED]) if load_float else diagnose(plan, samples, device)
     sqnr_db = findings.metrics.get("held_sqnr_db", findings.metrics["sqnr_db"])
