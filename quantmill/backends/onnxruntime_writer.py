@@ -112,8 +112,11 @@ class OnnxRuntimeWriter(Writer):
         fits = output.rounds and output.policy.bits == 8 and alpha > 0 and beta > 0 and absorbs(output, node)
         if source is None or not is_op(source, "DequantizeLinear") or not fits:
             return
+        step = alpha * torch.tensor(constant_of(operand(source, 1)))
+        if step > 1:  # The kernel sums in float32, and beta would drown.
+            return
         editor, dtype = self.editor, container(output.policy)
-        scale = editor.stored(f"{node.name}_scale", alpha * torch.tensor(constant_of(operand(source, 1))))
+        scale = editor.stored(f"{node.name}_scale", step)
         one, zero = (editor.stored(hint, torch.tensor(number), dtype) for hint, number in (("one", 1), ("zero", 0)))
         terms = [operand(source, 0), scale, operand(source, 2)], [one, editor.stored("beta", torch.tensor(beta)), zero]
         for index, inputs in enumerate(terms):

@@ -28,8 +28,18 @@ class _Writer(Writer):
         # If a tied embedding had a second DQ, OpenVINO would expand it and run the output layer in float.
         if is_op(node, "Gather") and len(operand(operation.node, index).uses()) > 1:
             self.parameters.write_lookup(node, self.parameter(operation, index))
+        elif _is_also_read_untransposed(operand(operation.node, index)):
+            # OpenVINO would move a Transpose after the DQ into the scales that both layers share.
+            node.replace_input_with(index, self.parameters.dequantized(node, self.parameter(operation, index)))
         else:
             super().write_parameter(node, index, operation)
+
+
+def _is_also_read_untransposed(weight: ir.Value) -> bool:
+    transpose = weight.producer()
+    return transpose is not None and not all(
+        is_op(node, "Gather", "Transpose") for node in operand(transpose, 0).consumers()
+    )
 
 
 @BACKENDS.register("openvino")

@@ -91,6 +91,15 @@ def test_a_static_calibration_leaves_an_lstm_without_dynamic_scales():
     assert "LSTM" in optimized_op_types(case.exported(case.calibrated("mse")))
 
 
+def test_an_lstm_with_lengths_only_stores_its_weights_small():
+    text = """g (float[N,T,24] x, int32[N] lengths) => (float[] y) {
+        t = Transpose<perm=[1,0,2]>(x)  y = LSTM<hidden_size=16>(t, w, r, "", lengths)
+    }"""
+    model = model_from(text, w=normal(1, 64, 24), r=normal(1, 64, 16))
+    plan = Case(model, {"x": normal(32, 6, 24), "lengths": np.full(32, 3, np.int32)}).calibrated("auto")
+    assert not plan.operations["Y"].reads_integers and plan.operations["Y"].inputs[2].rounds
+
+
 def test_a_wrong_lstm_is_caught():
     case = Case(recurrent(), {"x": normal(32, 10, 24)})
     plan = case.calibrated("dynamic")

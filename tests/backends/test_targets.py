@@ -114,6 +114,16 @@ def test_openvino_runs_and_times_its_own_file(tmp_path):
     assert any(note.startswith("Scores and latency come from OpenVINO") for note in result.notes)
 
 
+@needs_openvino
+def test_openvino_reads_a_shared_weight_both_ways(tmp_path):
+    text = "g (float[N,32] x) => (float[N,32] y) { a = MatMul(x, w)  r = Relu(a)  t = Transpose(w)  y = MatMul(r, t) }"
+    model = model_from(text, w=weight(32, 32))
+    assert (
+        quantmill.quantize(model, normal(64, 32), target="openvino", output_dir=tmp_path, **QUICK).metrics["sqnr_db"]
+        > 28
+    )
+
+
 def test_tensorrt_rounds_the_skip_input_and_leaves_nothing_between_the_conv_and_its_add():
     case = Case(residual_cnn(), images(), "tensorrt")
     model = onnx.load(case.exported(case.calibrated()))

@@ -89,7 +89,12 @@ def test_attention_keeps_its_cache(tmp_path):
 
 @pytest.mark.parametrize(
     ("overrides", "products"),
-    [([], 4), ([{"name": "attend", "precision": "float"}], 1), ([{"op_type": "Attention", "precision": "float"}], 1)],
+    [
+        ([], 4),
+        ([{"name": "attend", "precision": "float"}], 1),
+        ([{"op_type": "Attention", "precision": "float"}], 1),
+        ([{"op_type": "MultiHeadAttention", "precision": "float"}], 4),
+    ],
 )
 def test_its_layers_are_quantized_and_overrides_go_by_the_source(overrides, products, tmp_path):
     model = bert("<num_heads=4>(e, qkv, bias, lengths)")

@@ -21,7 +21,9 @@ class Peaks:
     @classmethod
     def of(cls, tensor: torch.Tensor, batch: Batch, axis: int) -> "Peaks":
         samples = by_sample(tensor, batch, axis)
-        values = torch.stack([samples.amax(1), -samples.amin(1)]).nan_to_num(0, 0, 0).clamp(min=0).float().cpu()
+        values = torch.stack([samples.amax(1), -samples.amin(1)]).clamp(min=0).float().cpu()
+        if not values.isfinite().all():
+            return cls.of(tensor.float().nan_to_num(0, 0, 0), batch, axis)
         owners = torch.arange(len(samples), dtype=torch.int32)[:, None].expand(values.shape)
         return cls(axis, values, owners, len(samples))._sorted()
 

@@ -24,7 +24,8 @@ def overridden(nodes: Sequence[ir.Node], overrides: Sequence[Override]) -> dict[
     for index, override in enumerate(overrides):
         node = by_name.get(override.name or "") if override.op_type is None else None  # A search writes thousands.
         matches = [node] if node is not None else _matching(nodes, override, f"overrides[{index}]")
-        parts = [part for match in matches for part in split_off[name_of(match)]]
+        whole = (match for match in matches if override.op_type in (None, source_op_type(match)))
+        parts = [part for match in whole for part in split_off[name_of(match)]]
         precisions |= dict.fromkeys(matches + parts, override.precision)
     return precisions
 

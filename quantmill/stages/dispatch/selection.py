@@ -16,7 +16,7 @@ from quantmill.graph.analysis.operands import (
     stored_size,
     weight_indices,
 )
-from quantmill.graph.editor import is_op, only_consumer, operand
+from quantmill.graph.editor import input_at, is_op, only_consumer, operand
 from quantmill.ops import Role
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
@@ -121,6 +121,8 @@ class Selection:
                 return "its weight does not fill whole blocks"
             if rule.dynamic and is_op(node, "LSTM"):
                 fits = weights == [1, 2] and precision == Precision(precision.weight_bits, 8) and self._has_bytes
+                if input_at(node, 4) is not None:
+                    return "padding beyond sequence_lens would set the integer kernel's scale"
                 return None if fits else "the integer kernel takes constant weights and unsigned 8-bit inputs"
             needs_right = "input" in rule.ports and self._target.integer_kernels
             return "its weight is the left operand" if needs_right and weights != [1] else None

@@ -65,7 +65,7 @@ def _fastest(model: LatencyModel, kept: set[ir.Node]) -> set[Hashable]:
     if len(kept) == len(ops):
         return set(ops)
     pinned: dict[Hashable, bool] = dict.fromkeys(kept, True)
-    count = len(labelling.total({True, *ops}))
+    count = labelling.objectives
     ones = np.ones(count)
     unchanged = labelling.cheapest(ones, dict.fromkeys(ops, True))
     in_float = labelling.cheapest(ones, dict.fromkeys(ops, False) | pinned)

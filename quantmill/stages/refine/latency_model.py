@@ -37,9 +37,11 @@ class LatencyModel:
     def __init__(
         self, plan: Plan, feed: Mapping[str, Any], processors: Sequence[Processor], device: torch.device | str
     ) -> None:
-        self._plan, self._processors, self.labelling = plan, processors, Labelling()
-        operations = plan.operations.values()
-        self.integer_ops = {item.node: item for item in operations if item.reads_integers}
+        self._plan, self._processors, self.labelling = plan, processors, Labelling(len(processors))
+        operations, calls_by_node = plan.operations.values(), _calls(plan, feed, device)
+        self.integer_ops = {
+            item.node: item for item in operations if item.reads_integers and item.node in calls_by_node
+        }
         # A fused Relu or Clip goes with its layer, and the gate of a SiLU or a HardSwish with its Mul.
         self._hosts: dict[ir.Node | None, ir.Node] = {
             consumer: item.node
@@ -49,7 +51,7 @@ class LatencyModel:
         }
         self._hosts |= {gate: node for node in self.integer_ops if (gate := _own_gate(node)) in self.integer_ops}
         self._sizes = defaultdict[ir.Value, list[Shape]](list)
-        for node, calls in _calls(plan, feed, device).items():
+        for node, calls in calls_by_node.items():
             for call in calls:
                 self._add_kernel(node, call)
                 for value, shape in zip(node.outputs, call.outputs, strict=False):

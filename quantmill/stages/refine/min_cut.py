@@ -13,7 +13,8 @@ _RESOLUTION = 1 << 29  # SciPy's capacities are int32.
 class Labelling:
     """An item is anything hashable. The items `True` and `False` have those labels."""
 
-    def __init__(self) -> None:
+    def __init__(self, objectives: int) -> None:
+        self.objectives = objectives
         self._pairs: list[tuple[Hashable, Hashable, Costs]] = []
         self._sets: list[tuple[Collection[Hashable], Costs]] = []
 
@@ -30,7 +31,7 @@ class Labelling:
         """`true` holds the items that are true, `True` among them."""
         due = [costs for first, second, costs in self._pairs if first in true and second not in true]
         due += [costs for items, costs in self._sets if len({item in true for item in items}) > 1]
-        return np.sum(due, 0)
+        return sum(due, np.zeros(self.objectives))
 
     def cheapest(self, weights: np.ndarray, fixed: Mapping[Hashable, bool]) -> set[Hashable]:
         """Return the true items under the least weighted cost. Where it makes no difference, an item is true."""

@@ -42,7 +42,7 @@ def block_units(
 ) -> Iterator[Unit]:
     """Yield each block that has something to learn. It must be trained before the next is asked for."""
     plan = executor.plan
-    untrained, steps = plan.groups(), steps_for(plan, settings, fit)
+    untrained, steps = plan.groups(), steps_for(plan, settings, fit, of_block=True)
     settings = replace(settings, weight_rate=_WEIGHT_RATE_FACTOR * settings.weight_rate, steps=steps, epochs=None)
     with activation_cache(settings.cache_mb << 20) as cache:
         streams = _SplitStreams(executor, cache, first(fit, BLOCK_SAMPLES), first(select, VALIDATION_SAMPLES))

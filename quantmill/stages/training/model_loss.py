@@ -26,6 +26,7 @@ from quantmill.stages.training.losses import (
     excess_cross_entropy,
 )
 from quantmill.stages.training.own_loss import OwnLoss, labels_of
+from quantmill.stages.training.schedule import has_much_to_learn
 from quantmill.stages.training.step import lowering_obstacle
 
 _MAX_FEATURES = 12
@@ -64,6 +65,7 @@ class Distillation:
         plan, graph = executor.plan, executor.plan.model.ir
         self._task_weight, self._seed, self._augments, self._shard = settings.task_weight, seed, augments, shard
         self._autocast = Autocast(executor, settings.bfloat16)
+        self._is_strong = has_much_to_learn(plan)  # Such training overfits a thousand images.
         self._outputs, self._held = fitted_names(graph), held_names(graph)
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]
@@ -74,7 +76,7 @@ class Distillation:
         self._teach = Replay(self._taught, obstacle=lowering_obstacle(plan))
 
     def targets(self, feed: Feed, step: int) -> Targets:
-        warps = draw_warps(feed.inputs, self._seed, step, self._shard) if self._augments else None
+        warps = draw_warps(feed.inputs, self._seed, step, self._shard, self._is_strong) if self._augments else None
         targets: Targets = self._teach(feed.inputs, feed.labels, feed.visible, warps)
         targets = targets._replace(weights=self._shares * targets.reference.weights(self._shard))
         # Every shard must take part in a total, whether it has labels or not.

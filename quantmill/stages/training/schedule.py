@@ -11,10 +11,16 @@ _MORE_STEPS = 1000
 _WARM_UP_SHARE = 0.03
 
 
-def steps_for(plan: Plan, settings: TrainSettings, fit: Samples) -> int:
-    """Refinement does most of what 4-bit weights need, and little for activations under 8 bits."""
+def has_much_to_learn(plan: Plan) -> bool:
+    """Refinement does most of what 4-bit weights need, and little for fewer bits or activations under 8."""
     bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
-    steps = _MORE_STEPS if _is_under_4_bits(plan) or min(bits, default=8) < 8 else _STEPS
+    return _is_under_4_bits(plan) or min(bits, default=8) < 8
+
+
+def steps_for(plan: Plan, settings: TrainSettings, fit: Samples, of_block: bool = False) -> int:
+    steps = _MORE_STEPS if has_much_to_learn(plan) else _STEPS
+    if len(scopes_for(plan, settings)) > 1:  # Blocks see no augmentation, so more steps would only overfit them.
+        steps += -steps // 2 if of_block else steps // 2
     # Where the model has a smaller batch size built in, a step is quicker and teaches less.
     shortfall = settings.batch_size / fit.with_batch_size(settings.batch_size).batch_size
     return settings.steps or round(steps * math.sqrt(max(shortfall, 1)))

@@ -145,7 +145,10 @@ def _measure(
             continue
         if is_op(operation.node, "LSTM") and operation.reads_integers:
             # Its kernel also rounds the state at each step, which moves the result about as rounding R does.
-            step = _STATE_STEPS * _step_seen_through(operation, 2, last["inputs"], last["compute"], expected, index)
+            steps = (
+                _step_seen_through(operation, port, last["inputs"], last["compute"], expected, index) for port in (0, 2)
+            )
+            step = next(steps) + _STATE_STEPS * next(steps)
         elif config.scale is None:
             port = next((port for port, item in enumerate(operation.inputs) if item.state is not State.FP32), 0)
             step = _step_seen_through(operation, port, last["inputs"], last["compute"], expected, index)

@@ -7,7 +7,7 @@ import pytest
 
 import quantmill
 from quantmill.stages.refine.min_cut import Labelling
-from tests.support.models import model_from, normal, optimized_op_types, weight
+from tests.support.models import Case, model_from, normal, optimized_op_types, weight
 
 QUICK = dict(calibration="minmax", search__floor_db=None)
 
@@ -58,7 +58,7 @@ def test_the_file_for_vnni_keeps_a_layer_that_only_loses_without_it(tmp_path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_cut_is_the_cheapest_of_all_labellings(seed):
-    random, labelling, items = np.random.default_rng(seed), Labelling(), [True, False, *"abcdef"]
+    random, labelling, items = np.random.default_rng(seed), Labelling(2), [True, False, *"abcdef"]
 
     def some(count):
         return [items[index] for index in random.choice(len(items), count, replace=False)]
@@ -72,3 +72,14 @@ def test_the_cut_is_the_cheapest_of_all_labellings(seed):
     least = min((labelling.total({True, "a", *subset}) * weights).sum() for subset in subsets)
     found = labelling.cheapest(weights, {"a": True})
     assert "a" in found and (labelling.total(found) * weights).sum() == pytest.approx(least)
+
+
+def test_a_branch_that_the_first_sample_skips_stays_as_it_is(tmp_path):
+    text = """g (float[N,16] x) => (float[N,16] y) {
+        top = ReduceMax<keepdims=0>(x)  is_large = Greater(top, limit)
+        y = If(is_large) <then_branch = a () => (float[N,16] p) { p = MatMul(x, w) },
+                          else_branch = b () => (float[N,16] q) { q = Tanh(x) }>
+    }"""
+    model, data = model_from(text, w=weight(16, 16), limit=np.float32(5)), normal(64, 16)
+    data[Case(model, {"x": data}).data.calibration.indices[1::2]] *= 10
+    assert quantmill.prepare(model, data, **QUICK).operations["P"].reads_integers

@@ -200,6 +200,17 @@ def test_images_vary_with_the_step_and_pairs_stay_aligned(shape, dtype):
     assert not torch.equal(varied["left"], left) and not torch.equal(varied["left"], later["left"])
 
 
+@pytest.mark.parametrize("count", [1, 4, 5])
+def test_strong_augmentation_mixes_each_image_with_its_neighbour_alone(count):
+    images = torch.randn(count, 3, 16, 16, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    sources = torch.zeros(count, dtype=torch.bool)
+    for step in range(8):
+        result = warped({"x": images}, draw_warps({"x": images}, 0, step, is_strong=True))["x"]
+        assert result.shape == images.shape and 0.3 < result.std() < 2
+        sources |= torch.autograd.grad(result[0].square().sum(), images)[0].flatten(1).any(1)
+    assert sources.tolist() == [index < 2 for index in range(count)]
+
+
 def test_what_is_not_shaped_like_images_is_left_alone():
     inputs = {"features": torch.ones(4, 32, 9, 9), "sound": torch.ones(4, 1, 99), "ids": torch.ones(4, 1, 9, 9).long()}
     assert all(value is inputs[name] for name, value in augmented(inputs, 0, 0).items())
