@@ -26,7 +26,7 @@ from quantmill.stages.training.losses import (
     excess_cross_entropy,
 )
 from quantmill.stages.training.own_loss import OwnLoss, labels_of
-from quantmill.stages.training.schedule import has_much_to_learn
+from quantmill.stages.training.schedule import is_under_4_bits
 from quantmill.stages.training.step import lowering_obstacle
 
 _MAX_FEATURES = 12
@@ -65,7 +65,7 @@ class Distillation:
         plan, graph = executor.plan, executor.plan.model.ir
         self._task_weight, self._seed, self._augments, self._shard = settings.task_weight, seed, augments, shard
         self._autocast = Autocast(executor, settings.bfloat16)
-        self._is_strong = has_much_to_learn(plan)  # Such training overfits a thousand images.
+        self._is_strong = is_under_4_bits(plan)  # Such training overfits. At 4 bits, strong augmentation does harm.
         self._outputs, self._held = fitted_names(graph), held_names(graph)
         clean = [block.outputs[0] for block in find_blocks(plan) if block.outputs]
         features = [name for name in clean if name not in self._outputs]

@@ -11,14 +11,10 @@ _MORE_STEPS = 1000
 _WARM_UP_SHARE = 0.03
 
 
-def has_much_to_learn(plan: Plan) -> bool:
-    """Refinement does most of what 4-bit weights need, and little for fewer bits or activations under 8."""
-    bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
-    return _is_under_4_bits(plan) or min(bits, default=8) < 8
-
-
 def steps_for(plan: Plan, settings: TrainSettings, fit: Samples, of_block: bool = False) -> int:
-    steps = _MORE_STEPS if has_much_to_learn(plan) else _STEPS
+    """Refinement does most of what 4-bit weights need, and little for activations under 8 bits."""
+    bits = [config.policy.bits for _, value, config in plan.ports() if config.rounds and not value.is_initializer()]
+    steps = _MORE_STEPS if is_under_4_bits(plan) or min(bits, default=8) < 8 else _STEPS
     if len(scopes_for(plan, settings)) > 1:  # Blocks see no augmentation, so more steps would only overfit them.
         steps += -steps // 2 if of_block else steps // 2
     # Where the model has a smaller batch size built in, a step is quicker and teaches less.
@@ -34,12 +30,12 @@ def epoch_steps(fit: Samples, settings: TrainSettings) -> int | None:
 
 
 def scopes_for(plan: Plan, settings: TrainSettings) -> list[str]:
-    if settings.scope == "both" or (settings.scope == "auto" and _is_under_4_bits(plan)):
+    if settings.scope == "both" or (settings.scope == "auto" and is_under_4_bits(plan)):
         return ["blocks", "model"]
     return ["blocks" if settings.scope == "blocks" else "model"]
 
 
-def _is_under_4_bits(plan: Plan) -> bool:
+def is_under_4_bits(plan: Plan) -> bool:
     """Under 4 bits, refinement leaves so little of a model that training must rebuild it."""
     return any(root.policy.bits < 4 for root in plan.groups())
 
