@@ -84,13 +84,15 @@ def _is_own(folder: Path, name: str, encodings: list[dict[str, Any]]) -> bool:
         return image[16:24] == _PLOT_PIXELS and b"Software\0Matplotlib" in image
     if name in _MODEL_DIGESTS:
         digests = [content.get(_MODEL_DIGESTS[name]) for content in encodings]
-    elif any(EXTRA_DIGESTS in content for content in encodings):
-        digests = [content.get(EXTRA_DIGESTS, {}).get(name) for content in encodings]
     else:
-        config = yaml.safe_load((folder / "config.yaml").read_bytes())
-        was_for_qnn = is_saved_config(config) and config["target"].get("runtime") == "qnn"
-        return bool(encodings) and was_for_qnn and name in _UNRECORDED
-    return any(digests) and file_digest(file) in digests
+        digests = [content.get(EXTRA_DIGESTS, {}).get(name) for content in encodings]
+    if any(digests) and file_digest(file) in digests:
+        return True
+    # The staged encodings.json of this very run says nothing of the released files that are there.
+    if name not in _UNRECORDED or not _is_encodings(written := _json(folder / ENCODINGS)) or EXTRA_DIGESTS in written:
+        return False
+    config = yaml.safe_load((folder / "config.yaml").read_bytes())
+    return is_saved_config(config) and config["target"].get("runtime") == "qnn"
 
 
 def _is_encodings(content: dict[str, Any]) -> bool:

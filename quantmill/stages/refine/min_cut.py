@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 Costs = np.ndarray  # One cost for each of several objectives.
+Network = dict[Hashable, dict[Hashable, int]]  # The capacity that is left on each edge.
 
-_RESOLUTION = 1 << 29  # SciPy's capacities are int32.
+_RESOLUTION = 1 << 40  # Whole capacities leave no rounding residue.
 
 
 class Labelling:
@@ -35,22 +37,46 @@ class Labelling:
 
     def cheapest(self, weights: np.ndarray, fixed: Mapping[Hashable, bool]) -> set[Hashable]:
         """Return the true items under the least weighted cost. Where it makes no difference, an item is true."""
-        from scipy.sparse import csgraph, csr_array
-
         edges = [(first, second, float((costs * weights).sum())) for first, second, costs in self._pairs]
         ties: list[tuple[Hashable, Hashable]] = [(True, it) if label else (it, False) for it, label in fixed.items()]
         for index, (items, costs) in enumerate(self._sets):
             edges.append((("any", index), ("all", index), float((costs * weights).sum())))
             ties += [pair for item in items for pair in ((item, ("any", index)), (("all", index), item))]
         unit = sum(cost for *_, cost in edges) / _RESOLUTION or 1
-        capacities = defaultdict[tuple[Hashable, Hashable], int](int)
-        for first, second, cost in edges:
-            capacities[first, second] += round(cost / unit)
-        capacities.update(dict.fromkeys(ties, 2 * _RESOLUTION - 1))
-        items = dict.fromkeys([True, False, *(item for pair in capacities for item in pair)])
-        numbers = {item: number for number, item in enumerate(items)}
-        rows, columns = np.array([[numbers[item] for item in pair] for pair in capacities], np.int32).T
-        graph = csr_array((np.array(list(capacities.values()), np.int32), (rows, columns)), (len(items),) * 2)
-        has_room = (graph - csgraph.maximum_flow(graph, 0, 1).flow) > 0
-        false = set(csgraph.breadth_first_order(has_room.T, 1, return_predecessors=False))
-        return {item for item, number in numbers.items() if number not in false}
+        room: Network = defaultdict(lambda: defaultdict(int))
+        for first, second, cost in (*edges, *((*pair, 2 * _RESOLUTION * unit) for pair in ties)):
+            room[first][second] += round(cost / unit)
+            room[second].setdefault(first, 0)
+        while True in (distances := _distances_to_false(room)):
+            _saturate(room, distances)
+        return {True, *room} - distances.keys()
+
+
+def _distances_to_false(room: Network) -> dict[Hashable, int]:
+    order: list[Hashable] = [False]
+    distances = {order[0]: 0}
+    for item in order:
+        for other in room[item]:
+            if other not in distances and room[other][item]:
+                distances[other] = distances[item] + 1
+                order.append(other)
+    return distances
+
+
+def _saturate(room: Network, distances: Mapping[Hashable, int]) -> None:
+    """One phase of Dinic's algorithm: fill every shortest path. A default run thus imports no SciPy."""
+    nearer = {item: [it for it in room[item] if distances.get(it) == far - 1] for item, far in distances.items()}
+    path: list[Hashable] = [True]
+    while path:
+        if (item := path[-1]) is False:
+            flow = min(room[first][second] for first, second in pairwise(path))
+            for first, second in pairwise(path):
+                room[first][second] -= flow
+                room[second][first] += flow
+            del path[1:]
+        elif not nearer[item]:
+            path.pop()
+        elif room[item][other := nearer[item][-1]] and (other is False or nearer[other]):
+            path.append(other)
+        else:
+            nearer[item].pop()
