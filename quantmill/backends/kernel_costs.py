@@ -12,6 +12,7 @@ from importlib.resources import files
 
 import onnx_ir as ir
 
+from quantmill.graph.analysis.integer_kernels import is_depthwise
 from quantmill.graph.editor import attribute
 
 Shape = Sequence[int]
@@ -64,7 +65,7 @@ class Processor:
             return False
         if groups == 1:
             return inputs < self.lanes or inputs % 4 == 0
-        if _is_depthwise(conv, weight):
+        if is_depthwise(conv, weight):
             return outputs % 4 == 0
         return inputs % self.lanes == outputs // groups % self.lanes == 0
 
@@ -76,7 +77,7 @@ class Processor:
             copies = positions * groups * inputs * taps * (taps > 1)
             return work | {"im2col products": positions * math.prod(weight), "im2col": copies, "groups": groups}
         results = positions * _padded(outputs, self.lanes)
-        if _is_depthwise(conv, weight):
+        if is_depthwise(conv, weight):
             return {"depthwise products": results * taps, "depthwise results": results}
         kind = "stem" if inputs < self.lanes else "Conv"
         depth = taps * (inputs if inputs < self.lanes else _padded(inputs, self.lanes))
@@ -102,7 +103,7 @@ class AnyProcessor(Processor):
 def _integer_conv(conv: ir.Node, weight: Shape, output: Shape) -> Work:
     groups, outputs, inputs, taps = attribute(conv, "group", 1), *weight[:2], math.prod(weight[2:])
     positions = math.prod(output) // outputs
-    if _is_depthwise(conv, weight):
+    if is_depthwise(conv, weight):
         kind = "depthwise" if outputs % _INTEGER_LANES == 0 else "odd depthwise"
         return {
             f"{kind} products": positions * outputs * taps,
@@ -137,10 +138,6 @@ def _lstm(source: Shape, weight: Shape, recurrence: Shape) -> Work:
         "LSTM steps": steps * weight[0],
         "LSTM weights": math.prod(weight) + math.prod(recurrence),
     }
-
-
-def _is_depthwise(conv: ir.Node, weight: Shape) -> bool:
-    return weight[1] == 1 and 1 < attribute(conv, "group", 1) == weight[0]
 
 
 def _padded(count: int, multiple: int) -> int:

@@ -86,8 +86,10 @@ class OnnxRuntimeWriter(Writer):
     def _share_dequantized(self, node: ir.Node) -> None:
         """The runtime repeats a DQ for each float consumer, and then fuses no Gelu or SiLU. A copy is cheaper."""
         for value in filter(None, node.inputs if self.target.integer_kernels else ()):
+            if not is_op(value.producer(), "DequantizeLinear"):
+                continue
             uses = [use for use in value.uses() if self._computes_in_float(use.node) and use.node.graph is node.graph]
-            if is_op(value.producer(), "DequantizeLinear") and len(uses) > 1:
+            if len(uses) > 1:
                 copy = self.editor.before(node, OPAQUE_COPY, [value])
                 for consumer, index in uses:
                     consumer.replace_input_with(index, copy)

@@ -1,5 +1,7 @@
 """Limits of ONNX Runtime's integer kernels: their order of summation, and the pools that they cannot run."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from quantmill.graph.editor import attribute, is_op
@@ -11,9 +13,7 @@ def reduction_axes(layer: ir.Node, shape: tuple[int, ...]) -> tuple[int, ...] | 
     A Conv runs channels-last. The depthwise kernel upcasts before it multiplies.
     """
     if is_op(layer, "Conv"):
-        groups = attribute(layer, "group", 1)
-        is_depthwise = groups > 1 and shape[:2] == (groups, 1)
-        return None if is_depthwise else (*range(2, len(shape)), 1)
+        return None if is_depthwise(layer, shape) else (*range(2, len(shape)), 1)
     if is_op(layer, "LSTM"):
         return (2,)
     if layer.op_type == "DynamicQuantizeLSTM":
@@ -21,6 +21,11 @@ def reduction_axes(layer: ir.Node, shape: tuple[int, ...]) -> tuple[int, ...] | 
     if is_op(layer, "Gemm"):
         return (1,) if attribute(layer, "transB", 0) else (0,)
     return (len(shape) - 2,) if is_op(layer, "MatMul", "MatMulInteger") else None
+
+
+def is_depthwise(conv: ir.Node, weight: Sequence[int]) -> bool:
+    """Whether each group has one input and one output channel, as the depthwise kernels need."""
+    return weight[1] == 1 and 1 < attribute(conv, "group", 1) == weight[0]
 
 
 def breaks_integer_pool(node: ir.Node) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from quantmill import ops
+from quantmill.graph.editor import is_op
 
 # A Gather's constant with fewer rows or columns holds anchors or token types. Quantizing it saves little.
 _MIN_EMBEDDING_SIZE = 16
@@ -47,7 +48,7 @@ def weight_indices(node: ir.Node) -> list[int]:
 
 def activation_indices(node: ir.Node) -> list[int]:
     """Return the positions of the inputs that are neither weights nor biases, and may be quantized."""
-    if is_recurrent(node):  # Its states never are.
+    if is_op(node, "GRU", "LSTM", "RNN"):  # Its states never are.
         return [0]
     weights = weight_indices(node)
     operands = enumerate(zip(node.inputs, ops.roles_of(node), strict=True))
@@ -56,10 +57,6 @@ def activation_indices(node: ir.Node) -> list[int]:
         for index, (value, role) in operands
         if value is not None and role in (ops.Role.DATA, ops.Role.WEIGHT) and index not in weights
     ]
-
-
-def is_recurrent(node: ir.Node) -> bool:
-    return not node.domain and node.op_type in ("GRU", "LSTM", "RNN")
 
 
 def activation_bounds(node: ir.Node) -> tuple[float, float]:

@@ -37,8 +37,7 @@ def calibrate(
     """Return a calibrated copy. Only `auto` reads `select`."""
     plan = plan.copy()
     for root, encoding in source_encodings(plan).items():
-        is_dynamic = root.policy.dynamic or (settings.method == "dynamic" and root.may_be_dynamic)
-        if root.state is State.INITIAL and not is_dynamic:
+        if root.state is State.INITIAL and not (settings.method == "dynamic" and root.may_be_dynamic):
             root.activate(*encoding)
     _calibrate_weights(plan, settings.method, device)
     _settle_dynamic_only(plan, settings.method)

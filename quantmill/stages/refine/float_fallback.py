@@ -4,7 +4,6 @@ Their weights are still stored quantized. The choice comes from a cost model, so
 """
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
@@ -18,10 +17,8 @@ from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.dispatch.overrides import overridden
+from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.latency_model import LatencyModel
-
-if TYPE_CHECKING:
-    from quantmill.stages.refine.context import RefineContext
 
 _MIN_SAVING_NS = 35_000  # For less, no layer should leave its precision.
 _MIN_SAVING = 0.06  # Of the time. Less is within the model's error.
@@ -29,7 +26,7 @@ _MIN_SPEEDUP = 1.05  # An estimate under this may be a loss on a real processor.
 
 
 @REFINEMENTS.register("sparing", "float_fallback", order=30, is_for_speed=True)
-def float_fallback(plan: Plan, context: "RefineContext") -> Plan | None:
+def float_fallback(plan: Plan, context: RefineContext) -> Plan | None:
     names = slower_in_integers(plan, context.settings, context.data.calibration, context.device)
     return context.recalibrate(plan, plan.model, in_float=names) if names else None
 

@@ -14,6 +14,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.editor import is_op, operand
 from quantmill.quantization import Plan, State
+from quantmill.stages.attribution import fusions
 from quantmill.stages.hooks import repeatable
 from quantmill.stages.refine.min_cut import Costs, Labelling
 
@@ -37,27 +38,24 @@ class LatencyModel:
     def __init__(
         self, plan: Plan, feed: Mapping[str, Any], processors: Sequence[Processor], device: torch.device | str
     ) -> None:
-        self._plan, self._processors, self.labelling = plan, processors, Labelling(len(processors))
+        self._processors, self.labelling = processors, Labelling(len(processors))
         operations, calls_by_node = plan.operations.values(), _calls(plan, feed, device)
         self.integer_ops = {
             item.node: item for item in operations if item.reads_integers and item.node in calls_by_node
         }
         # A fused Relu or Clip goes with its layer, and the gate of a SiLU or a HardSwish with its Mul.
         self._hosts: dict[ir.Node | None, ir.Node] = {
-            consumer: item.node
-            for item in self.integer_ops.values()
-            if item.is_active and item.outputs[0].state is State.OVERLAPPED
-            for consumer in item.node.outputs[0].consumers()
+            fused: host for fused, host in fusions(plan).items() if host in self.integer_ops
         }
         self._hosts |= {gate: node for node in self.integer_ops if (gate := _own_gate(node)) in self.integer_ops}
-        self._sizes = defaultdict[ir.Value, list[Shape]](list)
+        sizes = defaultdict[ir.Value, list[Shape]](list)
         for node, calls in calls_by_node.items():
             for call in calls:
                 self._add_kernel(node, call)
                 for value, shape in zip(node.outputs, call.outputs, strict=False):
-                    self._sizes[value].append(shape)
-        self._sizes.update({value: [np.shape(feed[str(value.name)])] for value in plan.model.ir.graph.inputs})
-        for value, shapes in self._sizes.items():
+                    sizes[value].append(shape)
+        sizes.update({value: [np.shape(feed[str(value.name)])] for value in plan.model.ir.graph.inputs})
+        for value, shapes in sizes.items():
             self._add_tensor(value, shapes)
 
     def _add_kernel(self, node: ir.Node, call: _Call) -> None:
