@@ -26,13 +26,17 @@ class TorchExecutor:
         device: Where to compute.
     """
 
+    _always_keeps_weights = False
+
     def __init__(self, subject: Plan | PreparedModel, device: torch.device | str = "cpu") -> None:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
         self._configs = {config for operation in self.plan.operations.values() for config in operation}
         self._quantized_parameters = self.plan.rounded_parameters()
-        self._runner = GraphRunner(self.plan.model.ir, self.device, _Parameters(self.plan.model, self.device))
+        # On the CPU, a large model's weights are mapped from their file for one op at a time.
+        keeps = self._always_keeps_weights or self.device.type != "cpu" or not self.plan.model.is_large
+        self._runner = GraphRunner(self.plan.model.ir, self.device, _Parameters(self.device, keeps))
 
     def run(
         self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, *, quantized: bool = True
@@ -63,15 +67,13 @@ class TorchExecutor:
     def compute_quantized(self, node: ir.Node, inputs: Sequence[Any], compute: Compute) -> Sequence[Any]:
         """The interceptor that fake-quantizes a node's inputs and outputs."""
         operation = self.plan.operations.get(name_of(node))
-        inputs = [
-            tensor if operation is None and value in self._quantized_parameters else self._tuned(value, tensor)
-            for value, tensor in zip(node.inputs, inputs, strict=True)
-        ]
         if operation is None:
-            return compute(inputs)
-        results = compute(
-            [self._fake_quantize(tensor, config) for tensor, config in zip(inputs, operation.inputs, strict=True)]
-        )
+            pairs = zip(node.inputs, inputs, strict=True)
+            return compute(
+                [it if value in self._quantized_parameters else self._tuned(value, it) for value, it in pairs]
+            )
+        ports = zip(node.inputs, inputs, operation.inputs, strict=True)
+        results = compute([self._quantized_input(*port) for port in ports])
         return [self._fake_quantize(tensor, config) for tensor, config in zip(results, operation.outputs, strict=False)]
 
     def register_quantize_delegate(self, config: TensorQuantizationConfig, delegate: TorchQuantizeDelegate) -> None:
@@ -105,6 +107,9 @@ class TorchExecutor:
         if is_on_host and feed.keys() == {value.name for value in model.graph.inputs}:
             require_runnable(model, {name: ops.to_numpy(value) for name, value in feed.items()})
 
+    def _quantized_input(self, value: ir.Value | None, tensor: Any, config: TensorQuantizationConfig) -> Any:
+        return self._fake_quantize(self._tuned(value, tensor), config)
+
     def _fake_quantize(self, tensor: Any, config: TensorQuantizationConfig) -> Any:
         if config in self._delegates and config.rounds:
             return self._delegates[config](tensor, config)
@@ -126,10 +131,8 @@ def _require_type(given: object, expected: type) -> None:
 class _Parameters:
     """A model's constants as torch tensors, each on the device that its consumers need."""
 
-    def __init__(self, model: PreparedModel, device: torch.device) -> None:
-        self._device = device
-        # On the CPU, a large model's weights are mapped from their file for one op at a time.
-        self._keeps = device.type != "cpu" or not model.is_large
+    def __init__(self, device: torch.device, keeps: bool) -> None:
+        self._device, self._keeps = device, keeps
         self._kept: dict[ir.Value, Any] = {}
 
     def __call__(self, value: ir.Value) -> Any:

@@ -84,9 +84,11 @@ def backward_kernel(
 
 
 def _quantized(steps: Tensor, zero_point: Tensor, policy: Policy) -> Tensor:
+    """May overwrite `steps`: a new tensor costs more than all the arithmetic."""
     if policy.format is NumberFormat.FLOAT8_E4M3:
         return steps.clamp(policy.qmin, policy.qmax).to(torch.float8_e4m3fn).to(steps.dtype)
-    quantized = policy.rounding.apply(steps).add_(zero_point).clamp_(policy.qmin, policy.qmax)
+    rounded = steps.round_() if policy.rounding is Rounding.HALF_EVEN else policy.rounding.apply(steps)
+    quantized = rounded.add_(zero_point).clamp_(policy.qmin, policy.qmax)
     return quantized if policy.pairs is None else policy.pairs.enforce(quantized)
 
 

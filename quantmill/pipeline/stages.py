@@ -96,12 +96,22 @@ def dispatch(run: Context, model: PreparedModel) -> StageResult:
     return StageResult(f"{settings.precision} on {settings.target.name}", plan=plan, decisions=decisions)
 
 
-@stage("calibrate", samples=("calibration",), decisions=("observed",), on_device=True, when=_plans)
+@stage(
+    "calibrate",
+    settings=("needs_histograms", "needs_hessians"),
+    samples=("calibration",),
+    decisions=("observed",),
+    on_device=True,
+    when=_plans,
+)
 def observe(run: Context, model: PreparedModel) -> StageResult:
-    """Histograms and peaks of the float tensors, which other bit widths and observers share."""
+    """Histograms, peaks and Hessians of the float tensors, which other bit widths and observers share."""
     names, samples = run.decisions.observed or [], run.inputs.data.calibration
-    extremes_only = not run.is_cached and calibration.needs_only_extremes(run.settings.calibration)
-    statistics = calibration.collect_statistics(model, names, samples, run.device, extremes_only)
+    is_shared = run.is_cached and run.settings.needs_histograms
+    extremes_only = not is_shared and calibration.needs_only_extremes(run.settings.calibration)
+    statistics = calibration.collect_statistics(
+        model, names, samples, run.device, extremes_only, with_hessians=run.settings.needs_hessians
+    )
     return StageResult(f"{len(names)} tensors on {len(samples)} samples", statistics=statistics)
 
 

@@ -126,6 +126,15 @@ class Settings:
             raise InputError("output_dir is empty. Name a folder for the results.")
 
     @property
+    def needs_histograms(self) -> bool:
+        """Whether cached statistics hold them. The named observers share one pass, and the default is spared its cost."""
+        return self.calibration.method not in ("auto", "dynamic")
+
+    @property
+    def needs_hessians(self) -> bool:
+        return self.refine.method in ("auto", "gptq")
+
+    @property
     def tries_reconstruction(self) -> bool:
         """A reconstructed layer compensates for the errors before it, so it is wrong once a search removes those."""
         is_replanned = self.search.method == "auto" or any(override.late for override in self.overrides)

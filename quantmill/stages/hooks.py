@@ -1,22 +1,17 @@
 """Forward hooks on named tensors of the float model."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
-from quantmill.executor.float32 import full_float32
-from quantmill.executor.runner import Compute
-from quantmill.graph.nodes import name_of
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.rng import seeded_rng
+from quantmill.stages.blocks import walk
+from quantmill.stages.rng import repeatable as repeatable
 
 _MIN_SAMPLES = 32
 _LARGE_SAMPLE = 1 << 16  # Elements.
@@ -30,31 +25,26 @@ def run_with_hook(
     hook: Callable[[str, torch.Tensor, Batch], None],
 ) -> None:
     """Call `hook` with each of the named tensors, in each batch and each iteration of a Loop. Nothing is kept."""
-
-    def interceptor(
-        batch: Batch, fed: dict[ir.Value, Any], node: ir.Node, inputs: list[Any], compute: Compute
-    ) -> Sequence[Any]:
-        outputs = compute(inputs)
-        seen = dict(zip(node.outputs, outputs, strict=False))
-        for value, tensor in zip(node.inputs, inputs, strict=True):
-            # An input of the graph or of a subgraph has no producer, so its first consumer reports it.
-            if value is not None and value.name in names and value.producer() is None and fed.get(value) is not tensor:
-                seen[value] = fed[value] = tensor
-        for value, tensor in seen.items():
-            if value.name in names and tensor.numel():
-                hook(name_of(value), tensor, batch)
-        return outputs
-
-    with torch.no_grad(), repeatable(executor.device):
-        for batch in tracked_batches(samples, description) if names else ():
-            executor.run_through(partial(interceptor, batch, {}), batch.inputs)
+    for _ in walk_with_hook(executor, names, samples, description, hook):
+        pass
 
 
-@contextmanager
-def repeatable(device: torch.device | str) -> Iterator[None]:
-    """Draw the same random numbers every time, with TF32 off. The caller's generators and settings come back after."""
-    with seeded_rng(torch.device(device), 0), full_float32():
-        yield
+def walk_with_hook(
+    executor: TorchExecutor,
+    names: Collection[str],
+    samples: Samples,
+    description: str,
+    hook: Callable[[str, torch.Tensor, Batch], None],
+    hook_bytes: Mapping[str, int] | None = None,
+) -> Iterator[frozenset[str]]:
+    """As `run_with_hook`, but yield the names that are done after each block."""
+
+    def unless_empty(name: str, tensor: torch.Tensor, batch: Batch) -> None:
+        if tensor.numel():
+            hook(name, tensor, batch)
+
+    batches = partial(tracked_batches, samples, description)
+    return walk(executor.plan, executor.device, batches, names, unless_empty, hook_bytes=hook_bytes)
 
 
 def halved_if_large(samples: Samples, count: int) -> int:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
-from quantmill.data import Batch, Samples
+from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.analysis.compared_tensors import fitted_names
@@ -16,8 +17,10 @@ from quantmill.stages.batches import tracked_batches
 from quantmill.stages.hooks import repeatable
 from quantmill.stages.sqnr import as_numbers, is_unmasked
 
-# A backward pass keeps every activation, so its batches are small.
-_BATCH_SIZE = 2
+# A backward pass keeps every activation, so its batches are small, unless the samples are.
+_MIN_BATCH_SIZE = 2
+_ELEMENTS_IN_A_BATCH = 512  # Of one input, such as tokens.
+_SAMPLES_TO_MEASURE = 8
 _TINY = 1e-30
 
 
@@ -49,7 +52,10 @@ def gradients(
 
 
 def small_batches(samples: Samples) -> Iterator[Batch]:
-    return tracked_batches(samples.with_batch_size(min(samples.batch_size, _BATCH_SIZE)), "Measuring sensitivity")
+    few = first(samples, _SAMPLES_TO_MEASURE).with_batch_size(1).batches()
+    longest = max([1, *(np.size(array) for batch in few for array in batch.inputs.values())])
+    size = max(_MIN_BATCH_SIZE, _ELEMENTS_IN_A_BATCH // longest)
+    return tracked_batches(samples.with_batch_size(min(samples.batch_size, size)), "Measuring sensitivity")
 
 
 def probe(outputs: Mapping[str, Any], batch: Batch) -> torch.Tensor | int:

@@ -4,7 +4,8 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import torch
@@ -13,14 +14,16 @@ from quantmill import ops
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.graph.analysis.compared_tensors import fitted_names
-from quantmill.graph.analysis.selections import held_names, holding
-from quantmill.stages.hooks import repeatable
+from quantmill.graph.analysis.selections import held_names
+from quantmill.quantization import Plan
+from quantmill.stages.blocks import walk
 
 # Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
 SQNR_LIMIT_DB = 150.0
 # An output that masks some choices holds values like -3.4e38, which would drown every error.
 _MASK_BELOW = -1e8
 _CHUNK = 1 << 17  # Stays in the cache; a language model's logits would not.
+_MAX_COMPARED = 1 << 21  # Elements of one output in one batch, in a simulation that chooses between plans.
 
 
 @dataclass
@@ -107,14 +110,51 @@ class Evaluator:
     """Measures the SQNR of a model's simulations on a few samples, whose float results it computes once."""
 
     def __init__(self, executor: TorchExecutor, samples: Samples, max_samples: int) -> None:
-        self._names, self._held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
-        with torch.no_grad(), repeatable(executor.device):
-            batches, wanted = first(samples, max_samples).batches(), self._names + self._held
-            self._cases = [(batch, executor.run(batch.inputs, wanted, quantized=False)) for batch in batches]
+        self._names, held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
+        self._device, batches = executor.device, list(first(samples, max_samples).batches())
+        self._references: dict[str, list[torch.Tensor]] = defaultdict(list)
+        selections = defaultdict(list)
+
+        def keep(name: str, output: Any, batch: Batch) -> None:
+            if name in held:
+                selections[name].append(output.clone())
+            if name in self._names:
+                self._references[name].append(_thinned(output, batch).clone())
+
+        for _ in walk(executor.plan, self._device, lambda: batches, self._names + held, keep):
+            pass
+        self._batches = [
+            replace(batch, inputs=batch.inputs | {name: values[index] for name, values in selections.items()})
+            for index, batch in enumerate(batches)
+        ]
 
     @torch.no_grad()
     def sqnr_db(self, executor: TorchExecutor) -> float:
-        meter = SqnrMeter(self._names)
-        for batch, reference in self._cases:
-            meter.add(reference, executor.run(holding(batch.inputs, reference, self._held), self._names), batch)
-        return meter.sqnr_db
+        """With the executor's delegates."""
+        sums = {name: ErrorSums() for name in self._references}
+        for index, batch in enumerate(self._batches):
+            for name, output in executor.run(batch.inputs, list(sums)).items():
+                sums[name].add(self._references[name][index], _thinned(output, batch))
+        return min((item.sqnr_db for item in sums.values()), default=SQNR_LIMIT_DB)
+
+    def plan_sqnr_db(self, plan: Plan) -> float:
+        """Block by block, which quantizes each weight once."""
+        sums = {name: ErrorSums() for name in self._references}
+        references = {name: iter(values) for name, values in self._references.items()}
+
+        def compare(name: str, output: Any, batch: Batch) -> None:
+            if (reference := next(references[name], None)) is not None:
+                sums[name].add(reference, _thinned(output, batch))
+
+        for _ in walk(plan, self._device, lambda: self._batches, sums.keys(), compare, quantized=True):
+            pass
+        return min((item.sqnr_db for item in sums.values()), default=SQNR_LIMIT_DB)
+
+
+def _thinned(output: Any, batch: Batch) -> torch.Tensor:
+    """Take evenly spaced elements of a large output, such as a language model's logits, from every channel."""
+    tensor = _real_part(as_numbers(output), batch)
+    if tensor.numel() <= _MAX_COMPARED:
+        return tensor
+    step = next(step for step in count(tensor.numel() // _MAX_COMPARED) if math.gcd(step, tensor.numel()) == 1)
+    return tensor.flatten()[::step]

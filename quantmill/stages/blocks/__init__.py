@@ -1,6 +1,7 @@
 """A graph as consecutive blocks, each run from the cached results of those before it."""
 
 from quantmill.stages.blocks.cache import ActivationCache, activation_cache
+from quantmill.stages.blocks.driver import walk
 from quantmill.stages.blocks.partition import Block, find_blocks, with_inner_nodes
 from quantmill.stages.blocks.streams import STUDENT, TARGET, TEACHER, Streams
 
@@ -13,5 +14,6 @@ __all__ = [
     "Streams",
     "activation_cache",
     "find_blocks",
+    "walk",
     "with_inner_nodes",
 ]

@@ -28,7 +28,7 @@ class Block:
 def find_blocks(plan: Plan) -> list[Block]:
     """A residual or attention block stays whole, as its input crosses every place inside it."""
     model, fitted, held = plan.model.ir, fitted_names(plan.model.ir), held_names(plan.model.ir)
-    nodes, last_read = _needed(model.graph, fitted)
+    nodes, last_read = needed_nodes(model.graph, fitted)
     layers = [index for index, node in enumerate(nodes) if _is_layer(plan, node)]
     flow = Flow(model)
     feeding = [
@@ -61,9 +61,9 @@ def _is_layer(plan: Plan, node: ir.Node) -> bool:
     return any(name_of(each) in plan.operations and weight_indices(each) for each in with_inner_nodes(node))
 
 
-def _needed(graph: ir.Graph, fitted: list[str]) -> tuple[list[ir.Node], dict[str, int]]:
-    """Return the nodes that the fitted tensors need, and the position among them of each value's last consumer."""
-    needed, reads = set(fitted), {}
+def needed_nodes(graph: ir.Graph, wanted: list[str]) -> tuple[list[ir.Node], dict[str, int]]:
+    """Return the nodes that the wanted tensors need, and the position among them of each value's last consumer."""
+    needed, reads = set(wanted), {}
     for node in reversed(graph):
         if needed.intersection(map(name_of, node.outputs)):
             reads[node] = [name_of(value) for value in (*node.inputs, *ops.outer_values(node)) if value is not None]

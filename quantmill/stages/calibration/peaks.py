@@ -19,13 +19,10 @@ class Peaks:
     count: int  # Of all samples. A batch counts as one where the tensor has no batch axis.
 
     @classmethod
-    def of(cls, tensor: torch.Tensor, batch: Batch, axis: int) -> "Peaks":
-        samples = by_sample(tensor, batch, axis)
-        values = torch.stack([samples.amax(1), -samples.amin(1)]).clamp(min=0).float().cpu()
-        if not values.isfinite().all():
-            return cls.of(tensor.float().nan_to_num(0, 0, 0), batch, axis)
-        owners = torch.arange(len(samples), dtype=torch.int32)[:, None].expand(values.shape)
-        return cls(axis, values, owners, len(samples))._sorted()
+    def of(cls, extremes: torch.Tensor, axis: int) -> "Peaks":
+        """`extremes` are finite, and from `channel_extremes`."""
+        owners = torch.arange(extremes.shape[1], dtype=torch.int32)[:, None].expand(extremes.shape)
+        return cls(axis, extremes.clamp(min=0), owners, extremes.shape[1])._sorted()
 
     def __add__(self, other: "Peaks") -> "Peaks":
         if self.values.shape[2] != other.values.shape[2]:  # That axis varies, so it holds no channels.
@@ -49,6 +46,12 @@ class Peaks:
     def _sorted(self) -> "Peaks":
         values, order = self.values.topk(min(KEPT, self.values.shape[1]), 1)
         return replace(self, values=values, owners=self.owners.gather(1, order))
+
+
+def channel_extremes(tensor: torch.Tensor, batch: Batch, axis: int) -> torch.Tensor:
+    """Return 2 x samples x channels: the maxima, and the negated minima."""
+    samples = by_sample(tensor, batch, axis)
+    return torch.stack([samples.amax(1), -samples.amin(1)]).float().cpu()
 
 
 def by_sample(tensor: torch.Tensor, batch: Batch, axis: int) -> torch.Tensor:

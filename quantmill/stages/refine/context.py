@@ -1,5 +1,6 @@
 """What a refinement is given beside the plan."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,11 @@ class RefineContext:
         for name, (source, axis, factors) in (divided or {}).items() if extremes_only else ():
             if (peaks := self.peaks(source, axis, len(factors))) is not None:
                 known |= Statistics.of_peaks({name: peaks.divided(factors)})
+        by_source = defaultdict(list)
+        for name, item in (divided or {}).items():
+            by_source[item.source].append((name, item.factors))
+        for (source, node), hessian in self.statistics.hessians.items():
+            known.hessians |= {(name, node): hessian.divided(factors) for name, factors in by_source[source]}
         if model is earlier.model:
             borrow_activations(plan, earlier)
         waiting = (ports for root, ports in plan.groups().items() if root.state is State.INITIAL)

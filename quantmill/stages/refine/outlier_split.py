@@ -3,21 +3,21 @@
 It is for layers that SmoothQuant cannot help because they share their weight, such as a tied output layer.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
-from quantmill.data import Batch, Samples, first
-from quantmill.executor import TorchExecutor
 from quantmill.graph import PreparedModel, clone_model
 from quantmill.graph.editor import Editor, only_consumer, operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.settings.methods import REFINEMENTS
-from quantmill.stages.hooks import run_with_hook
+from quantmill.stages.calibration.peaks import Peaks
 from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.layers import Layer, layers_of
+from quantmill.stages.refine.rescaler import Divided
 
-_SAMPLES = 32
 _MAX_OUTLIER_SHARE = 1 / 64  # Their weights are stored again in float, which adds a sixteenth to the layer's size.
 _MIN_NARROWING = 4.0
 _CLOSE_ENOUGH = 1.25
@@ -25,23 +25,18 @@ _CLOSE_ENOUGH = 1.25
 
 @REFINEMENTS.register("bypass", "outlier_split", order=10)
 def outlier_split(plan: Plan, context: RefineContext) -> Plan | None:
-    model = split_outliers(plan, context.data.calibration, context.device)
-    return None if model is None else context.recalibrate(plan, model)
+    split = split_outliers(plan, context.statistics.peaks)
+    return None if split is None else context.recalibrate(plan, *split)
 
 
-def split_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> PreparedModel | None:
-    """Return a model that computes the same, or None if no layer would gain."""
-    layers = [layer for layer in layers_of(plan) if _fits(layer)]
-    sizes: dict[str, torch.Tensor] = {}
-
-    def record(name: str, tensor: torch.Tensor, batch: Batch) -> None:
-        size = batch.unmasked(tensor).reshape(-1, tensor.shape[-1]).abs().amax(0).nan_to_num(0, 0).cpu()
-        sizes[name] = torch.maximum(size, sizes.get(name, size))
-
-    names = {name_of(layer.input) for layer in layers}
-    run_with_hook(TorchExecutor(plan, device), names, first(samples, _SAMPLES), "Looking for outliers", record)
-    found = {layer: _outliers(sizes[name_of(layer.input)]) for layer in layers if layer.input.name in sizes}
-    found = {layer: channels for layer, channels in found.items() if len(channels)}
+def split_outliers(plan: Plan, peaks: Mapping[str, Peaks]) -> tuple[PreparedModel, dict[str, Divided]] | None:
+    """Return a model that computes the same, and its layers' new inputs, or None if no layer would gain."""
+    found, divided = {}, {}
+    for layer in filter(_fits, layers_of(plan)):
+        seen = peaks.get(name_of(layer.input))
+        if seen is not None and seen.values.shape[2] == layer.inputs and layer.is_on_axis(layer.input, seen.axis):
+            if len(channels := _outliers(seen.values.amax((0, 1)))):
+                found[layer] = channels
     if not found:
         return None
     editor = Editor(clone_model(plan.model.ir))
@@ -57,8 +52,9 @@ def split_outliers(plan: Plan, samples: Samples, device: torch.device | str) -> 
         rest = editor.before(node, "Mul", [source, editor.constant(f"{name}_others", others)])
         rest.type, rest.shape = source.type, source.shape
         node.replace_input_with(0, rest)
+        divided[name_of(rest)] = Divided(name_of(source), -1, 1 / torch.from_numpy(others))
         editor.append(node.outputs[0], "Add", [side])
-    return PreparedModel(editor.model, plan.model.notes)
+    return PreparedModel(editor.model, plan.model.notes), divided
 
 
 def _fits(layer: Layer) -> bool:

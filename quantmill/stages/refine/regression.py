@@ -9,7 +9,7 @@ from quantmill.numerics import valid_scale
 from quantmill.quantization import Plan
 from quantmill.stages.refine.bias_correction import bias_of
 from quantmill.stages.refine.fisher import Fisher
-from quantmill.stages.refine.gptq_solver import DAMPING_FOR_FEW_ROWS, MIN_DAMPING, compensated, on_grid
+from quantmill.stages.refine.gptq_solver import DAMPING_FOR_FEW_ROWS, MIN_DAMPING, Factored, Grid, compensated
 from quantmill.stages.refine.layers import Layer
 
 _RIDGE_FOR_FEW_ROWS = 1.0
@@ -102,11 +102,10 @@ def _best_quantization(
         .flatten(1)
         for parts in (tried, zero_point.expand_as(tried))
     )
-    flat = policy.elementwise()
+    grid = Grid(scales[:, None], zero_points[:, None], policy)
     wanted = wanted.repeat(1, 1, len(tried))
-    bounds = _pair_bounds(layer, wanted, scales[:, None])
-    moved = compensated(wanted, squares, damping, lambda column, _: on_grid(column, scales, zero_points, flat), bounds)
-    deviations = on_grid(moved, scales[:, None], zero_points[:, None], flat) - wanted
+    moved = compensated(wanted, Factored.of(squares, damping), grid, _pair_bounds(layer, wanted, grid.scales))
+    deviations = grid.nearest(moved) - wanted
     damped = squares @ deviations + damping * squares.diagonal(dim1=1, dim2=2)[:, :, None] * deviations
     errors = (deviations * damped).sum(1)
     errors = errors.unflatten(1, (len(tried), outputs)).movedim(1, 0).reshape(len(tried), scale.numel(), -1).sum(2)

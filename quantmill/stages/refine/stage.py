@@ -40,7 +40,7 @@ def refine(
     """Return the refined plan, whose model may be a new one, and what each refinement gained on `data.select`."""
     is_auto = settings.refine.method == "auto"
     evaluator = Evaluator(TorchExecutor(plan, device), data.select, halved_if_large(data.select, _VALIDATION_SAMPLES))
-    sqnr_db = evaluator.sqnr_db(TorchExecutor(plan, device))
+    sqnr_db = evaluator.plan_sqnr_db(plan)
     findings, verdicts, gains = Findings(), [], []
     # A source's own quantization may be the result of training, which refinement would undo.
     for name in [settings.refine.method] if not is_auto else [] if has_source_weights(plan) else REFINEMENTS.in_order():
@@ -56,12 +56,10 @@ def refine(
             continue
         settle_biases(candidate)
         traits = REFINEMENTS.traits(name) if is_auto else {}
-        after_db = evaluator.sqnr_db(TorchExecutor(candidate, device))
+        after_db = evaluator.plan_sqnr_db(candidate)
         gain = after_db - sqnr_db
         if traits.get("burdens_weights") and -_REPAIRED_BY_GPTQ_DB < gain <= 0:
-            before, after = (
-                evaluator.sqnr_db(TorchExecutor(_with_float_weights(it), device)) for it in (plan, candidate)
-            )
+            before, after = (evaluator.plan_sqnr_db(_with_float_weights(it)) for it in (plan, candidate))
             gain = after - before
         is_kept = gain > 0 or not is_auto or traits.get("is_for_speed", False)
         if is_kept:
