@@ -15,7 +15,12 @@ _DRAIN_SECONDS = 20
 _STOP_SECONDS = 60
 _LONGEST_LOG = 1 << 20
 # A run needs no pages, blocks or automations, and each would slow the start.
-_LEAN = ("PREFECT_UI_ENABLED", "PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED")
+_LEAN = (
+    "PREFECT_UI_ENABLED",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION",  # It imports every integration, even with nothing to register.
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED",
+)
 
 
 @contextmanager
