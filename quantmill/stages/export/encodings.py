@@ -5,6 +5,7 @@ graph, and leaves the large tensors to model.onnx.
 """
 
 import base64
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,6 +36,7 @@ from quantmill.storage import file_digest, json_digest, require_readable
 MODEL_FILE = "model.onnx"
 _EDITABLE = ("scale", "offset")
 _SEALED = ("quantized", "others", "model_sha256", "data_sha256", "graph", "stored", "code_offsets")
+_MAX_HASHED_AS_TEXT = 250_000  # A file of format 1 has no more numbers than this, so its digest stays as it was.
 
 
 def write_encodings(
@@ -51,16 +53,26 @@ def _model_digests(model: Path) -> dict[str, str | None]:
     return {"model_sha256": file_digest(model), "data_sha256": file_digest(data) if data.is_file() else None}
 
 
-def _plan_digest(content: Mapping[str, Any]) -> str:
-    """Cover all that describes the plan, but for the values that a user may edit."""
+def _plan_digest(content: Mapping[str, Any], *, as_text: bool = False) -> str:
+    """Cover all that describes the plan, but for the values that a user may edit.
+
+    Many zero points are hashed as bytes. With `as_text` they are hashed as JSON, as in older files.
+    """
 
     def blanked(ports: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [port | dict.fromkeys(port.keys() & _EDITABLE) for port in ports]
 
     quantized = [item | {side: blanked(item[side]) for side in ("inputs", "outputs")} for item in content["quantized"]]
     sealed = {key: content[key] for key in _SEALED} | {"quantized": quantized}
+    if not as_text and sum(map(np.size, content["code_offsets"].values())) > _MAX_HASHED_AS_TEXT:
+        sealed["code_offsets"] = {name: _array_digest(array) for name, array in content["code_offsets"].items()}
     text = json.dumps(sealed, default=np.ndarray.tolist)
     return json_digest(json.loads(text, parse_int=float))  # Other tools write 1.0 as 1.
+
+
+def _array_digest(array: Any) -> str:
+    numbers = np.ascontiguousarray(array, "<f8")
+    return f"{numbers.shape} {hashlib.sha256(numbers.data).hexdigest()}"
 
 
 def _describe_graph(plan: Plan, exported: ir.Model, encoded: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
@@ -102,7 +114,7 @@ def read_encodings(path: Path, interface: Interface | None, target: Target) -> P
     _require_its_model(content, path, beside)
     try:
         resolve_arrays(content, path.parent)
-        if _plan_digest(content) != content["plan_sha256"]:
+        if all(_plan_digest(content, as_text=as_text) != content["plan_sha256"] for as_text in (False, True)):
             raise InputError(
                 f"{path} was changed in more than the values of its scales and offsets. Undo that change. For another "
                 "precision, or to keep an op in float, quantize again with overrides."

@@ -11,7 +11,7 @@ from quantmill.errors import InputError
 from quantmill.graph import save_onnx
 from quantmill.quantization import encodings_file
 from quantmill.settings import choice
-from quantmill.stages.export import encodings_digest, read_encodings
+from quantmill.stages.export import encodings, encodings_digest, read_encodings
 from tests.support.models import (
     Case,
     images,
@@ -160,6 +160,21 @@ def test_many_scales_go_into_a_file_beside_it(in_blocks, tmp_path):
     (saved := tmp_path / "saved").mkdir()
     plan.save(saved)
     assert quantmill.Plan.load(saved, plan.model).to_dict() == plan.to_dict()
+
+
+def test_many_zero_points_are_sealed_by_their_bytes_and_an_older_seal_still_opens(in_blocks, tmp_path, monkeypatch):
+    case, result = in_blocks
+    monkeypatch.setattr(encodings, "_MAX_HASHED_AS_TEXT", 1000)
+    newer = case.exported(quantmill.load_plan(tmp_path)).with_name("encodings.json")
+    seals = {json.loads(file.read_text())["plan_sha256"] for file in (newer, tmp_path / newer.name)}
+    plan = encodings.read_encodings(newer, None, target_of("onnxruntime"))
+    assert len(seals) == 2 and case.exported(plan).read_bytes() == result.model_path.read_bytes()
+    file = newer.with_suffix(".safetensors")
+    arrays = {name: array.copy() for name, array in load_file(file).items()}
+    arrays["w:code_offset"][0, 0] ^= 1
+    save_file(arrays, file)
+    with pytest.raises(InputError, match="changed in more than"):
+        encodings.read_encodings(newer, None, target_of("onnxruntime"))
 
 
 def test_edited_arrays_count_and_missing_or_foreign_ones_are_refused(in_blocks, tmp_path):
