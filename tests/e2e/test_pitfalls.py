@@ -256,6 +256,7 @@ def test_calibration_keeps_no_activations(tmp_path):
         assert result.metrics["sqnr_db"] >= 28
         return size
 
+    peak(64)  # The first run in a process also imports modules and fills caches.
     assert peak(1600) < 1.5 * peak(400)
 
 
