@@ -1,7 +1,9 @@
 """What Prefect, MLflow and the store add to `quantmill.quantize`, and how soon help and a config error come."""
 
+import os
 import shutil
-import statistics
+
+import numpy as np
 
 from benchmarks.result_files import conditions, save
 from benchmarks.servers import Host, parser_for, serving
@@ -10,11 +12,22 @@ _CHOICES = {"calibration": "minmax", "refine": "none"}
 _RUNS = [
     "`quantmill.quantize` in a new process",
     "The command, with the embedded server",
+    "The same again, with every stage cached",
     "The command, with both servers running",
     "The same again, with every stage cached",
+    "Importing torch, ONNX, Prefect and MLflow",
     "`--help`",
     "A config error",
 ]
+_IMPORTS = "import gc; gc.disable(); import mlflow, onnx_ir, onnxruntime, os, prefect.flows, torch; os._exit(0)"
+
+
+def timed(host: Host, *argv: object, module: str = "quantmill", code: int = 0) -> tuple[float, float]:
+    """Return the wall time, and the processor time with that of the command's children. A running server is none."""
+    before = os.times()
+    seconds = host.seconds(*argv, module=module, code=code)
+    after = os.times()
+    return seconds, after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def main() -> None:
@@ -27,9 +40,9 @@ def main() -> None:
     argv = [*paths, *(f"{key}={value}" for key, value in _CHOICES.items())]
     program = f"import quantmill; quantmill.quantize({model!r}, {data!r}, eval={held_out!r}, **{_CHOICES})"
 
-    def cold(host: Host) -> float:
+    def cold(host: Host) -> tuple[float, float]:
         shutil.rmtree(host.home / "store", ignore_errors=True)
-        return host.seconds(*argv)
+        return timed(host, *argv)
 
     if not (embedded.home / "mlflow.db").exists():
         cold(embedded)
@@ -37,16 +50,19 @@ def main() -> None:
         served = Host(embedded.home, variables)
         rounds = [
             [
-                embedded.seconds("-c", program, module=""),
+                timed(embedded, "-c", program, module=""),
                 cold(embedded),
+                timed(embedded, *argv),
                 cold(served),
-                served.seconds(*argv),
-                embedded.seconds("--help"),
-                embedded.seconds("precison=w8a8", code=2),
+                timed(served, *argv),
+                timed(embedded, "-c", _IMPORTS, module=""),
+                timed(embedded, "--help"),
+                timed(embedded, "precison=w8a8", code=2),
             ]
             for _ in range(options.rounds)
         ]
-    rows = [{"run": run, "seconds": statistics.median(times)} for run, *times in zip(_RUNS, *rounds, strict=True)]
+    medians = np.median(rounds, axis=0).tolist()
+    rows = [{"run": run, "seconds": wall, "cpu_seconds": cpu} for run, (wall, cpu) in zip(_RUNS, medians, strict=True)]
     save(options.results / "overhead.json", rows, conditions(settings=f"Medians of {options.rounds} rounds"))
 
 

@@ -21,7 +21,7 @@ _MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225
 
 def _run(workspace: Workspace, folder: Path, settings: dict[str, Any]) -> Record:
     settings = settings | {"refine": workspace.options.refine}
-    record = workspace.job("ours.quantize", folder / "quantize.json", settings=settings, output_dir=folder / "result")
+    record = workspace.job("timed.quantize", folder / "quantize.json", settings=settings, output_dir=folder / "result")
     return required(record, "quantmill")
 
 
@@ -61,7 +61,8 @@ def nodes(workspace: Workspace) -> Iterator[Record]:
     for blocks in (max(1, count // NODES_A_BLOCK) for count in workspace.options.nodes):
         folder = emptied(workspace.options.work / "scaling" / f"nodes-{blocks * NODES_A_BLOCK}")
         run = _run(workspace, folder, write_model(folder, blocks, _WIDTH))
-        yield {"nodes": blocks * NODES_A_BLOCK, "seconds": run["seconds"], "opening_seconds": run["opening_seconds"]}
+        row = {"nodes": blocks * NODES_A_BLOCK, "seconds": run["seconds"], "opening_seconds": run["opening_seconds"]}
+        yield row | {"cpu_ms_a_node": 1000 * run["cpu_seconds"]["run"] / row["nodes"]}
 
 
 def main() -> None:

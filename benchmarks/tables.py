@@ -262,9 +262,34 @@ TABLES = {
     "scaling-data": Table("scaling_data", {"Data": "{form}", "Samples": "{samples:,}", "Peak MB": "{peak_mb:,.0f}"}),
     "scaling-nodes": Table(
         "scaling_nodes",
-        {"Nodes": "{nodes:,}", "Seconds": "{seconds:.1f}", "Of those, opening sessions": "{opening_seconds:.1f}"},
+        {
+            "Nodes": "{nodes:,}",
+            "Seconds": "{seconds:.1f}",
+            "Of those, opening sessions": "{opening_seconds:.1f}",
+            "Processor time a node, ms": "{cpu_ms_a_node:.1f}",
+        },
     ),
-    "large-model": Table("large_model", {"Model, GB": "{size_gb:.2f}", "SQNR, dB": _SQNR, "Peak GB": "{peak_gb:.2f}"}),
+    "large-model": Table(
+        "large_model",
+        {
+            "Model": "{name}",
+            "Model, GB": "{size_gb:.2f}",
+            "SQNR, dB": _SQNR,
+            "Peak GB": "{peak_gb:.2f}",
+            "Beyond the model, GB": "{beyond_gb:.2f}",
+        },
+    ),
+    "verification": Table(
+        "verification",
+        {
+            "Model": "{title}",
+            "Run, s": "{seconds:.0f}",
+            "Verification and report, s": "{verifying:.0f}",
+            "Share": "{share:.0%}",
+            "Of those, running the two files, s": "{inference:.0f}",
+        },
+        lambda stored: [row | {"share": row["verifying"] / row["seconds"]} for row in stored],
+    ),
     "busy-machine": Table(
         "busy_machine",
         {
@@ -276,7 +301,9 @@ TABLES = {
             "Not trusted": "{untrusted} of {timings}",
         },
     ),
-    "overhead": Table("overhead", {"Run": "{run}", "Seconds": "{seconds:.2g}"}),
+    "overhead": Table(
+        "overhead", {"Run": "{run}", "Seconds": "{seconds:.2g}", "Processor time, s": "{cpu_seconds:.2g}"}
+    ),
     "sweep": Table("sweep", {"Run": "{run}", "Seconds": "{seconds:.0f}", "Statistics passes": "{passes:.0f}"}),
     "killing": Table(
         "killing",
