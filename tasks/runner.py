@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import gc
 import logging
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from typing import Any
 
 import torch
 
+from quantmill.memory import release_memory
 from quantmill.pipeline.inputs import Inputs, open_inputs
 from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
@@ -119,7 +119,7 @@ class CachedRunner:
         began = time.monotonic()
         entry = self.cache.fetch(name, key, build)
         if not entry.reused:
-            gc.collect()  # Graphs are cyclic, so the stage's weights would otherwise stay in memory through the next.
+            release_memory()
         return self._logged(name, entry, "reused" if entry.reused else f"computed in {time.monotonic() - began:.1f} s")
 
     def _from_pool(self, stage: Stage, state: RunState, name: str) -> Entry:

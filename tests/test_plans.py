@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -169,6 +170,17 @@ def test_a_delegate_for_another_plans_config_is_refused(whole):
     delegate = quantmill.LSQDelegator(config, whole.plan.variable("w3"))
     with pytest.raises(ValueError, match="another plan"):
         quantmill.TorchExecutor(whole.plan).register_quantize_delegate(config, delegate)
+
+
+def test_weights_that_are_mapped_already_are_not_saved_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepared, "_SMALL_BYTES", 0)
+    model = model_from("g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=weight(64, 64))
+    onnx.save(model, tmp_path / "inline.onnx")
+    onnx.save(model, tmp_path / "external.onnx", save_as_external_data=True)
+    for name, saves in (("inline.onnx", 1), ("external.onnx", 0)):
+        with mock.patch.object(prepared, "save_onnx", wraps=prepared.save_onnx) as save:
+            assert quantmill.prepare(tmp_path / name, normal(64, 64), refine="none").model.is_mapped
+        assert save.call_count == saves
 
 
 def test_a_plan_whose_weights_are_mapped_outlives_its_run_and_gives_the_same_file(tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ def load_model(
     the probe, if the caller has them. `rewritten` are the target's `rewritten_ops`.
     """
     if results is None and not source.has_qdq:  # First, so that the session and the graph are never in memory together.
-        results = [] if probe is None else run_source(source.path, probe)
+        results = [] if probe is None else run_source(source.loaded_from, probe)
     model = _read(source)
     encodings = _without_qdq(model, source) if source.has_qdq else ()
     expected = None if source.has_qdq else results
@@ -96,7 +96,7 @@ def _without_qdq(model: ir.Model, source: SourceModel) -> tuple[SourceEncoding, 
 
 def _read(source: SourceModel) -> ir.Model:
     try:
-        model = read_model(source.path)
+        model = read_model(source.loaded_from)
         normalize(model)
     except Exception as error:
         cause = error.__cause__ if isinstance(error.__cause__, Exception) else error

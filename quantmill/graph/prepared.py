@@ -1,6 +1,5 @@
 """The cleaned float model that every stage reads, and its stored form."""
 
-import gc
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import Self
 
 from onnx_ir import Model
 
-from quantmill.graph.io.reader import read_model
+from quantmill.graph.io.reader import MappedTensor, read_model
 from quantmill.graph.io.writer import save_onnx
 from quantmill.graph.passes.qdq_removal import SourceEncoding
+from quantmill.memory import release_memory
 from quantmill.storage import read_versioned_json, write_versioned_json
 
 _FORMAT_VERSION = 1
@@ -44,6 +44,12 @@ class PreparedModel:
         """Whether stages should spend time to avoid holding copies of the weights."""
         return self._bytes > _LARGE_BYTES
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the weights are memory-mapped, but for so few that they count as small."""
+        tensors = (value.const_value for value in self.ir.graph.initializers.values())
+        return self._bytes - sum(item.nbytes for item in tensors if isinstance(item, MappedTensor)) <= _SMALL_BYTES
+
     def save(self, folder: Path) -> None:
         """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,6 +68,6 @@ class PreparedModel:
 
 
 def release_weights(model: PreparedModel) -> None:
-    """Free what dropped graphs and executors hold. They are cyclic, so it would stay through the next step."""
+    """Free what dropped graphs and executors hold. It would otherwise stay through the next step."""
     if not model.is_small:
-        gc.collect()
+        release_memory()

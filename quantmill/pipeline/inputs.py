@@ -16,12 +16,14 @@ from quantmill.data import Samples, Split, first, first_inputs, open_data
 from quantmill.data.masks import find_mask
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
+from quantmill.memory import trim_heap
 from quantmill.metrics import make_scorer
 from quantmill.metrics.selection import scoring_warnings
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
 from quantmill.stages.export import encodings_digest
+from quantmill.stages.sqnr import as_numbers
 from quantmill.stages.training import require_launchable, require_selectable
 from quantmill.stages.verify.evidence import (
     Flaw,
@@ -35,6 +37,7 @@ from quantmill.storage import Stamps, requiring_unchanged
 
 _SAMPLES_TO_SCORE = 32
 _SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
+_MANY_VALUES = 1 << 20  # A sample with such outputs, as the logits of a text, holds many predictions.
 
 _log = logging.getLogger("quantmill")
 
@@ -77,7 +80,9 @@ def open_inputs(
     """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
     stamps = stamp_inputs(settings, [workspace, *written_to])
     with requiring_unchanged(stamps):
-        return _open(settings, workspace, stamps, model, data, eval)
+        inputs = _open(settings, workspace, stamps, model, data, eval)
+    trim_heap()
+    return inputs
 
 
 def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
@@ -90,10 +95,10 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     split, probe, results = _probed(session, source, split)
     run = blaming_samples(runner_of(session))
     split = split.with_mask(find_mask(run, split.calibration))
-    for batch in first(split.verify, _SAMPLES_TO_TRY).batches():
-        run(batch.inputs)
+    tried = first(split.verify, _SAMPLES_TO_TRY)
+    values = sum(as_numbers(output).numel() for batch in tried.batches() for output in run(batch.inputs).values())
     is_verified = settings.verify.method != "none" or settings.model.name
-    details = _try_float_model(run, source, split, settings) if is_verified else {}
+    details = _try_float_model(run, source, split, settings, values / len(tried)) if is_verified else {}
     trains = settings.train.method != "none"
     if trains:
         require_launchable(settings.train)
@@ -125,8 +130,9 @@ def choose_device(name: str) -> torch.device:
 def _open_source(source: SourceModel) -> ort.InferenceSession:
     options = session_options(optimize=False)
     options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_cpu_mem_arena = False  # The probe's results would keep the whole arena alive.
     try:
-        return open_session(source.path, options)
+        return open_session(source.loaded_from, options)
     except Exception as error:
         raise InputError(
             f"ONNX Runtime {ort.__version__} cannot load {source.path}: {first_line(error)}. "
@@ -166,12 +172,14 @@ def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
     return True
 
 
-def _try_float_model(run: Runner, source: SourceModel, split: Split, settings: Settings) -> dict[str, Any]:
+def _try_float_model(
+    run: Runner, source: SourceModel, split: Split, settings: Settings, values_a_sample: float
+) -> dict[str, Any]:
     """Return an early look at the details that verification gives on all samples."""
     is_verified = settings.verify.method != "none"
     samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
     scorer, outputs = make_scorer(settings.eval, samples, source.interface), FloatOutputs()
-    if is_verified and scorer is None:
+    if is_verified and (scorer is None or values_a_sample >= _MANY_VALUES):
         samples = first(samples, _SAMPLES_TO_TRY)
     for batch in samples.batches():
         outputs.add(results := run(batch.inputs), batch)

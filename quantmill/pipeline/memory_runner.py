@@ -27,7 +27,7 @@ class MemoryRunner:
         with requiring_unchanged(state.inputs.stamps), watching_memory(stage.name, stage.on_device):
             result = stage.function(context, *map(state.load, stage.artifacts))
         artifacts = result.artifacts()
-        if result.plan is None and (model := result.model) is not None and not (model.is_small or model.is_large):
+        if result.plan is None and (model := result.model) is not None and not (model.is_mapped or model.is_large):
             # Each executor would copy weights that were parsed from the file, and shares those that are mapped.
             model.save(folder)
             artifacts["model"] = PreparedModel.load(folder)

@@ -1,6 +1,5 @@
 """The stages in their order. The runners, cache keys, placement and the docs' table all come from `STAGES`."""
 
-import gc
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel, load_model
+from quantmill.memory import release_memory
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
@@ -216,7 +216,7 @@ def train(run: Context, plan: Plan) -> StageResult:
 def export(run: Context, plan: Plan) -> StageResult:
     """`model.onnx`, `encodings.json` and what else the runtime takes."""
     exporter.export(plan, run.settings.target, run.folder, run.settings.export)
-    gc.collect()  # Graphs are cyclic, so the exported one would otherwise stay in memory beside the sessions.
+    release_memory()  # The exported graph would otherwise stay in memory beside the sessions.
     return StageResult(", ".join(sorted(file.name for file in run.folder.iterdir())), exported=run.folder)
 
 

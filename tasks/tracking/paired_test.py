@@ -63,7 +63,7 @@ def compare_files(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettin
                 scorer.update(run(batch.inputs), batch)
         names = [spec.name for spec in interface.outputs if spec.dtype.startswith("float")]
         meters, options = [_Sqnr(names) for _ in runners if names], session_options(optimize=not inputs.source.has_qdq)
-        run_float = runner_of(open_session(inputs.source.path, options))
+        run_float = runner_of(open_session(inputs.source.loaded_from, options))
         size = min(samples.batch_size, max(len(samples) // _SQNR_UNITS, 1))
         for batch in samples.with_batch_size(size).batches() if meters else ():
             reference = run_float(batch.inputs)

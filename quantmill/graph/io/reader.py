@@ -36,6 +36,10 @@ class _WeightFile:
         return np.frombuffer(mapping, np.uint8, size, offset)
 
 
+class MappedTensor(ir.LazyTensor):
+    """A weight that takes memory only while an array looks into its file."""
+
+
 def read_model(path: Path) -> ir.Model:
     proto = onnx.ModelProto.FromString(path.read_bytes())
     protos.densify(proto)
@@ -59,7 +63,7 @@ def _mapped(tensor: ir.ExternalTensor, file: _WeightFile) -> ir.TensorProtocol:
     if size <= SMALL_BYTES or dtype.bitwidth < 8:
         content = file.view(offset, size).tobytes() if size else b""
         return ir.tensor(onnx.TensorProto(name=tensor.name, data_type=dtype, dims=shape.numpy(), raw_data=content))
-    return ir.LazyTensor(
+    return MappedTensor(
         lambda: ir.Tensor(file.view(offset, size).view(dtype.numpy()).reshape(shape.numpy()), dtype),
         dtype=dtype,
         shape=shape,

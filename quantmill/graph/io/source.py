@@ -14,6 +14,7 @@ import torch
 from quantmill.errors import InputError, first_line, suggest
 from quantmill.graph.interface import Interface
 from quantmill.graph.io import protos, pytorch, validation
+from quantmill.graph.io.inline_weights import copy_with_external_data
 from quantmill.graph.io.writer import SINGLE_FILE_LIMIT, save_onnx
 from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
@@ -25,6 +26,12 @@ class SourceModel:
     digest: str  # Covers the file and its external data.
     stamps: Stamps = field(default_factory=dict, compare=False)  # Of those files, from before they were hashed.
     has_qdq: bool = False  # As a reference it then runs unoptimized, since integer kernels may saturate.
+    mapped_copy: Path | None = field(default=None, compare=False)  # Of a large single file, with external data.
+
+    @property
+    def loaded_from(self) -> Path:
+        """The file to read or run, which takes the least memory."""
+        return self.mapped_copy or self.path
 
 
 def open_model(
@@ -46,14 +53,17 @@ def open_model(
     else:
         raise InputError(f"The model is a {type(model).__name__}. Give a path, an onnx.ModelProto or an nn.Module.")
     stamps = stamps_of([path])
-    proto = validation.read_proto(path)
+    skeleton = validation.checked_skeleton(path)
+    proto, copy = skeleton.proto, None
     validation.refuse_deep_nesting(proto, path)
     validation.refuse_quantized(proto, path)
     files = [path, *validation.external_files(proto, path)]
     stamps = stamps_of(files) | stamps
     digest = json_digest([file_digest(file) for file in files])
     has_qdq = any(node.op_type in validation.QDQ_OPS for node in protos.all_nodes(proto))
-    return SourceModel(path, protos.interface_of(proto), digest, stamps, has_qdq)
+    if skeleton.left_out and files == [path]:
+        copy_with_external_data(path, skeleton, copy := _new_path(workspace))
+    return SourceModel(path, protos.interface_of(proto), digest, stamps, has_qdq, copy)
 
 
 def _locate(name: str) -> Path:

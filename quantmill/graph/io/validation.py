@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from quantmill.errors import InputError, suggest
 from quantmill.graph.io import protos
+from quantmill.graph.io.inline_weights import Skeleton, read_skeleton
 
 MAX_NESTING = 16
 _PROTOBUF_LIMIT = 2**31
@@ -36,20 +37,24 @@ def require_file(path: Path) -> None:
 
 
 def read_proto(path: Path) -> onnx.ModelProto:
-    """Return the file's content, leaving its external data unread."""
+    """Return the file's content, without its external data or a large file's weights."""
+    return checked_skeleton(path).proto
+
+
+def checked_skeleton(path: Path) -> Skeleton:
     try:
         with path.open("rb") as file:
             head = file.read(64)
         _refuse_other_formats(path, head)
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        skeleton = read_skeleton(path)
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}. Check its permissions.") from error
     except DecodeError as error:
         too_deep = "depth" in str(error).lower()
         raise (InputError(f"The model {path} {_TOO_DEEP}") if too_deep else _unreadable(path, head)) from error
-    if not model.graph.output or not model.opset_import:
+    if not skeleton.proto.graph.output or not skeleton.proto.opset_import:
         raise _unreadable(path, head)
-    return model
+    return skeleton
 
 
 def _refuse_other_formats(path: Path, head: bytes) -> None:

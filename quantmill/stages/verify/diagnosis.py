@@ -33,10 +33,10 @@ _NAMED = 3
 _MAX_KEPT_VALUES = 1 << 24
 
 
-def diagnose(plan: Plan, samples: Samples, device: torch.device | str) -> Findings:
+def diagnose(plan: Plan, samples: Samples, max_samples: int, device: torch.device | str) -> Findings:
     """The file is made and measured by now, so a graph that defeats the analysis costs only the analysis."""
     try:
-        return Findings(details=_analysed(plan, samples.some(_SAMPLES, seed=0), device))
+        return Findings(details=_analysed(plan, samples.some(min(max_samples, _SAMPLES), seed=0), device))
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         return Findings(notes=[f"The error could not be traced to layers ({cause})."])

@@ -1,30 +1,24 @@
 """The share of a model's multiply-adds that its runtime puts on integer kernels."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-import torch
-
 from quantmill.backends import Backend, Kernel
-from quantmill.executor import TorchExecutor
-from quantmill.executor.runner import Compute
 from quantmill.findings import Findings, some_of
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
-from quantmill.stages.hooks import repeatable
-from quantmill.stages.verify.multiply_adds import multiply_adds, weight_count
+from quantmill.stages.verify.multiply_adds import weight_count
+from quantmill.stages.verify.work import Work
 
 
-def check_kernels(plan: Plan, backend: Backend, exported: Path, feed: Mapping[str, Any]) -> Findings:
+def check_kernels(plan: Plan, backend: Backend, exported: Path, feed: Mapping[str, Any], work: Work) -> Findings:
     if (counted := backend.count_kernels(exported, feed)) is None:
         return Findings()
     (kernels, fused), runtime = counted, backend.version()
     planned = [name for name, operation in plan.operations.items() if backend.expects_integer_kernel(operation)]
-    work = sum(kernel.multiply_adds for kernel in kernels if kernel.is_integer)
-    share, is_estimate = _integer_share(plan, feed, work, set(planned))
+    in_integers = sum(kernel.multiply_adds for kernel in kernels if kernel.is_integer)
+    share, is_estimate = _integer_share(plan, work, in_integers, set(planned))
     findings = Findings({"integer_layers": fused, "integer_share": share})
     estimate = " That includes an estimate for branches which the profiled sample did not take." * is_estimate
     findings.notes.append(f"{runtime} ran {share:.1f}% of the multiply-adds on integer kernels.{estimate}")
@@ -44,16 +38,13 @@ def _node_names(kernel: Kernel) -> list[str]:
     return [name, *name.split(",")]
 
 
-def _integer_share(
-    plan: Plan, feed: Mapping[str, Any], ran_in_integers: int, planned: Collection[str]
-) -> tuple[float, bool]:
+def _integer_share(plan: Plan, work: Work, ran_in_integers: int, planned: Collection[str]) -> tuple[float, bool]:
     """Return the percentage, and whether any of it is estimated.
 
-    The total is counted on the float graph, so whatever a runtime fuses or hides counts as float. `ran_in_integers`
-    comes from its profile of `feed`. Layers in a subgraph that `feed` skips get the average work per weight, and are
-    integer if `planned`.
+    `work` is counted on the float graph, so whatever a runtime fuses or hides counts as float. `ran_in_integers`
+    comes from its profile of the same sample. Layers in a subgraph that the sample skips get the average work per
+    weight, and are integer if `planned`.
     """
-    work = _work_by_node(plan, feed)
     graph = plan.model.ir.graph
     weights = {node: weight_count(node) for node in graph.all_nodes()}
     counted = [node for node in work if work[node] and weights[node]]
@@ -62,17 +53,3 @@ def _integer_share(
     total = sum(work.values()) + per_weight * sum(weights[node] for node in skipped)
     integer = ran_in_integers + per_weight * sum(weights[node] for node in skipped if name_of(node) in planned)
     return 100 * min(integer / max(total, 1), 1), bool(skipped)
-
-
-def _work_by_node(plan: Plan, feed: Mapping[str, Any]) -> Counter[ir.Node]:
-    """Every node that ran has an entry."""
-    work = Counter[ir.Node]()
-
-    def count(node: ir.Node, inputs: list[Any], compute: Compute) -> Sequence[Any]:
-        outputs = compute(inputs)
-        work[node] += multiply_adds(node, inputs, outputs)
-        return outputs
-
-    with torch.no_grad(), repeatable("cpu"):
-        TorchExecutor(plan.model).run_through(count, feed)
-    return work

@@ -14,6 +14,7 @@ from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.graph.io.reader import read_model
+from quantmill.memory import trim_heap
 from quantmill.settings import Target
 from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count
 from quantmill.stages.verify.multiply_adds import has_multiply_adds
@@ -29,8 +30,11 @@ def measure_latency(source: SourceModel, exported: Path, samples: Samples, threa
     if backend.version() is None:
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
-    calls = [partial(backend.open(path, threads), feed) for path in (source.path, exported)]
+    run_exported = backend.open(exported, threads)  # First, since opening a single file takes several times its size.
+    trim_heap()
+    calls = [partial(run, feed) for run in (backend.open(source.loaded_from, threads), run_exported)]
     timing = time_pair(calls, threads, on_cpu=backend.timed_on_cpu)
+    del calls, run_exported  # The advice opens a session of its own.
     return timing_findings(timing, backend, partial(speed_advice, backend, exported, feed, threads))
 
 

@@ -14,6 +14,7 @@ from quantmill.graph import PreparedModel, SourceModel, clone_model, save_onnx
 from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.selections import Selections, held_names, holding
 from quantmill.graph.editor import Editor, input_at, is_op, operand, replace_input
+from quantmill.graph.io.inline_weights import MAX_PARSED_BYTES
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
 from quantmill.ort_session import Runner, blaming_samples, open_session, processor_saturates, runner_of, session_options
@@ -29,8 +30,9 @@ def float_runner(
     """Its results also hold the compared tensors, the selections and the noise."""
     inner = _inside(model, [*compared_names(model.ir), *held_names(model.ir)])
     if not inner:
-        return blaming_samples(runner_of(open_session(source.path, session_options(optimize=not source.has_qdq))))
-    own = read_model(source.path) if source.has_qdq else None
+        options = session_options(optimize=not source.has_qdq)
+        return blaming_samples(runner_of(open_session(source.loaded_from, options)))
+    own = read_model(source.loaded_from) if source.has_qdq else None
     if own and set(inner) <= {value.name for node in own.graph for value in node.outputs}:
         return blaming_samples(runner_of(session_exposing(own, inner, exact=True)))
     return blaming_samples(runner_of(session_exposing((load_float() if load_float else model).ir, inner)))
@@ -72,16 +74,19 @@ def _inside(model: PreparedModel, names: list[str]) -> list[str]:
     return [name for name in names if name not in outputs]
 
 
-def session_exposing(model: ir.Model, inner: Sequence[str], *, exact: bool = False) -> ort.InferenceSession:
+def session_exposing(
+    model: ir.Model, inner: Sequence[str], *, exact: bool = False, runs_once: bool = False
+) -> ort.InferenceSession:
     """With `exact`, no kernel saturates, and MatMulNBits does not quantize its float input."""
     model = _exposing(model, inner)
     options = session_options()
+    options.enable_cpu_mem_arena = not runs_once  # Results would keep the whole arena alive.
     if exact:
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         if processor_saturates():
             make_weights_unsigned(model)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        save_onnx(model, Path(folder, "exposed.onnx"))
+        save_onnx(model, Path(folder, "exposed.onnx"), single_file_limit=MAX_PARSED_BYTES)
         return open_session(Path(folder, "exposed.onnx"), options)
 
 

@@ -32,7 +32,8 @@ _MAX_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, 
 _MAX_MEAN_STEPS = 0.05  # A missing Q moves values by a quarter of a step.
 _STATE_STEPS = 60  # So the mean may be about ten times the expected error.
 _FLOAT_ERROR = 2e-5  # Of a tensor's largest value: sums in another order.
-_SAMPLES_TO_SIMULATE = 16
+_MAX_SIMULATED = 16
+_MIN_SIMULATED_VALUES = 4096  # With fewer, two SQNRs differ by chance.
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
 _MAX_MISMATCH_DB = 3.0
 _NOTICEABLE_SATURATION_DB = 1.0
@@ -48,22 +49,28 @@ class _Mismatch:
     count: int = 0
 
     def add(self, expected: torch.Tensor, actual: torch.Tensor, step: float, ties_abound: bool) -> None:
-        if expected.shape != actual.shape or (expected.isfinite() & ~actual.isfinite()).any():
+        if expected.shape == actual.shape and not _is_finite(expected):
+            expected, actual = expected[finite := expected.isfinite()], actual[finite]
+        if expected.shape != actual.shape or not _is_finite(actual):
             self.largest = math.inf
             return
-        finite = expected.isfinite()
-        if not finite.any():
+        if not expected.numel():
             return
-        slack = _FLOAT_ERROR * float(expected[finite].abs().max()) / step
-        steps = (expected - actual)[finite].abs_() / step
+        slack = _FLOAT_ERROR * max(-float(expected.amin()), float(expected.amax())) / step
+        steps = (expected - actual).abs_().div_(step)
         self.largest = max(self.largest, float(steps.max()) - slack)
         # Where whole steps are common, what shows a fault is a value off the grid.
-        self.total += float((steps - steps.round()).abs_().sum() if ties_abound else steps.sum()) - slack * len(steps)
-        self.count += len(steps)
+        self.total += float((steps.sub_(steps.round()).abs_() if ties_abound else steps).sum()) - slack * steps.numel()
+        self.count += steps.numel()
 
     @property
     def mean(self) -> float:
         return max(self.total - _MAX_STEPS, 0) / max(self.count, 1)  # In a small tensor, one tie is no trend.
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    """By its extremes, which takes no mask of its size."""
+    return not tensor.numel() or -math.inf < float(tensor.amin()) <= float(tensor.amax()) < math.inf
 
 
 @torch.no_grad()
@@ -71,12 +78,10 @@ def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torc
     """Raise `VerificationError` at the first tensor that does not match."""
     operations = [item for item in plan.operations.values() if item.node.graph is plan.model.ir.graph]
     names = _shared_tensors(plan, operations, exported)
-    run = runner_of(session_exposing(exported, names, exact=True))
+    results = _file_values(exported, names, first(samples, _SAMPLES))
     executor, mismatches = TorchExecutor(plan, device), defaultdict[str, _Mismatch](_Mismatch)
     with repeatable(executor.device):
-        for batch in first(samples, _SAMPLES).batches():
-            values = {**batch.inputs, **run(batch.inputs)}
-            seen = {name: ops.to_torch(values[name]) for name in (*batch.inputs, *names)}
+        for seen in results:
             for operation in operations:
                 _measure(executor, operation, seen, mismatches)
     for name, mismatch in mismatches.items():
@@ -91,6 +96,13 @@ def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torc
     if inner := len(plan.operations) - len(operations):
         findings.notes.append(f"{inner} quantized ops lie inside If, Loop or Scan, and were compared only end to end.")
     return findings
+
+
+def _file_values(exported: ir.Model, names: list[str], samples: Samples) -> list[dict[str, Any]]:
+    """Return each batch's inputs and named tensors. The session is closed before the simulation takes its memory."""
+    run = runner_of(session_exposing(exported, names, exact=True, runs_once=True))
+    results = ((batch, batch.inputs | run(batch.inputs)) for batch in samples.batches())
+    return [{name: ops.to_torch(values[name]) for name in (*batch.inputs, *names)} for batch, values in results]
 
 
 def _shared_tensors(plan: Plan, operations: list[OperationQuantizationConfig], exported: ir.Model) -> list[str]:
@@ -157,6 +169,7 @@ def _measure(
         mismatches[name].add(
             expected, actual, step, config.scale is not None and not _ends_a_layer(executor.plan, operation)
         )
+    last.clear()  # It is in a cycle with the interceptor, and holds the op's quantized weights.
 
 
 def _nearest_before(node: ir.Node, seen: Mapping[str, Any]) -> dict[str, Any]:
@@ -203,8 +216,13 @@ def _step_seen_through(
     """A float output has no step of its own. It gets the one whose noise equals that of the op's input."""
     config, tensor = operation.inputs[index], inputs[index]
     noise = torch.rand_like(tensor).sub_(0.5).mul_(_step_of(config, tensor))
-    moved = compute([*inputs[:index], tensor + noise, *inputs[index + 1 :]])[output]
+    moved = compute([*inputs[:index], noise.add_(tensor), *inputs[index + 1 :]])[output]
     return max(float((moved - result).nan_to_num_(0, 0, 0).square_().mean().mul(12).sqrt()), 1e-30)
+
+
+def samples_to_simulate(samples: Samples, affordable: int, values_a_sample: float) -> Samples:
+    needed = math.ceil(_MIN_SIMULATED_VALUES / max(values_a_sample, 1))
+    return first(samples, min(max(affordable, needed), _MAX_SIMULATED))
 
 
 class SimulationCheck:
@@ -212,15 +230,11 @@ class SimulationCheck:
         self._executor = TorchExecutor(plan, device)
         lenient = between_selections(plan.model.ir)
         self._simulated, self._file, self._match = (SqnrMeter(names, lenient) for _ in range(3))
-        self._seen = 0
 
     @torch.no_grad()
     def add(
         self, feed: Mapping[str, Any], reference: Mapping[str, Any], result: Mapping[str, Any], batch: Batch
     ) -> None:
-        if self._seen >= _SAMPLES_TO_SIMULATE:
-            return
-        self._seen += batch.count
         simulated = self._executor.run(feed, self._match.names)
         self._simulated.add(reference, simulated, batch)
         self._file.add(reference, result, batch)

@@ -1,6 +1,7 @@
 """Times two models against each other, on a machine that may have other work."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ Call = Callable[[], object]
 MIN_REAL_SPEEDUP = 1.02  # Two sessions of one file can differ by about this much.
 _SECONDS, _MIN_ROUNDS, _MAX_ROUNDS = 2.0, 5, 500  # Of one pass.
 _MAX_PASSES = 3
+_EARLY_SECONDS, _SETTLED_RATIO = 0.5, 1.05
 _WARM_UP_ROUNDS = 2
 _REWARM_BELOW_SECONDS = 0.05
 _DRAWS = 1000
@@ -45,6 +47,12 @@ class Timing:
         return float(low), float(high)
 
     @property
+    def is_settled(self) -> bool:
+        """Whether more rounds would hardly change the speedup, or what is said of it."""
+        low, high = self.interval or (0, math.inf)
+        return high < _SETTLED_RATIO * low and (high < 1 or low > MIN_REAL_SPEEDUP)
+
+    @property
     def doubt(self) -> str | None:
         """Why the speedup cannot be trusted, as a clause."""
         if self.interval is None:
@@ -65,12 +73,17 @@ def time_pair(calls: Sequence[Call], threads: int, *, on_cpu: bool = True) -> Ti
     rewarm, cores = seconds < _REWARM_BELOW_SECONDS, threads if on_cpu else 1
     was_busy, rounds = not is_cpu_time and _lacks_cores(cores), list[list[float]]()
     for _ in range(_MAX_PASSES):
-        deadline = time.perf_counter() + _SECONDS
+        start, may_stop_early = time.perf_counter(), is_cpu_time and not rounds
         for done in range(1, _MAX_ROUNDS + 1):
             # In turns, so that a change of clock speed or of the load on shared caches falls on both.
             rounds.append([_turn(call, clock, rewarm) for call in calls])
-            if done >= _MIN_ROUNDS and time.perf_counter() > deadline:
+            seconds = time.perf_counter() - start if done >= _MIN_ROUNDS else 0
+            if seconds > _SECONDS:
                 break
+            if may_stop_early and seconds > _EARLY_SECONDS:
+                if (timing := Timing(1000 * np.array(rounds))).is_settled:
+                    return timing
+                may_stop_early = False
         was_busy = was_busy or (not is_cpu_time and _lacks_cores(cores))
         timing = Timing(1000 * np.array(rounds), is_cpu_time, was_busy)
         if timing.interval is None or not (timing.doubt or timing.interval[0] < MIN_REAL_SPEEDUP < timing.speedup):

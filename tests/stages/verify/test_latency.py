@@ -88,6 +88,13 @@ def test_one_thread_is_timed_without_the_waits_for_its_core(shared_core):
     assert together.speedup > 5 and "too few free cores" in together.doubt
 
 
+def test_a_timing_ends_early_only_once_it_is_settled(shared_core):
+    close = time_pair([shared_core(0.002), shared_core(0.002)], threads=1)
+    settled = time_pair([shared_core(0.003), shared_core(0.001)], threads=1)
+    assert settled.speedup == pytest.approx(3) and 3 * len(settled.rounds_ms) < len(close.rounds_ms)
+    assert not Timing(rounds(3, noise=0.3, count=15)).is_settled
+
+
 @pytest.mark.parametrize(
     ("width", "overrides", "expected"),
     [
