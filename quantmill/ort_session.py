@@ -18,12 +18,13 @@ _FATAL_ONLY = 4  # Errors reach us as exceptions, so the runtime's own log would
 
 
 def session_options(*, optimize: bool = True, threads: int = 0) -> ort.SessionOptions:
-    """Return options for a session on `threads` threads; 0 means one a core."""
+    """Return options for a session on `threads` threads; 0 means one a core, for a session that is not timed."""
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
     # A spinning pool starves torch and the other session, which run in turn with this one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_mem_pattern = threads > 0  # From the second batch on, it takes half as much memory again.
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options

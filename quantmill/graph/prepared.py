@@ -1,6 +1,6 @@
 """The cleaned float model that every stage reads, and its stored form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -28,6 +28,7 @@ class PreparedModel:
     ir: Model
     notes: tuple[str, ...] = ()  # What the user should be told about loading.
     encodings: tuple[SourceEncoding, ...] = ()  # Of the source's own QDQ nodes.
+    spares_memory: bool = False  # Whether it is treated as large, whatever its size.
 
     @cached_property
     def _bytes(self) -> int:
@@ -42,13 +43,17 @@ class PreparedModel:
     @property
     def is_large(self) -> bool:
         """Whether stages should spend time to avoid holding copies of the weights."""
-        return self._bytes > _LARGE_BYTES
+        return self.spares_memory or self._bytes > _LARGE_BYTES
 
     @property
     def is_mapped(self) -> bool:
         """Whether the weights are memory-mapped, but for so few that they count as small."""
         tensors = (value.const_value for value in self.ir.graph.initializers.values())
         return self._bytes - sum(item.nbytes for item in tensors if isinstance(item, MappedTensor)) <= _SMALL_BYTES
+
+    def for_few_passes(self) -> Self:
+        """Return the same graph for executors that run too few batches to gain from keeping the weights at hand."""
+        return self if self.is_small else replace(self, spares_memory=True)
 
     def save(self, folder: Path) -> None:
         """Write the same bytes for the same model. ONNX Runtime can run the folder's prepared.onnx as it is."""

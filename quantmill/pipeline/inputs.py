@@ -1,6 +1,7 @@
 """Everything that can be checked before the work starts."""
 
 import contextlib
+import copy
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -23,7 +24,6 @@ from quantmill.ort_session import Runner, blaming_samples, open_session, runner_
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
 from quantmill.stages.export import encodings_digest
-from quantmill.stages.sqnr import as_numbers
 from quantmill.stages.training import require_launchable, require_selectable
 from quantmill.stages.verify.evidence import (
     Flaw,
@@ -37,7 +37,7 @@ from quantmill.storage import Stamps, requiring_unchanged
 
 _SAMPLES_TO_SCORE = 32
 _SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
-_MANY_VALUES = 1 << 20  # A sample with such outputs, as the logits of a text, holds many predictions.
+_VALUES_TO_SCORE = 1 << 21  # Of inputs and outputs: a dozen photos, or the logits of one text.
 
 _log = logging.getLogger("quantmill")
 
@@ -93,12 +93,12 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     split = replace(split, warnings=(*split.warnings, *scoring_warnings(settings.eval, split.verify, source.interface)))
     session = _open_source(source)
     split, probe, results = _probed(session, source, split)
+    results = copy.deepcopy(results)  # A result keeps all of its session's memory alive.
     run = blaming_samples(runner_of(session))
     split = split.with_mask(find_mask(run, split.calibration))
-    tried = first(split.verify, _SAMPLES_TO_TRY)
-    values = sum(as_numbers(output).numel() for batch in tried.batches() for output in run(batch.inputs).values())
+    affordable = _affordable_samples(run, first(split.verify, _SAMPLES_TO_TRY))
     is_verified = settings.verify.method != "none" or settings.model.name
-    details = _try_float_model(run, source, split, settings, values / len(tried)) if is_verified else {}
+    details = _try_float_model(run, source, split, settings, affordable) if is_verified else {}
     trains = settings.train.method != "none"
     if trains:
         require_launchable(settings.train)
@@ -130,7 +130,6 @@ def choose_device(name: str) -> torch.device:
 def _open_source(source: SourceModel) -> ort.InferenceSession:
     options = session_options(optimize=False)
     options.add_session_config_entry("session.disable_prepacking", "1")
-    options.enable_cpu_mem_arena = False  # The probe's results would keep the whole arena alive.
     try:
         return open_session(source.loaded_from, options)
     except Exception as error:
@@ -172,15 +171,22 @@ def _runs_in_batches(session: ort.InferenceSession, samples: Samples) -> bool:
     return True
 
 
+def _affordable_samples(run: Runner, samples: Samples) -> int:
+    """Run the samples, and return how many of their size the early look takes. It is even, as some are pairs."""
+    tensors = (item for batch in samples.batches() for item in (*batch.inputs.values(), *run(batch.inputs).values()))
+    values_a_sample = max(sum(getattr(tensor, "size", 0) for tensor in tensors) // len(samples), 1)
+    return max(_VALUES_TO_SCORE // values_a_sample // 2 * 2, _SAMPLES_TO_TRY)
+
+
 def _try_float_model(
-    run: Runner, source: SourceModel, split: Split, settings: Settings, values_a_sample: float
+    run: Runner, source: SourceModel, split: Split, settings: Settings, affordable: int
 ) -> dict[str, Any]:
     """Return an early look at the details that verification gives on all samples."""
     is_verified = settings.verify.method != "none"
     samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
     scorer, outputs = make_scorer(settings.eval, samples, source.interface), FloatOutputs()
-    if is_verified and (scorer is None or values_a_sample >= _MANY_VALUES):
-        samples = first(samples, _SAMPLES_TO_TRY)
+    if is_verified:
+        samples = first(samples, _SAMPLES_TO_TRY if scorer is None else affordable)
     for batch in samples.batches():
         outputs.add(results := run(batch.inputs), batch)
         if scorer is not None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,7 @@ def verify(
 
     `load_float` gives the cleaned float model, where the plan's own has lost its float weights.
     """
+    plan = replace(plan, model=plan.model.for_few_passes())
     structure, affordable = _check_structure(plan, target, exported, samples, device)
     release_weights(plan.model)
     findings, cases = _compare(plan, target, source, load_float, exported, samples, evaluation, affordable)

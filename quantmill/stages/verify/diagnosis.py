@@ -57,7 +57,9 @@ def causes(diagnosis: Findings) -> str:
 
 
 def _analysed(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, Any]:
-    layers = [layer for layer in layer_errors(plan, samples, device) if 0 < _error(layer) < math.inf]
+    # The backward pass holds all the weights, and all the activations of its batch.
+    errors = layer_errors(plan, samples if plan.model.is_small else samples.with_batch_size(1), device)
+    layers = [layer for layer in errors if 0 < _error(layer) < math.inf]
     worst = [max(layer.tensors, key=layer.tensors.__getitem__) for layer in layers[:_SHOWN]]
     stored = {name_of(value): value for graph in plan.model.ir.graphs() for value in graph.initializers.values()}
     traced = _trace(plan, samples, set(worst) - stored.keys(), device)

@@ -18,6 +18,7 @@ from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.graph.analysis.operands import stored_weight, weight_indices
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import name_of
+from quantmill.memory import trim_heap
 from quantmill.numerics import NumberFormat
 from quantmill.ort_session import runner_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
@@ -79,6 +80,7 @@ def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torc
     operations = [item for item in plan.operations.values() if item.node.graph is plan.model.ir.graph]
     names = _shared_tensors(plan, operations, exported)
     results = _file_values(exported, names, first(samples, _SAMPLES))
+    trim_heap()
     executor, mismatches = TorchExecutor(plan, device), defaultdict[str, _Mismatch](_Mismatch)
     with repeatable(executor.device):
         for seen in results:
