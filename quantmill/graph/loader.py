@@ -14,6 +14,7 @@ from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.source import SourceModel
 from quantmill.graph.io.validation import already_quantized
 from quantmill.graph.io.writer import clone_model
+from quantmill.graph.passes.blocked_layout import use_plain_layout
 from quantmill.graph.passes.canonical_ops import (
     pool_spatial_means,
     simplify_pools,
@@ -43,6 +44,7 @@ _PASSES: dict[str, GraphPass] = {
     _UPCAST: compute_in_float32,
     "inferring types and shapes": annotate,
     f"converting to opset {LOWEST_OPSET}": lambda model: convert_opset(model, LOWEST_OPSET),
+    "undoing the NCHWc layout": use_plain_layout,
     "splitting fused ops": split_fused_ops,
     "splitting Attention": split_attention,
     "removing no-ops": prune,

@@ -1,12 +1,14 @@
 """Graphs that ONNX Runtime's optimizer has fused."""
 
 import numpy as np
+import onnx
 import pytest
 
 import quantmill
 from quantmill import TorchExecutor, ops
+from quantmill.ort_session import open_session, session_options
 from tests.graph.models import build, normal, op_counts, op_types, prepare, run
-from tests.support.models import Case, optimized_op_types
+from tests.support.models import Case, model_from, optimized_op_types, sqnr_db, weight
 
 MS = "com.microsoft"
 FEED = {"x": normal(2, 4, 4, 4)}
@@ -77,6 +79,39 @@ def test_a_fused_transformer_runs_in_torch_with_the_same_result(attention, opset
     assert all(ops.is_native(node, case.model.ir.opset_imports) for node in case.model.ir.graph)
     for found, expected in zip(TorchExecutor(case.model).run(feed).values(), run(model, feed), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("declared", "mask"),
+    [("M", [5, 3, 4]), ("M", [5, 3, 4, 0, 1, 2]), ("N,1", [[1], [0], [1]]), ("N,S,S", np.tril(np.ones((3, 5, 5))))],
+)
+def test_attention_is_split_with_any_mask(declared, mask, tmp_path):
+    text = f"""g (float[N,S,8] x, int32[{declared}] mask) => (float[N,S,8] y) {{
+        y = {MS}.Attention<num_heads=2>(x, qkv, bias, mask)
+    }}"""
+    model, feed = build(text, qkv=normal(8, 24), bias=normal(24)), {"x": normal(3, 5, 8), "mask": np.int32(mask)}
+    assert op_counts(prepare(model, feed, tmp_path))["MatMul"] == 3
+
+
+def test_a_cnn_that_the_runtime_saved_is_quantized_like_its_source(tmp_path):
+    text = """g (float[N,3,H,W] x) => (float[] y, float[] z) {
+        a = Conv<pads=[1,1,1,1]>(x, stem, b)  h = HardSwish(a)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(h)
+        d = Conv<group=32, pads=[1,1,1,1]>(p, depthwise)  s = Add(d, p)  r = Relu(s)
+        m = GlobalAveragePool(r)  g = Conv(m, gate)  e = Add(r, g)
+        u = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(e, "", twice)
+        n = Conv<pads=[1,1,1,1]>(u, narrow)  t = Erf(n)  c = Conv(t, last)  y = Transpose<perm=[0,2,3,1]>(c)
+        z = AveragePool<kernel_shape=[2,2]>(c)
+    }"""
+    shapes = dict(stem=(32, 3, 3, 3), depthwise=(32, 1, 3, 3), gate=(32, 32, 1, 1), narrow=(20, 32, 3, 3))
+    weights = {name: weight(*shape) for name, shape in (shapes | dict(last=(12, 20, 1, 1))).items()}
+    model, options = model_from(text, b=normal(32), twice=np.float32([1, 1, 2, 2]), **weights), session_options()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    open_session(model.SerializeToString(), options)
+    settings = dict(refine="none", search__floor_db=None, output_dir=tmp_path / "out")
+    result = quantmill.quantize(tmp_path / "saved.onnx", normal(32, 3, 8, 8), **settings)
+    assert result.metrics["integer_layers"] == 5 and not any("skipped" in note for note in result.notes)
+    feed = {"x": normal(2, 3, 8, 8)}
+    assert sqnr_db(run(model, feed)[0], run(onnx.load(result.model_path), feed)[0]) > 25
 
 
 def test_attention_keeps_its_cache(tmp_path):

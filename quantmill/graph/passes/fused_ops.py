@@ -5,6 +5,7 @@ The runtime fuses again what pays. A Gelu and the attention itself hold no weigh
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +16,7 @@ from quantmill.graph.editor import (
     constant_of,
     graph_of,
     input_at,
+    is_op,
     operand,
     rank_of,
     retype,
@@ -44,7 +46,7 @@ def split_fused_ops(model: ir.Model) -> None:
 
 
 def split_attention(model: ir.Model) -> None:
-    """Attention becomes three projections and a MultiHeadAttention, which takes fewer kinds of mask."""
+    """Attention becomes three projections and a MultiHeadAttention."""
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
         if (node.domain, node.op_type) == (CONTRIB, "Attention"):
@@ -58,6 +60,11 @@ def _conv(editor: Editor, node: ir.Node) -> None:
     result = result if addend is None else editor.append(result, "Add", [addend])
     if activation == "Clip":
         editor.append(result, "Clip", [_number(editor, node, bound) for bound in numbers])
+    elif activation == "HardSwish":  # Which opset 13 lacks.
+        product = editor.append(result, "Mul", [result]).producer()
+        assert product is not None
+        alpha, beta = numbers or (1 / 6, 0.5)
+        product.replace_input_with(1, editor.before(product, "HardSigmoid", [result], alpha=alpha, beta=beta))
     elif activation:
         _activate(editor, result, activation, dict(zip(_PARAMETERS.get(activation, ()), numbers, strict=False)))
 
@@ -168,6 +175,8 @@ def _attention(editor: Editor, node: ir.Node) -> None:
     is_constant = weight is not None and (bias is not None or input_at(node, 2) is None)
     if not is_constant or attribute(node, "do_rotary") or attribute(node, "past_present_share_buffer"):
         return
+    if (mask := input_at(node, 3)) is not None and rank_of(mask) not in (1, 2, 3):
+        return
     assert weight is not None
     ends = np.cumsum(attribute(node, "qkv_hidden_sizes") or [weight.shape[1] // 3] * 3)[:-1]
     inputs: list[ir.Value | None] = []
@@ -181,7 +190,7 @@ def _attention(editor: Editor, node: ir.Node) -> None:
             value = editor.before(node, "Add", [value, part])
         inputs.append(value)
         mark_origin(product, node)
-    inputs += [None, input_at(node, 3), input_at(node, 5)]
+    inputs += [None, _key_mask(editor, node), input_at(node, 5)]
     if (past := input_at(node, 4)) is not None:
         inputs += [editor.before(node, "Gather", [past, _integers(editor, node, side)]) for side in (0, 1)]
     for name in node.attributes.keys() - {"mask_filter_value", "num_heads", "scale", "unidirectional"}:
@@ -189,6 +198,28 @@ def _attention(editor: Editor, node: ir.Node) -> None:
     retype(node, "MultiHeadAttention", inputs, CONTRIB)
     if len(node.outputs) > 1:
         _stack_present(editor, node)
+
+
+def _key_mask(editor: Editor, node: ir.Node) -> ir.Value | None:
+    """MultiHeadAttention takes neither a mask of one column, which hides nothing, nor starts after the lengths."""
+    mask, past = input_at(node, 3), input_at(node, 4)
+    if mask is None or mask.shape is None or mask.shape[1:] == (1,):
+        return None
+    if len(mask.shape) > 1 or is_op(mask.producer(), "ReduceSum"):
+        return mask
+
+    def op(op_type: str, *operands: ir.Value | int | list[int], **attributes: Any) -> ir.Value:
+        inputs = [item if isinstance(item, ir.Value) else _integers(editor, node, item) for item in operands]
+        return editor.before(node, op_type, inputs, **attributes)
+
+    shape = op("Shape", operand(node, 0))
+    length = op("Gather", shape, 1)
+    length = length if past is None else op("Add", length, op("Gather", op("Shape", past), 3))
+    rows = op("Reshape", mask, op("Concat", [-1], op("Gather", shape, [0]), [1], axis=0))
+    bounds = op("Pad", op("Cast", rows, to=int(ir.DataType.INT64)), [0, 0, 0, 1, 0, 0])  # Without starts, they are 0.
+    positions = op("Range", 0, length, 1)
+    before_end, before_start = (op("Less", positions, op("Gather", bounds, row)) for row in (0, 1))
+    return op("Cast", op("And", before_end, op("Not", before_start)), to=int(ir.DataType.INT32))
 
 
 def _stack_present(editor: Editor, node: ir.Node) -> None:
