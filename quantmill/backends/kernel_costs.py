@@ -103,9 +103,11 @@ class AnyProcessor(Processor):
 def _integer_conv(conv: ir.Node, weight: Shape, output: Shape) -> Work:
     groups, outputs, inputs, taps = attribute(conv, "group", 1), *weight[:2], math.prod(weight[2:])
     positions = math.prod(output) // outputs
+    # Beyond two axes, a general and slower loop finds each tap's address.
+    addressing = {"3-D taps": positions * taps * (len(weight) > 4)}
     if is_depthwise(conv, weight):
         kind = "depthwise" if outputs % _INTEGER_LANES == 0 else "odd depthwise"
-        return {
+        return addressing | {
             f"{kind} products": positions * outputs * taps,
             f"{kind} results": positions * outputs,
             f"{kind} taps": positions * taps,
@@ -115,7 +117,7 @@ def _integer_conv(conv: ir.Node, weight: Shape, output: Shape) -> Work:
     kind, results = "Conv" if is_direct else "im2col", positions * groups * _padded(outputs // groups, _INTEGER_LANES)
     # Without groups, im2col copies a whole row of a 2-D window at once.
     copied_together = weight[-1] if not is_direct and groups == 1 and len(weight) < 5 else 1
-    return {
+    return addressing | {
         "Conv products": results * _padded(inputs * taps, 4),
         f"{kind} results": results,
         f"{kind} taps": positions * groups * taps / copied_together,
