@@ -11,9 +11,11 @@ from quantmill.stages.calibration.statistics import quantized_activations
 
 def borrow_activations(plan: Plan, donor: Plan) -> None:
     inside_kernels = {host.outputs[0] for host in fusions(donor).values()}  # Their scale fits what comes out.
+    # Where a tensor has both, the static scale wins: the dynamic one is for a kernel that has no other.
+    groups = sorted(donor.groups().items(), key=lambda group: not group[0].policy.dynamic)
     offered = {
         (name_of(port.value), _format(root.policy)): root
-        for root, ports in donor.groups().items()
+        for root, ports in groups
         for port in ports
         if port.value not in inside_kernels and root.fixed_range is None
     }
@@ -32,4 +34,4 @@ def _format(policy: Policy) -> Policy:
 def _can_take(root: TensorQuantizationConfig, ports: list[Port], policy: Policy) -> bool:
     if policy.dynamic:
         return all(port.config.may_be_dynamic for port in ports)
-    return root.fixed_range is None and (policy.symmetric or not root.policy.symmetric)
+    return root.fixed_range is None and not root.policy.dynamic and (policy.symmetric or not root.policy.symmetric)
