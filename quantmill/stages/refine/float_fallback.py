@@ -3,7 +3,7 @@
 Their weights are still stored quantized. The choice comes from a cost model, so it is the same on any machine.
 """
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 import onnx_ir as ir
@@ -11,6 +11,7 @@ import torch
 
 from quantmill.backends import backend_of
 from quantmill.data import Samples, first
+from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan
@@ -40,17 +41,28 @@ def slower_in_integers(plan: Plan, settings: Settings, samples: Samples, device:
     # 16-bit activations are chosen for accuracy, and have no kernels to time.
     asked = {node for node, item in model.integer_ops.items() if item.inputs[0].policy.bits > 8}
     asked.update(overridden(list(plan.model.ir.graph.all_nodes()), settings.early_overrides))
-    return set(map(name_of, model.in_float(_fastest(model, _with_followers(model, asked)))))
+    return set(map(name_of, model.in_float(_fastest(model, _with_followers(asked, model.integer_ops)))))
 
 
-def _with_followers(model: LatencyModel, nodes: set[ir.Node]) -> set[ir.Node]:
+def without_late_pins(names: set[str], model: PreparedModel, settings: Settings) -> set[str]:
+    """Take out of a float fallback the ops that a late override gives the run's own precision.
+
+    Any other precision may be a search's, which counts on the op staying in float.
+    """
+    nodes = list(model.ir.graph.all_nodes())
+    late = overridden(nodes, [override for override in settings.overrides if override.late])
+    pinned = {node for node, precision in late.items() if precision == settings.precision}
+    return names - set(map(name_of, _with_followers(pinned, {node for node in nodes if node.name in names})))
+
+
+def _with_followers(nodes: set[ir.Node], candidates: Collection[ir.Node]) -> set[ir.Node]:
     """The ops between layers that the user put in integers stay there too."""
-    found = nodes & model.integer_ops.keys()
+    found = {node for node in nodes if node in candidates}
     pending = list(found)
     while pending:
         node = pending.pop()
         for other in (*node.predecessors(), *node.successors()):
-            if other in model.integer_ops and other not in found and not weight_indices(other):
+            if other in candidates and other not in found and not weight_indices(other):
                 found.add(other)
                 pending.append(other)
     return found

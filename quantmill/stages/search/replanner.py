@@ -14,6 +14,7 @@ from quantmill.stages.calibration.statistics import quantized_activations
 from quantmill.stages.dispatch import dispatch, float_fallback_of
 from quantmill.stages.refine.bias_correction import bias_of
 from quantmill.stages.refine.borrowed_scales import borrow_activations
+from quantmill.stages.refine.float_fallback import without_late_pins
 from quantmill.stages.refine.gptq import apply_gptq
 from quantmill.stages.refine.layers import layers_of
 
@@ -47,7 +48,7 @@ class Replanner:
         return self._dispatched(self._settings.precision, overrides, in_float)
 
     def _dispatched(self, precision: str, overrides: Sequence[Override], in_float: Collection[str] = ()) -> Plan:
-        in_float = {*self._in_float, *in_float}
+        in_float = without_late_pins({*self._in_float, *in_float}, self._refined.model, self._settings)
         return dispatch(self._refined.model, self._settings.target, precision, overrides, in_float)
 
     def _completed(self, plan: Plan, donors: list[Plan]) -> Plan:

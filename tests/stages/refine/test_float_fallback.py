@@ -28,6 +28,7 @@ def narrow_then_wide():
         (dict(refine="sparing"), 1),
         (dict(refine="auto"), 1),
         (dict(refine="sparing", overrides=[{"op_type": "Conv", "precision": "w8a8"}]), 3),
+        (dict(refine="sparing", overrides=[{"op_type": "Conv", "precision": "w8a8", "late": True}]), 3),
     ],
 )
 def test_only_the_layers_that_lose_compute_in_float_with_small_weights(settings, integer_convs, tmp_path):
@@ -45,6 +46,16 @@ def test_a_model_that_would_be_slower_computes_all_in_float(tmp_path):
     result = quantmill.quantize(model, normal(16, 1, 64, 64), output_dir=tmp_path, **QUICK)
     assert not {"DequantizeLinear", "QLinearConv", "QuantizeLinear"} & set(optimized_op_types(result.model_path))
     assert result.metrics["size_ratio"] > 1 and result.metrics["sqnr_db"] > 40
+
+
+def test_a_narrow_3d_conv_computes_in_float(tmp_path):
+    text = """g (float[N,8,8,16,16] x) => (float[] y) {
+        a = Conv<pads=[1,1,1,1,1,1]>(x, w)  r = Relu(a)  p = MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>(r)
+        y = Conv<pads=[1,1,1,1,1,1]>(p, v)
+    }"""
+    model = model_from(text, w=weight(16, 8, 3, 3, 3), v=weight(128, 16, 3, 3, 3))
+    plan = quantmill.prepare(model, normal(8, 8, 8, 16, 16), refine="sparing", **QUICK)
+    assert [plan.operations[name].reads_integers for name in "AY"] == [False, True]
 
 
 def test_the_file_for_vnni_keeps_a_layer_that_only_loses_without_it(tmp_path):
