@@ -31,6 +31,7 @@ class OnnxRuntimeWriter(Writer):
     def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
         super().__init__(model, plan, target)
         self._dynamic_quantizers: dict[tuple[ir.Value, int], ir.Node] = {}
+        self._ones: dict[int, ir.Value] = {}
         if target.integer_kernels:
             self.parameters.min_bits = 8  # There are no 4-bit integer kernels.
 
@@ -148,10 +149,19 @@ class OnnxRuntimeWriter(Writer):
         """Replace a MatMul of two DQs. Only in this form does the runtime fuse the bias after it."""
         producers = [operand(matmul, index).producer() for index in (0, 1)]
         (quantized, scale, zero_point), weight = ([operand(dq, index) for index in range(3)] for dq in producers if dq)
-        # The fusion needs a Mul of the two scales, which the runtime would fold if it saw two constants.
-        one = self.editor.stored("one", torch.tensor(1), ir.DataType.UINT8)
-        scale = self.editor.before(matmul, "DequantizeLinear", [one, scale])
-        self._write_matmul_integer(matmul, [quantized, scale, zero_point], weight)
+        # The fusion needs a Mul of two scales, which the runtime would fold if it saw two constants.
+        weight[1] = self.editor.before(matmul, "Mul", [scale, weight[1]])
+        self._write_matmul_integer(matmul, [quantized, self._computed_one(matmul), zero_point], weight)
+
+    def _computed_one(self, layer: ir.Node) -> ir.Value:
+        """The runtime never folds a DQ, but repeats it for each consumer. So all but the first read one copy."""
+        if (one := self._ones.get(id(layer.graph))) is None:
+            parts = [self.editor.stored("one", torch.tensor(1), it) for it in (ir.DataType.UINT8, ir.DataType.FLOAT)]
+            one = self.editor.before(layer, "DequantizeLinear", parts)
+        elif is_op(one.producer(), "DequantizeLinear"):
+            one = self.editor.before(layer, OPAQUE_COPY, [one])
+        self._ones[id(layer.graph)] = one
+        return one
 
     def _write_matmul_integer(self, layer: ir.Node, activation: Sequence[ir.Value], weight: Sequence[ir.Value]) -> None:
         """Each operand is its quantized values, scale and zero point."""

@@ -73,6 +73,10 @@ class Rule:
         if bounds is not None and not (len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf):
             raise InputError(f"A fixed_range in target.rules is {bounds}. Give [low, high], both finite.")
 
+    def is_only_dynamic(self, op_type: str) -> bool:
+        """A recurrent kernel has no static form, as it quantizes its state at each step."""
+        return self.dynamic and op_type == "LSTM"
+
 
 @dataclass(frozen=True)
 class Target:

@@ -8,6 +8,7 @@ import quantmill
 from quantmill.findings import VerificationError
 from quantmill.graph.io.reader import read_model
 from quantmill.settings import choice
+from quantmill.stages.refine.borrowed_scales import borrow_activations
 from quantmill.stages.verify.rules import check_rules
 from tests.support.models import Case, model_from, normal, optimized_op_types, run, sqnr_db, target_of, weight
 
@@ -60,6 +61,22 @@ def test_no_q_is_moved_before_a_float_max_pool():
     assert kernels.index("MaxPool") < len(kernels) - 1 - kernels[::-1].index("QuantizeLinear")
 
 
+def test_a_max_pool_after_the_last_conv_stays_in_integers():
+    text = "g (float[N,8,6,6] x) => (float[] y) { a = Conv(x, w)  r = Relu(a)  y = MaxPool<kernel_shape=[2,2]>(r) }"
+    case = Case(model_from(text, w=weight(8, 8, 1, 1)), {"x": normal(16, 8, 6, 6)})
+    kernels = optimized_op_types(case.exported(case.calibrated()))
+    assert kernels.index("NhwcMaxPool") < kernels.index("DequantizeLinear")
+
+
+def test_static_products_add_no_kernel_each_for_their_scale():
+    layers = " ".join(f"m{n} = MatMul(h{n}, w{n})  a{n} = Add(m{n}, b)  h{n + 1} = Tanh(a{n})" for n in range(5))
+    weights = {f"w{n}": weight(16, 16, seed=n) for n in range(5)}
+    model = model_from(f"g (float[N,4,16] h0) => (float[] h5) {{ {layers} }}", b=normal(16), **weights)
+    case = Case(model, {"h0": normal(16, 4, 16)})
+    kernels = optimized_op_types(case.exported(case.calibrated()))
+    assert [kernels.count(op) for op in ("MatMulIntegerToFloat", "DequantizeLinear", "Mul")] == [5, 2, 0]
+
+
 def recurrent(direction="forward", sides=1):
     text = f"""g (float[N,T,24] x) => (float[] y, float[] h, float[] c) {{
         t = Transpose<perm=[1,0,2]>(x)  y, h, c = LSTM<hidden_size=16, direction="{direction}">(t, w, r, b)
@@ -89,6 +106,19 @@ def test_an_lstm_gets_its_integer_kernel(direction, sides, settings, tmp_path):
 def test_a_static_calibration_leaves_an_lstm_without_dynamic_scales():
     case = Case(recurrent(), {"x": normal(32, 10, 24)})
     assert "LSTM" in optimized_op_types(case.exported(case.calibrated("mse")))
+
+
+@pytest.mark.parametrize("method", ["auto", "minmax"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_lstm_and_a_layer_with_the_same_input_keep_their_own_scales(method, order):
+    nodes = ["y = LSTM<hidden_size=16>(t, w, r)", "z = MatMul(t, v)"][::order]
+    text = f"g (float[N,T,24] x) => (float[] y, float[] z) {{ t = Transpose<perm=[1,0,2]>(x) {' '.join(nodes)} }}"
+    model = model_from(text, w=normal(1, 64, 24), r=normal(1, 64, 16), v=normal(24, 8))
+    case = Case(model, {"x": np.tanh(9 * normal(32, 6, 24))})
+    plan = case.dispatched()
+    borrow_activations(plan, case.calibrated(method))
+    lstm, product = (plan.operations[name].inputs[0] for name in "YZ")
+    assert lstm.policy.dynamic and product.rounds and not product.policy.dynamic
 
 
 def test_an_lstm_with_lengths_only_stores_its_weights_small():

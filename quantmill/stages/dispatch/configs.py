@@ -12,8 +12,9 @@ from quantmill.graph.editor import attribute, is_op, operand
 from quantmill.numerics import Policy
 from quantmill.quantization import OperationQuantizationConfig, State, TensorQuantizationConfig
 from quantmill.settings import Target
+from quantmill.stages.dispatch.formats import DYNAMIC_FORMAT, policy_of
 from quantmill.stages.dispatch.selection import SLOWER_IN_INTEGERS, Choice
-from quantmill.stages.dispatch.weights import policy_of, weight_policies
+from quantmill.stages.dispatch.weights import weight_policies
 
 Config = TensorQuantizationConfig
 
@@ -38,7 +39,7 @@ class ConfigBuilder:
             policy = policy_of(self._target.activations, choice.precision.activation_bits, choice.precision.is_float8)
             if choice.rule.constraint == "same_as_input" and node.inputs[0] in self._quantized_at_source:
                 policy = self._quantized_at_source[operand(node, 0)].policy
-            if choice.rule.dynamic and is_op(node, "LSTM"):
+            if choice.rule.is_only_dynamic(node.op_type):
                 policy = dataclasses.replace(policy, dynamic=True)
             for index in activation_indices(node) if choice.covers("input") else ():
                 inputs[index] = self._consumer_config(node, index, policy)
@@ -94,9 +95,9 @@ class ConfigBuilder:
 
 
 def _has_dynamic_kernel(node: ir.Node, policy: Policy) -> bool:
-    """DynamicQuantizeLinear has just one format, and MatMulInteger cannot transpose its input."""
+    """MatMulInteger cannot transpose its input."""
     is_plain = not node.attributes.get_int("transA", 0) and weight_indices(node) == [1]
-    return policy.dynamic or (is_plain and policy == Policy(bits=8, signed=False, symmetric=False))
+    return policy.dynamic or (is_plain and policy == DYNAMIC_FORMAT)
 
 
 def _join(first: Config, second: Config) -> None:

@@ -21,6 +21,7 @@ from quantmill.ops import Role
 from quantmill.quantization import Platform
 from quantmill.settings import Override, Precision, Rule, Target
 from quantmill.stages.dispatch.blocks import block_axis
+from quantmill.stages.dispatch.formats import DYNAMIC_FORMAT, policy_of
 from quantmill.stages.dispatch.overrides import overridden
 
 UNFUSED_ADVICE = "Give the model as it was before ONNX Runtime's optimizer."
@@ -83,8 +84,9 @@ class Selection:
         self._raise_smallest_layers(layers)
         self._fall_back([node for node in self.choices if node.name in in_float])
         self._drop_followers_fed_floats()
-        self._drop_followers_that_lead_nowhere()
-        if backend_of(target).plans_for_cpu:
+        plans_for_cpu = backend_of(target).plans_for_cpu
+        self._drop_followers_that_lead_nowhere(self._max_pools_after_convs() if plans_for_cpu else set())
+        if plans_for_cpu:
             self._fall_back_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:
@@ -119,11 +121,8 @@ class Selection:
                 return "blocks are for precisions that leave activations in float"
             if rule.blocks and block_axis(node, self._target.weights.block_size) is None:
                 return "its weight does not fill whole blocks"
-            if rule.dynamic and is_op(node, "LSTM"):
-                fits = weights == [1, 2] and precision == Precision(precision.weight_bits, 8) and self._has_bytes
-                if input_at(node, 4) is not None:
-                    return "padding beyond sequence_lens would set the integer kernel's scale"
-                return None if fits else "the integer kernel takes constant weights and unsigned 8-bit inputs"
+            if rule.is_only_dynamic(node.op_type):
+                return self._recurrent_misfit(node, precision)
             needs_right = "input" in rule.ports and self._target.integer_kernels
             return "its weight is the left operand" if needs_right and weights != [1] else None
         if precision.activation_bits is None:
@@ -141,11 +140,13 @@ class Selection:
         is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))
         return None if is_float else "not all of its tensors are float"
 
-    @property
-    def _has_bytes(self) -> bool:
-        """Whether the target's formats are those of the dynamic kernels."""
-        inputs, weights = self._target.activations, self._target.weights
-        return not (inputs.signed or inputs.symmetric or inputs.power_of_two or inputs.limits) and weights.symmetric
+    def _recurrent_misfit(self, node: ir.Node, precision: Precision) -> str | None:
+        if input_at(node, 4) is not None:
+            return "padding beyond sequence_lens would set the integer kernel's scale"
+        bits, target = precision.activation_bits, self._target
+        has_bytes = bits is not None and policy_of(target.activations, bits, precision.is_float8) == DYNAMIC_FORMAT
+        fits = weight_indices(node) == [1, 2] and has_bytes and target.weights.symmetric
+        return None if fits else "the integer kernel takes constant weights and unsigned 8-bit inputs"
 
     def _skip(self, add: ir.Node) -> int | None:
         """Return the input that skips a Conv, whose kernel can then fuse the Add."""
@@ -218,11 +219,18 @@ class Selection:
             elif choice.covers("output"):
                 quantized.update((choice.fused or node).outputs)
 
-    def _drop_followers_that_lead_nowhere(self) -> None:
+    def _max_pools_after_convs(self) -> set[ir.Node]:
+        """In integers they round nothing, and leave fewer values to convert."""
+        convs = ((node, choice) for node, choice in self.choices.items() if is_op(node, "Conv"))
+        results = ((choice.fused or node).outputs[0] for node, choice in convs if choice.covers("output"))
+        return {pool for pool in map(only_consumer, results) if pool is not None and is_op(pool, "MaxPool")}
+
+    def _drop_followers_that_lead_nowhere(self, kept: set[ir.Node]) -> None:
         """This is what keeps the decoding tail of a detector in float."""
         read_as_integers: set[ir.Value] = set()
         for node, choice in reversed(list(self.choices.items())):
-            if not choice.is_anchor and read_as_integers.isdisjoint((choice.fused or node).outputs):
+            is_read = node in kept or not read_as_integers.isdisjoint((choice.fused or node).outputs)
+            if not (choice.is_anchor or is_read):
                 self._leave_float(node, "no quantized op reads its result")
             elif choice.covers("input"):
                 read_as_integers.update(activations(node))

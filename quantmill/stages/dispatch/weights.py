@@ -13,6 +13,7 @@ from quantmill.graph.editor import operand
 from quantmill.numerics import NumberFormat, PairLimit, Policy
 from quantmill.settings.target import Format
 from quantmill.stages.dispatch.blocks import block_axis, stored_axis
+from quantmill.stages.dispatch.formats import policy_of
 from quantmill.stages.dispatch.selection import Choice
 
 
@@ -21,18 +22,6 @@ class _Use(NamedTuple):
     channel_axis: int | None
     block_axis: int | None
     pair_axes: tuple[int, ...] | None
-
-
-def policy_of(number_format: Format, bits: int, is_float8: bool) -> Policy:
-    """Return the policy with one scale a tensor."""
-    if is_float8:
-        return Policy(format=NumberFormat.FLOAT8_E4M3, power_of_two=number_format.power_of_two)
-    policy = Policy(
-        bits, signed=number_format.signed, symmetric=number_format.symmetric, power_of_two=number_format.power_of_two
-    )
-    low, high = number_format.limits or (policy.qmin, policy.qmax)
-    limits = max(low, policy.qmin), min(high, policy.qmax)
-    return policy if limits == (policy.qmin, policy.qmax) else dataclasses.replace(policy, limits=limits)
 
 
 def weight_policies(choices: Mapping[ir.Node, Choice], number_format: Format) -> dict[ir.Value, Policy]:

@@ -52,7 +52,7 @@ def _faults(node: ir.Node, target: Target) -> Iterator[str]:
         yield "has a scale that is not positive and finite"
     is_weight = quantized is not None and is_op(node, "DequantizeLinear")
     if quantized is not None and is_weight and (quantized.ndim == 0 or quantized.dtype == np.int32):
-        return  # A bias, or the scale of a MatMulInteger: each follows from scales that are checked.
+        return  # A bias, whose scale follows from those that are checked, or a number that the writer adds.
     number_format = target.weights if is_weight else target.activations
     typed = quantized if is_weight else zero_point
     dtype = ir.DataType.UINT8 if typed is None else ir.DataType.from_numpy(typed.dtype)
