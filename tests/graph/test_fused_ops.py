@@ -44,6 +44,24 @@ def test_a_fused_gemm_keeps_its_activations_parameter(tmp_path):
     assert op_types(prepare(model, {"x": normal(5, 4)}, tmp_path)) == ["Gemm", "LeakyRelu"]
 
 
+@pytest.mark.parametrize(
+    ("equation", "shape", "expected"),
+    [
+        ("nhsd,de", (6, 7), ["MatMul", "Transpose"]),
+        ("...d,dz", (6, 7), ["MatMul"]),
+        ("nhsd,hde->nse", (4, 6, 7), ["Transpose", "Reshape", "MatMul"]),
+        ("n...d,hdk->nh...k", (2, 6, 7), ["MatMul", "Reshape", "Transpose"]),
+        ("nc...,co->no...", (4, 7), ["Transpose", "MatMul", "Transpose"]),
+        ("nhsd,hde->nhse", (4, 6, 7), ["Einsum"]),
+    ],
+)
+def test_a_dense_einsum_becomes_a_matmul_whatever_the_order_of_its_axes(equation, shape, expected, tmp_path):
+    model = build(
+        f'g (float[N,4,5,6] x) => (float[] y) {{ y = Einsum<equation="{equation}">(x, w) }}', w=normal(*shape)
+    )
+    assert op_types(prepare(model, {"x": normal(2, 4, 5, 6)}, tmp_path)) == expected
+
+
 def bert(attention, opset=17):
     text = f"""g (int32[N,S] ids, int32[N,S] kinds, int32[N,S] mask) => (float[N,S,32] y, float[N,S,32] total) {{
         [embed] e, lengths = {MS}.EmbedLayerNormalization(ids, kinds, words, places, segments, gain, shift, mask)

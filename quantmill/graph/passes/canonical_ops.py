@@ -38,37 +38,54 @@ def use_matmuls(model: ir.Model) -> None:
 
 
 def _from_einsum(editor: Editor, node: ir.Node) -> None:
-    """Handles a dense layer: the input's last axes are summed over, and the weight's other axes take their place."""
-    terms, arrow, result = attribute(node, "equation").replace(" ", "").replace("...", ".").partition("->")
-    if not arrow or len(node.inputs) != 2 or is_matrix(operand(node, 0)) == is_matrix(operand(node, 1)):
+    """Handles a dense layer: some of the input's axes are summed over, and the weight's others take their place."""
+    if len(node.inputs) != 2 or is_matrix(operand(node, 0)) == is_matrix(operand(node, 1)):
         return
     index = int(is_matrix(operand(node, 1)))
-    source, weight = operand(node, 1 - index), operand(node, index)
-    read, stored = terms.split(",")[1 - index], terms.split(",")[index]
+    source, weight, terms = operand(node, 1 - index), operand(node, index), _einsum_terms(node)
+    read, stored, result = terms[1 - index], terms[index], terms[2]
     summed, made = "".join(a for a in read if a in stored), "".join(a for a in result if a in stored)
-    kept = read.removesuffix(summed)
-    is_dense = summed and made and kept + made == result and sorted(summed + made) == sorted(stored)
+    kept = "".join(a for a in read if a in result)
+    is_dense = summed and made and (sorted(kept + summed), sorted(summed + made)) == (sorted(read), sorted(stored))
     if not is_dense or "." in stored or len({*kept, *stored}) != len(kept + stored):
         return
-    order = [stored.index(axis) for axis in summed + made]
+    rank = rank_of(source) if "." in kept else len(read)
+    if rank is None and (len(stored) > 2 or (read, result) != (kept + summed, kept + made)):
+        return
+    dots = 0 if rank is None else rank - len(read) + 1  # The axes that an ellipsis stands for.
+    order, product = _order(stored, summed + made, 0), node.outputs[0]
+    if read != kept + summed:
+        source = editor.before(node, "Transpose", [source], perm=_order(read, kept + summed, dots))
+    if result != kept + made:
+        editor.append(product, "Transpose", perm=_order(kept + made, result, dots))
+        product.shape = None
     if len(stored) == 2:
         weight = weight if order == [0, 1] else editor.before(node, "Transpose", [weight], perm=order)
     else:
-        rank = rank_of(source) if "." in kept else len(read)
-        if rank is None:
-            return
-        content, same = np.asarray(constant_of(weight)).transpose(order), [0] * (rank - len(summed))
+        content, same = np.asarray(constant_of(weight)).transpose(order), [0] * (len(kept) - 1 + dots)
         matrix = np.ascontiguousarray(content).reshape(math.prod(content.shape[: len(summed)]), -1)
         weight = editor.constant(f"{node.name}_weight", matrix)
         if len(summed) > 1:
             source = editor.before(node, "Reshape", [source, _shape(editor, node, [*same, len(matrix)])])
         if len(made) > 1:
-            editor.append(node.outputs[0], "Reshape", [_shape(editor, node, [*same, *content.shape[len(summed) :]])])
-            node.outputs[0].shape = None
+            editor.append(product, "Reshape", [_shape(editor, node, [*same, *content.shape[len(summed) :]])])
+            product.shape = None
     node.replace_input_with(0, source)
     node.replace_input_with(1, weight)
     node.op_type = "MatMul"
     node.attributes.clear()
+
+
+def _einsum_terms(node: ir.Node) -> list[str]:
+    """Return the axes of each input and of the result, with one dot for an ellipsis."""
+    inputs, arrow, result = attribute(node, "equation").replace(" ", "").replace("...", ".").partition("->")
+    implied = sorted({axis for axis in inputs if axis == "." or (axis != "," and inputs.count(axis) == 1)})
+    return [*inputs.split(","), result if arrow else "".join(implied)]
+
+
+def _order(old: str, new: str, dots: int) -> list[int]:
+    before, after = (term.replace(".", "".join(map(chr, range(dots)))) for term in (old, new))
+    return [before.index(axis) for axis in after]
 
 
 def _shape(editor: Editor, node: ir.Node, sizes: list[int]) -> ir.Value:

@@ -175,8 +175,6 @@ def _attention(editor: Editor, node: ir.Node) -> None:
     is_constant = weight is not None and (bias is not None or input_at(node, 2) is None)
     if not is_constant or attribute(node, "do_rotary") or attribute(node, "past_present_share_buffer"):
         return
-    if (mask := input_at(node, 3)) is not None and rank_of(mask) not in (1, 2, 3):
-        return
     assert weight is not None
     ends = np.cumsum(attribute(node, "qkv_hidden_sizes") or [weight.shape[1] // 3] * 3)[:-1]
     inputs: list[ir.Value | None] = []
@@ -203,9 +201,9 @@ def _attention(editor: Editor, node: ir.Node) -> None:
 def _key_mask(editor: Editor, node: ir.Node) -> ir.Value | None:
     """MultiHeadAttention takes neither a mask of one column, which hides nothing, nor starts after the lengths."""
     mask, past = input_at(node, 3), input_at(node, 4)
-    if mask is None or mask.shape is None or mask.shape[1:] == (1,):
+    if mask is None or (mask.shape is not None and mask.shape[1:] == (1,)):
         return None
-    if len(mask.shape) > 1 or is_op(mask.producer(), "ReduceSum"):
+    if rank_of(mask) != 1 or is_op(mask.producer(), "ReduceSum"):
         return mask
 
     def op(op_type: str, *operands: ir.Value | int | list[int], **attributes: Any) -> ir.Value:
