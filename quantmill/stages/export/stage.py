@@ -16,6 +16,7 @@ from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.settings import ExportSettings, Target
 from quantmill.stages.export.encodings import MODEL_FILE, write_encodings
+from quantmill.stages.export.short_names import shorten_names
 
 
 @torch.no_grad()
@@ -33,6 +34,7 @@ def export(plan: Plan, target: Target, folder: Path, settings: ExportSettings | 
     put_tuned_floats(plan, model)
     halve_exact_floats(plan, model)
     strip_annotations(model)
+    shorten_names(model, plan.model.ir)
     save_onnx(model, folder / MODEL_FILE)
     write_encodings(plan, target, model, writer.parameters.names(), folder)
     _write_extra_files(backend, plan, folder, opset)

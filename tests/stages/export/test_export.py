@@ -7,6 +7,7 @@ import pytest
 import torch
 from onnx import TensorProto
 
+import quantmill
 from quantmill import TorchExecutor
 from tests.ops.random_graphs import random_model
 from tests.support.models import (
@@ -122,6 +123,18 @@ def test_the_export_of_a_random_graph_loads_and_equals_the_simulation(seed, targ
     for reference, simulation, result in results:
         # A tie that falls the other way moves a value by a step, but far less often than rounding does.
         assert sqnr_db(simulation, result) > min(sqnr_db(reference, simulation) + 6, 70)
+
+
+@pytest.mark.parametrize("width", [14, 20, 64])
+def test_a_small_file_gets_the_short_names_that_it_needs_to_beat_its_source(width, tmp_path):
+    layers = " ".join(f"m{n} = Gemm(h{n}, w{n}, b{n})  h{n + 1} = Relu(m{n})" for n in range(3))
+    constants = {f"w{n}": weight(width, width, seed=n) for n in range(3)}
+    constants |= {f"b{n}": normal(width, seed=n) for n in range(3)}
+    model = model_from(f"g (float[N,{width}] h0) => (float[] h3) {{ {layers} }}", **constants)
+    result = quantmill.quantize(model, normal(64, width), calibration="minmax", output_dir=tmp_path, refine="none")
+    assert result.metrics["size_ratio"] >= 1 and result.metrics["integer_layers"] == 3
+    assert ("M0_QuantizeLinear" in [node.name for node in onnx.load(result.model_path).graph.node]) == (width > 14)
+    assert quantmill.load_plan(tmp_path).operations["M0"].reads_integers
 
 
 @pytest.mark.parametrize("precision", ["w8a8", "w4a8"])
