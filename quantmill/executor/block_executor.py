@@ -36,9 +36,10 @@ def in_place(node: ir.Node, compute: Compute, fed: Collection[str]) -> Compute:
     """Let a Relu or an Add overwrite an input that nothing else reads. A new tensor costs more than the op does."""
     if is_op(node, "Relu", "Add"):
         for index, value in enumerate(node.inputs):
-            if value is not None and only_consumer(value) is node and value.name not in fed:
-                if is_op(value.producer(), *_NEW_TENSOR_OPS) and value.graph is node.graph:
-                    return partial(_overwrite, index, compute)
+            if value is None or value.name in fed or value.graph is not node.graph:
+                continue
+            if only_consumer(value) is node and is_op(value.producer(), *_NEW_TENSOR_OPS):
+                return partial(_overwrite, index, compute)
     return compute
 
 

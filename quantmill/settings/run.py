@@ -127,7 +127,7 @@ class Settings:
 
     @property
     def needs_histograms(self) -> bool:
-        """Whether cached statistics hold them. The named observers share one pass, and the default is spared its cost."""
+        """Whether cached statistics hold them. Named observers share one pass, and the default is spared its cost."""
         return self.calibration.method not in ("auto", "dynamic")
 
     @property

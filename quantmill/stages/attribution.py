@@ -20,7 +20,7 @@ from quantmill.graph.analysis.operands import permutation, stored_weight, weight
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sensitivity import probe, small_batches, tap
 
 Errors = dict[str, float]  # By the id of a port's config: the relative squared error that it adds to the outputs.

@@ -11,7 +11,6 @@ from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.blocks import walk
-from quantmill.stages.rng import repeatable as repeatable
 
 _MIN_SAMPLES = 32
 _LARGE_SAMPLE = 1 << 16  # Elements.

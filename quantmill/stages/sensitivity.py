@@ -14,7 +14,7 @@ from quantmill.graph.analysis.compared_tensors import fitted_names
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, State
 from quantmill.stages.batches import tracked_batches
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import as_numbers, is_unmasked
 
 # A backward pass keeps every activation, so its batches are small, unless the samples are.

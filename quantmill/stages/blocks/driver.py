@@ -146,7 +146,7 @@ def _partition(graph: ir.Graph, names: set[str], hook_bytes: Mapping[str, int]) 
 
 
 def _reported_by(node: ir.Node, names: set[str]) -> set[str]:
-    found = set()
+    found = set[str]()
     for each in with_inner_nodes(node):
         unproduced = (value for value in each.inputs if value is not None and value.producer() is None)
         found.update(name_of(value) for value in (*each.outputs, *unproduced) if value.name in names)

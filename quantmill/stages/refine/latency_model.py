@@ -15,8 +15,8 @@ from quantmill.executor.runner import Compute
 from quantmill.graph.editor import is_op, operand
 from quantmill.quantization import Plan, State
 from quantmill.stages.attribution import fusions
-from quantmill.stages.hooks import repeatable
 from quantmill.stages.refine.min_cut import Costs, Labelling
+from quantmill.stages.rng import repeatable
 
 _WINDOWED = ("Conv", *POOLS)  # Their integer kernels are channels-last, and their float ones are not.
 # These run on a float Conv's blocks of channels.

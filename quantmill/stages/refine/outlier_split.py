@@ -34,9 +34,10 @@ def split_outliers(plan: Plan, peaks: Mapping[str, Peaks]) -> tuple[PreparedMode
     found, divided = {}, {}
     for layer in filter(_fits, layers_of(plan)):
         seen = peaks.get(name_of(layer.input))
-        if seen is not None and seen.values.shape[2] == layer.inputs and layer.is_on_axis(layer.input, seen.axis):
-            if len(channels := _outliers(seen.values.amax((0, 1)))):
-                found[layer] = channels
+        if seen is None or seen.values.shape[2] != layer.inputs or not layer.is_on_axis(layer.input, seen.axis):
+            continue
+        if len(channels := _outliers(seen.values.amax((0, 1)))):
+            found[layer] = channels
     if not found:
         return None
     editor = Editor(clone_model(plan.model.ir))

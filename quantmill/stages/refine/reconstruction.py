@@ -22,12 +22,13 @@ from quantmill.quantization import Plan
 from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.biases import make_room_for_biases
 from quantmill.stages.blocks import STUDENT, TEACHER, Block, Streams, activation_cache, find_blocks
-from quantmill.stages.hooks import repeatable, rows_in_a_sample
+from quantmill.stages.hooks import rows_in_a_sample
 from quantmill.stages.refine.bias_correction import bias_of
 from quantmill.stages.refine.context import RefineContext
 from quantmill.stages.refine.fisher import Fishers
 from quantmill.stages.refine.layers import Layer, layers_of
 from quantmill.stages.refine.regression import Moments, fit_layer
+from quantmill.stages.rng import repeatable
 
 _MAX_ROW_LENGTH = 6144  # A layer's moments take the square of this, and solving them its cube.
 _MAX_WEIGHTS = 1 << 23  # GPTQ at several scales holds about thirty copies.

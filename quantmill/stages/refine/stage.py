@@ -16,8 +16,9 @@ from quantmill.settings.methods import REFINEMENTS
 from quantmill.stages.biases import settle_biases
 from quantmill.stages.calibration import Statistics
 from quantmill.stages.calibration.takeover import has_source_weights
-from quantmill.stages.hooks import halved_if_large, repeatable
+from quantmill.stages.hooks import halved_if_large
 from quantmill.stages.refine.context import CannotPay, RefineContext
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import Evaluator
 
 _VALIDATION_SAMPLES = 24

@@ -11,8 +11,8 @@ from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.selections import held_names
 from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
-from quantmill.stages.hooks import repeatable
 from quantmill.stages.refine.float_fallback import slower_in_integers
+from quantmill.stages.rng import repeatable
 from quantmill.stages.search import costs
 from quantmill.stages.search.held_out import HeldOut, unseen
 from quantmill.stages.search.outcome import Outcome, changes

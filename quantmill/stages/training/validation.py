@@ -14,7 +14,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.metrics import Scorer, make_scorer
 from quantmill.ort_session import Runner
 from quantmill.settings import EvalSettings, TrainSettings
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import Evaluator
 from quantmill.stages.training.own_loss import OwnLoss, labels_of
 

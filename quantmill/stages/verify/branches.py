@@ -15,7 +15,7 @@ from quantmill.findings import Findings, some_of
 from quantmill.graph import PreparedModel
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import name_of, subgraphs
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.verify.multiply_adds import weight_count
 
 Branches = dict[ir.Graph, tuple[ir.Node, str]]  # Each subgraph's node, and its attribute there.

@@ -22,7 +22,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Port, TensorQuantizationConfig
 from quantmill.stages.attribution import LayerError, fusions, layer_errors
 from quantmill.stages.calibration.histogram import Histogram
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import SQNR_LIMIT_DB, ErrorSums
 from quantmill.stages.verify.tensors import configs_by_tensor, format_of, spread_of, tensor_table
 

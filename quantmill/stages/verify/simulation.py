@@ -23,7 +23,7 @@ from quantmill.numerics import NumberFormat
 from quantmill.ort_session import runner_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
 from quantmill.settings import Target
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import SqnrMeter
 from quantmill.stages.verify.runners import session_exposing
 from quantmill.stages.verify.saturation import can_saturate, saturation_remedy

@@ -10,7 +10,7 @@ import torch
 from quantmill.executor import TorchExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph import PreparedModel
-from quantmill.stages.hooks import repeatable
+from quantmill.stages.rng import repeatable
 from quantmill.stages.verify.multiply_adds import multiply_adds
 
 Work = Counter[ir.Node]  # Multiply-adds. Every node that ran has an entry.

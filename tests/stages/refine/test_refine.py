@@ -8,9 +8,11 @@ import torch
 import quantmill
 from quantmill import TorchExecutor
 from quantmill.graph import prepared
+from quantmill.numerics import Policy
 from quantmill.settings.methods import REFINEMENTS
+from quantmill.stages.calibration import collect_statistics
 from quantmill.stages.refine.cross_layer_equalization import equalizing_factors
-from quantmill.stages.refine.gptq_solver import compensated
+from quantmill.stages.refine.gptq_solver import Factored, Grid, compensated
 from quantmill.stages.refine.layers import layers_of
 from quantmill.stages.refine.outlier_split import split_outliers
 from quantmill.stages.refine.regions import find_regions
@@ -190,7 +192,7 @@ def test_equalization_evens_out_the_weights_and_leaves_the_float_outputs_unchang
 
 def test_a_bypass_leaves_the_float_outputs_unchanged_and_the_table_stored_once():
     case = Case(tied_language_model(), {"x": np.arange(192).reshape(32, 6) % 50})
-    model = split_outliers(case.calibrated(), case.data.calibration, "cpu")
+    model, _ = split_outliers(case.calibrated(), collect_statistics(case.model, ["n"], case.data.calibration).peaks)
     assert_same_floats(case, model)
     assert model.ir.graph.initializers["Y_outliers"].const_value.numpy().tolist() == [7]
     assert [value.const_value.size for value in model.ir.graph.initializers.values()].count(50 * 128) == 1
@@ -217,7 +219,8 @@ def test_gptq_equals_the_papers_update_by_the_inverse_hessian():
     for index in range(40):
         inverse = torch.linalg.inv(ordered[index:, index:])
         expected[index:] -= inverse[:, :1] / inverse[0, 0] * (expected[index] - expected[index].round())
-    found = compensated(weights[None], hessian[None], 0.0, lambda column, _: column.round())[0].round()
+    grid = Grid(torch.ones(1, 1, 5).double(), torch.zeros(1, 1, 5).double(), Policy(bits=8))
+    found = compensated(weights[None], Factored.of(hessian[None], 0.0), grid)[0].round()
     assert torch.equal(found[order], expected.round()) and not torch.equal(found, weights.round())
 
 
