@@ -203,7 +203,7 @@ def test_verification_refuses_a_full_range_file_for_the_default_target(name):
     ],
 )
 def test_saturation_is_warned_of_before_calibration(layer, settings, saturates, warns, monkeypatch, caplog, tmp_path):
-    def stop(*arguments):
+    def stop(*arguments, **options):
         raise InterruptedError
 
     monkeypatch.setattr(saturation, "processor_saturates", lambda: saturates)

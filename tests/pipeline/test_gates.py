@@ -65,10 +65,10 @@ def test_what_cannot_be_judged_or_done_is_refused_before_any_work(settings, mess
 def test_out_of_memory_halves_the_batch_and_the_config_says_so(tmp_path, monkeypatch):
     collect, room = calibration.collect_statistics, 2
 
-    def in_little_memory(model, names, samples, *rest):
+    def in_little_memory(model, names, samples, *rest, **options):
         if samples.batch_size > room:
             torch.empty(2**60, dtype=torch.uint8)
-        return collect(model, names, samples, *rest)
+        return collect(model, names, samples, *rest, **options)
 
     monkeypatch.setattr(calibration, "collect_statistics", in_little_memory)
     quantize(tmp_path, verify="none")
