@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from quantmill.executor.parameters import Parameters
 from quantmill.executor.runner import Compute
 from quantmill.executor.torch_executor import TorchExecutor
 from quantmill.graph.editor import is_op, only_consumer
@@ -18,11 +19,12 @@ _NEW_TENSOR_OPS = "Conv", "ConvTranspose", "Gemm", "MatMul", "Add"  # Their resu
 class BlockExecutor(TorchExecutor):
     """For inference only, with a plan that does not change meanwhile."""
 
-    _always_keeps_weights = True
-
     def __init__(self, plan: Plan, device: torch.device | str) -> None:
         super().__init__(plan, device)
         self._quantized_weights: dict[tuple[ir.Value, TensorQuantizationConfig], Any] = {}
+
+    def _make_parameters(self) -> Parameters:
+        return Parameters(self.device, keeps=True)
 
     def _quantized_input(self, value: ir.Value | None, tensor: Any, config: TensorQuantizationConfig) -> Any:
         if value is None or not value.is_initializer():

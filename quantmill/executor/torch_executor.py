@@ -11,6 +11,7 @@ from quantmill import ops
 from quantmill.errors import is_out_of_memory
 from quantmill.executor.delegate import TorchQuantizeDelegate
 from quantmill.executor.float32 import full_float32
+from quantmill.executor.parameters import Parameters
 from quantmill.executor.runner import Compute, GraphRunner, Interceptor, compute_plainly
 from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.equivalence import require_runnable
@@ -26,17 +27,14 @@ class TorchExecutor:
         device: Where to compute.
     """
 
-    _always_keeps_weights = False
-
     def __init__(self, subject: Plan | PreparedModel, device: torch.device | str = "cpu") -> None:
         self.plan = subject if isinstance(subject, Plan) else Plan(subject, {}, {})
         self.device = torch.device(device)
         self._delegates: dict[TensorQuantizationConfig, TorchQuantizeDelegate] = {}
         self._configs = {config for operation in self.plan.operations.values() for config in operation}
         self._quantized_parameters = self.plan.rounded_parameters()
-        # On the CPU, a large model's weights are mapped from their file for one op at a time.
-        keeps = self._always_keeps_weights or self.device.type != "cpu" or not self.plan.model.is_large
-        self._runner = GraphRunner(self.plan.model.ir, self.device, _Parameters(self.device, keeps))
+        self._parameters = self._make_parameters()
+        self._runner = GraphRunner(self.plan.model.ir, self.device, self._parameters)
 
     def run(
         self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, *, quantized: bool = True
@@ -107,6 +105,10 @@ class TorchExecutor:
         if is_on_host and feed.keys() == {value.name for value in model.graph.inputs}:
             require_runnable(model, {name: ops.to_numpy(value) for name, value in feed.items()})
 
+    def _make_parameters(self) -> Parameters:
+        # On the CPU, a large model's weights are mapped from their file for one op at a time.
+        return Parameters(self.device, keeps=self.device.type != "cpu" or not self.plan.model.is_large)
+
     def _quantized_input(self, value: ir.Value | None, tensor: Any, config: TensorQuantizationConfig) -> Any:
         return self._fake_quantize(self._tuned(value, tensor), config)
 
@@ -126,28 +128,3 @@ class TorchExecutor:
 def _require_type(given: object, expected: type) -> None:
     if not isinstance(given, expected):
         raise TypeError(f"Expected a {expected.__name__}, not {type(given).__name__}.")
-
-
-class _Parameters:
-    """A model's constants as torch tensors, each on the device that its consumers need."""
-
-    def __init__(self, device: torch.device, keeps: bool) -> None:
-        self._device, self._keeps = device, keeps
-        self._kept: dict[ir.Value, Any] = {}
-
-    def __call__(self, value: ir.Value) -> Any:
-        if value in self._kept:
-            return self._kept[value]
-        tensor = self._placed(value, ops.to_torch(value.const_value))
-        if self._keeps:
-            self._kept[value] = tensor
-        return tensor
-
-    def _placed(self, value: ir.Value, tensor: Any) -> Any:
-        # Integers are mostly sizes and axes, which ops read on the host.
-        if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
-            return tensor
-        if any(ops.roles_of(node)[index] is ops.Role.SHAPE for node, index in value.uses()):
-            return tensor
-        layout = torch.channels_last if tensor.ndim == 4 else torch.preserve_format
-        return tensor.to(self._device, memory_format=layout)

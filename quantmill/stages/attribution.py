@@ -13,7 +13,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill.data import Samples
-from quantmill.executor import TorchExecutor
+from quantmill.executor.gradient_executor import GradientExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
@@ -64,10 +64,10 @@ def port_errors(
 
     With `quantizes_block_inputs`, a layer with block-wise weights also quantizes its float input, to 8 bits.
     """
-    executor, outputs = TorchExecutor(plans[0].model, device), compared_names(plans[0].model.ir)
+    executor, outputs = GradientExecutor(plans[0].model, device), compared_names(plans[0].model.ir)
     tracer, batches = _Tracer(plans, quantizes_block_inputs), 0
     with repeatable(executor.device):
-        for batch in small_batches(samples):
+        for batch in small_batches(samples, executor.plan.model):
             with torch.enable_grad():
                 total = probe(executor.run_through(tracer.interceptor, batch.inputs, outputs), batch)
             if isinstance(total, torch.Tensor) and total.requires_grad:
@@ -99,11 +99,13 @@ class _Tracer:
             for port, (value, item) in enumerate(zip(node.inputs, inputs, strict=True))
         ]
         results = list(compute(fed))
+        # A trial waits for the backward pass, and loads the weights itself.
+        waiting = [item.new_empty(0) if port in weight_indices(node) else item for port, item in enumerate(inputs)]
         weight_trials: list[_Trial] = [
             (
                 errors,
                 operation.inputs[index].id,
-                partial(self._with_quantized_weights, plan, operation, inputs, compute),
+                partial(self._with_quantized_weights, plan, operation, waiting, compute),
             )
             for plan, errors, operation in found
             for index in weight_indices(node)[:1]

@@ -9,9 +9,11 @@ import torch
 
 from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
+from quantmill.executor.gradient_executor import GradientExecutor
 from quantmill.executor.runner import Compute
 from quantmill.graph.analysis.compared_tensors import fitted_names
 from quantmill.graph.nodes import name_of
+from quantmill.graph.prepared import PreparedModel, release_weights
 from quantmill.quantization import Plan, State
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.rng import repeatable
@@ -39,9 +41,10 @@ def gradients(
     executor: TorchExecutor, names: Collection[str], samples: Samples
 ) -> Iterator[tuple[str, torch.Tensor, torch.Tensor, Batch]]:
     """Yield each named tensor with the gradient of the `probe`."""
+    executor = GradientExecutor(executor.plan, executor.device)
     outputs, taps = fitted_names(executor.plan.model.ir), _Taps(executor.plan, names)
     with repeatable(executor.device):
-        for batch in small_batches(samples) if names else ():
+        for batch in small_batches(samples, executor.plan.model) if names else ():
             with torch.enable_grad():
                 found = taps.gradients(probe(executor.run_through(taps.interceptor, batch.inputs, outputs), batch))
             while found:
@@ -49,12 +52,13 @@ def gradients(
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass unchanged.
                     gradient = (torch.randint_like(tensor, 2) * 2 - 1) / (tensor.square().nansum() + _TINY).sqrt()
                 yield name, tensor, gradient.nan_to_num(0, 0, 0), batch
+    release_weights(executor.plan.model)
 
 
-def small_batches(samples: Samples) -> Iterator[Batch]:
+def small_batches(samples: Samples, model: PreparedModel) -> Iterator[Batch]:
     few = first(samples, _SAMPLES_TO_MEASURE).with_batch_size(1).batches()
     longest = max([1, *(np.size(array) for batch in few for array in batch.inputs.values())])
-    size = max(_MIN_BATCH_SIZE, _ELEMENTS_IN_A_BATCH // longest)
+    size = max(_MIN_BATCH_SIZE if model.is_small else 1, _ELEMENTS_IN_A_BATCH // longest)
     return tracked_batches(samples.with_batch_size(min(samples.batch_size, size)), "Measuring sensitivity")
 
 

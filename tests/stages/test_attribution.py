@@ -1,9 +1,14 @@
 import math
+import weakref
 
 import numpy as np
 import pytest
+import torch
 
 from quantmill.executor import TorchExecutor
+from quantmill.executor.gradient_executor import GradientExecutor
+from quantmill.executor.parameters import Parameters
+from quantmill.graph import prepared
 from quantmill.stages.attribution import layer_errors
 from quantmill.stages.sqnr import Evaluator
 from tests.support.models import Case, images, model_from, normal, residual_cnn, token_ids, transformer, weight
@@ -61,3 +66,21 @@ def test_an_error_that_the_outputs_do_not_feel_is_not_counted():
     case = Case(model, {"x": normal(64, 32)}, precision="w4")
     loud, quiet = layer_errors(case.calibrated(), case.data.calibration)
     assert quiet.weights / loud.weights == pytest.approx(1e-4, rel=0.5)
+
+
+def test_a_backward_pass_that_loads_weights_again_gives_the_same_errors_and_holds_none(monkeypatch):
+    case = Case(residual_cnn(), images())
+    plan, samples = case.calibrated(), case.data.select.with_batch_size(1)
+    expected, loaded, load = layer_errors(plan, samples), [], Parameters.__call__
+
+    def remembered(parameters, value):
+        tensor = load(parameters, value)
+        loaded.extend([weakref.ref(tensor)] * (tensor.ndim == 4))
+        return tensor
+
+    monkeypatch.setattr(prepared, "_SMALL_BYTES", 0)
+    assert layer_errors(plan, samples) == expected
+    monkeypatch.setattr(Parameters, "__call__", remembered)
+    ((name, array),) = case.feed.items()
+    (output,) = GradientExecutor(plan).run({name: torch.tensor(array, requires_grad=True)}, quantized=False).values()
+    assert output.requires_grad and loaded and not any(weight() is not None for weight in loaded)

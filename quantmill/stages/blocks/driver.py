@@ -3,7 +3,6 @@
 A block is as much of the graph as fits in a budget, so a small model is one block, and nothing is cached.
 """
 
-import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +18,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.executor.block_executor import BlockExecutor, in_place
 from quantmill.executor.runner import Compute
 from quantmill.graph.nodes import name_of
+from quantmill.memory import release_memory
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.blocks.cache import ActivationCache, activation_cache
@@ -58,7 +58,7 @@ def walk(
             with torch.no_grad(), repeatable(device):
                 walker.run(block, block is blocks[0])
             if len(blocks) > 1:
-                gc.collect()  # An executor is cyclic, so its weights would stay through the next block.
+                release_memory()  # An executor is cyclic, so its weights would stay through the next block.
             yield block.names
 
 

@@ -102,7 +102,7 @@ class Fishers:
             return [tapped[-1][2]]
 
         names = fitted_names(self._executor.plan.model.ir)
-        for batch in small_batches(self._samples):
+        for batch in small_batches(self._samples, self._executor.plan.model):
             with torch.enable_grad():
                 total = probe(self._executor.run_through(interceptor, batch.inputs, names), batch)
             if isinstance(total, Tensor) and total.requires_grad and tapped:

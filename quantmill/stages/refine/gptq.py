@@ -89,7 +89,9 @@ def _tuned(plan: Plan, layer: Layer, factored: Factored, max_width: int) -> torc
     bounds = [cut(layer.blocks(side).flatten(2), max_width) for side in _pair_bounds(layer, weight)]
     moved = compensated(cut(matrices, max_width), factored, Grid(scales, zero_points, policy), bounds)
     tuned = layer.from_blocks(moved.reshape(groups, -1, outputs)[:, :inputs].mT, weight).contiguous().cpu()
-    if plan.model.is_large and policy.symmetric and policy.qmax < 128:
+    # Training gains from what rounding cuts off only where the steps are coarse.
+    is_rounded = plan.model.is_large or (policy.bits == 8 and not plan.model.is_small)
+    if is_rounded and policy.symmetric and policy.qmax < 128:
         return layer.config.fake_quantize(tuned).bfloat16()  # Half the size, with the same quantized values.
     return tuned
 

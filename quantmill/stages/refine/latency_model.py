@@ -138,5 +138,5 @@ def _calls(plan: Plan, feed: Mapping[str, Any], device: torch.device | str) -> d
         return outputs
 
     with torch.no_grad(), repeatable(device):
-        TorchExecutor(plan.model, device).run_through(record, feed)
+        TorchExecutor(plan.model.for_few_passes(), device).run_through(record, feed)
     return calls

@@ -57,8 +57,7 @@ def causes(diagnosis: Findings) -> str:
 
 
 def _analysed(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, Any]:
-    # The backward pass holds all the weights, and all the activations of its batch.
-    errors = layer_errors(plan, samples if plan.model.is_small else samples.with_batch_size(1), device)
+    errors = layer_errors(plan, samples, device)
     layers = [layer for layer in errors if 0 < _error(layer) < math.inf]
     worst = [max(layer.tensors, key=layer.tensors.__getitem__) for layer in layers[:_SHOWN]]
     stored = {name_of(value): value for graph in plan.model.ir.graphs() for value in graph.initializers.values()}
