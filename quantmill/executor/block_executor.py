@@ -23,6 +23,11 @@ class BlockExecutor(TorchExecutor):
         super().__init__(plan, device)
         self._quantized_weights: dict[tuple[ir.Value, TensorQuantizationConfig], Any] = {}
 
+    def release(self) -> None:
+        """Drop the weights now. An executor is cyclic, and a collection of all garbage takes longer than a block."""
+        self._parameters.clear()
+        self._quantized_weights.clear()
+
     def _make_parameters(self) -> Parameters:
         return Parameters(self.device, keeps=True)
 

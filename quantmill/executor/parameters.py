@@ -23,6 +23,9 @@ class Parameters:
             self._kept[value] = tensor
         return tensor
 
+    def clear(self) -> None:
+        self._kept.clear()
+
     def _placed(self, value: ir.Value, tensor: Any) -> Any:
         # Integers are mostly sizes and axes, which ops read on the host.
         if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():

@@ -11,11 +11,12 @@ from quantmill.data import Batch, Samples, first
 from quantmill.executor import TorchExecutor
 from quantmill.executor.gradient_executor import GradientExecutor
 from quantmill.executor.runner import Compute
+from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.compared_tensors import fitted_names
 from quantmill.graph.nodes import name_of
-from quantmill.graph.prepared import PreparedModel, release_weights
+from quantmill.memory import trim_heap
 from quantmill.quantization import Plan, State
-from quantmill.stages.batches import tracked_batches
+from quantmill.stages.batches import tracked_batches, with_bounded_logits
 from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import as_numbers, is_unmasked
 
@@ -52,10 +53,11 @@ def gradients(
                 if gradient is None:  # An op without a gradient is in the way: assume that errors pass unchanged.
                     gradient = (torch.randint_like(tensor, 2) * 2 - 1) / (tensor.square().nansum() + _TINY).sqrt()
                 yield name, tensor, gradient.nan_to_num(0, 0, 0), batch
-    release_weights(executor.plan.model)
+    trim_heap()
 
 
 def small_batches(samples: Samples, model: PreparedModel) -> Iterator[Batch]:
+    samples = with_bounded_logits(samples, model)
     few = first(samples, _SAMPLES_TO_MEASURE).with_batch_size(1).batches()
     longest = max([1, *(np.size(array) for batch in few for array in batch.inputs.values())])
     size = max(_MIN_BATCH_SIZE if model.is_small else 1, _ELEMENTS_IN_A_BATCH // longest)
@@ -112,6 +114,7 @@ class _Taps:
 
 
 def _along_random_signs(output: torch.Tensor) -> torch.Tensor:
-    values = torch.where(is_unmasked(output), output, 0).float()
-    signs = torch.randint_like(values, 2) * 2 - 1
-    return (values * signs).sum() / (values.detach().norm() + _TINY)
+    values = output.float().flatten()
+    if values.numel() and not is_unmasked(torch.stack(values.detach().aminmax())).all():
+        values = torch.where(is_unmasked(values), values, 0)
+    return values @ torch.randint_like(values, 2).mul_(2).sub_(1) / (values.detach().norm() + _TINY)

@@ -16,6 +16,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.graph.analysis.compared_tensors import fitted_names
 from quantmill.graph.analysis.selections import held_names
 from quantmill.quantization import Plan
+from quantmill.stages.batches import with_bounded_logits
 from quantmill.stages.blocks import walk
 
 # Equal tensors would give infinity, and a NaN nothing; neither fits in JSON or MLflow.
@@ -23,7 +24,7 @@ SQNR_LIMIT_DB = 150.0
 # An output that masks some choices holds values like -3.4e38, which would drown every error.
 _MASK_BELOW = -1e8
 _CHUNK = 1 << 17  # Stays in the cache; a language model's logits would not.
-_MAX_COMPARED = 1 << 21  # Elements of one output in one batch, in a simulation that chooses between plans.
+_MAX_COMPARED = 1 << 18  # Elements of one output for one sample, in a simulation that chooses between plans.
 
 
 @dataclass
@@ -111,7 +112,8 @@ class Evaluator:
 
     def __init__(self, executor: TorchExecutor, samples: Samples, max_samples: int) -> None:
         self._names, held = fitted_names(executor.plan.model.ir), held_names(executor.plan.model.ir)
-        self._device, batches = executor.device, list(first(samples, max_samples).batches())
+        samples = with_bounded_logits(first(samples, max_samples), executor.plan.model)
+        self._device, batches = executor.device, list(samples.batches())
         self._references: dict[str, list[torch.Tensor]] = defaultdict(list)
         selections = defaultdict(list)
 
@@ -154,7 +156,7 @@ class Evaluator:
 def _thinned(output: Any, batch: Batch) -> torch.Tensor:
     """Take evenly spaced elements of a large output, such as a language model's logits, from every channel."""
     tensor = _real_part(as_numbers(output), batch)
-    if tensor.numel() <= _MAX_COMPARED:
+    if tensor.numel() <= (most := _MAX_COMPARED * batch.count):
         return tensor
-    step = next(step for step in count(tensor.numel() // _MAX_COMPARED) if math.gcd(step, tensor.numel()) == 1)
+    step = next(step for step in count(tensor.numel() // most) if math.gcd(step, tensor.numel()) == 1)
     return tensor.flatten()[::step]

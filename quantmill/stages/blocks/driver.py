@@ -18,7 +18,7 @@ from quantmill.executor import TorchExecutor
 from quantmill.executor.block_executor import BlockExecutor, in_place
 from quantmill.executor.runner import Compute
 from quantmill.graph.nodes import name_of
-from quantmill.memory import release_memory
+from quantmill.memory import trim_heap
 from quantmill.progress import track
 from quantmill.quantization import Plan
 from quantmill.stages.blocks.cache import ActivationCache, activation_cache
@@ -58,7 +58,7 @@ def walk(
             with torch.no_grad(), repeatable(device):
                 walker.run(block, block is blocks[0])
             if len(blocks) > 1:
-                release_memory()  # An executor is cyclic, so its weights would stay through the next block.
+                trim_heap()
             yield block.names
 
 
@@ -98,6 +98,7 @@ class _Walker:
                     TorchExecutor(self._plan).run(whole.inputs, quantized=False)
                 raise
             self._cache[index] = {name: results[name] for name in block.carried}
+        executor.release()
 
     def _around(
         self,

@@ -9,7 +9,6 @@ from quantmill.errors import InputError
 from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
 from quantmill.graph.analysis.compared_tensors import compared_names, fitted_names
-from quantmill.graph.prepared import release_weights
 from quantmill.plugins import blamed_on
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
@@ -46,7 +45,6 @@ def refine(
     findings, verdicts, gains = Findings(), [], []
     # A source's own quantization may be the result of training, which refinement would undo.
     for name in [settings.refine.method] if not is_auto else [] if has_source_weights(plan) else REFINEMENTS.in_order():
-        release_weights(plan.model)
         context = RefineContext(settings, data, device, statistics, findings.warnings)
         try:
             candidate = _apply(name, plan.copy(), context)
@@ -59,7 +57,6 @@ def refine(
             continue
         settle_biases(candidate)
         traits = REFINEMENTS.traits(name) if is_auto else {}
-        release_weights(plan.model)
         after_db = evaluator.plan_sqnr_db(candidate)
         gain = after_db - sqnr_db
         if traits.get("burdens_weights") and -_REPAIRED_BY_GPTQ_DB < gain <= 0:

@@ -21,6 +21,7 @@ from quantmill.graph.analysis.selections import held_names, holding
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import Plan, Port, TensorQuantizationConfig
 from quantmill.stages.attribution import LayerError, fusions, layer_errors
+from quantmill.stages.batches import with_bounded_logits
 from quantmill.stages.calibration.histogram import Histogram
 from quantmill.stages.rng import repeatable
 from quantmill.stages.sqnr import SQNR_LIMIT_DB, ErrorSums
@@ -57,6 +58,7 @@ def causes(diagnosis: Findings) -> str:
 
 
 def _analysed(plan: Plan, samples: Samples, device: torch.device | str) -> dict[str, Any]:
+    samples = with_bounded_logits(samples, plan.model)
     errors = layer_errors(plan, samples, device)
     layers = [layer for layer in errors if 0 < _error(layer) < math.inf]
     worst = [max(layer.tensors, key=layer.tensors.__getitem__) for layer in layers[:_SHOWN]]
