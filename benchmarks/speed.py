@@ -20,7 +20,6 @@ _RACES = {
     "resnet50": Race("resnet50", "minmax", "none", "ort-static"),
     "distilbert-sst2": Race("distilbert-sst2", "minmax", "none", "ort-static"),
     "resnet18": Race("resnet18", "percentile", "none", "ort-percentile"),
-    "resnet50-default": Race("resnet50", "auto", "auto", "nncf"),
 }
 
 
