@@ -6,8 +6,8 @@ from prefect import flow
 
 from quantmill.errors import InputError
 from quantmill.flows.config.composition import settings_from
+from quantmill.pipeline.chat_stages import stages_for
 from quantmill.pipeline.gates import GateError
-from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import run_stages
 from quantmill.result import Result
 from quantmill.tasks.faults import ServiceError, explaining_faults
@@ -38,7 +38,8 @@ def quantize(
         with watched_flow_run(), explaining_faults():
             skip_late_runs()
             with started(settings_from(config or {}, overrides or []), trial or {}) as start:
-                return finish(run_stages(list(STAGES.values()), start, lambda stage, state: TASKS[stage.name](state)))
+                stages = list(stages_for(start.inputs.chat is not None).values())
+                return finish(run_stages(stages, start, lambda stage, state: TASKS[stage.name](state)))
     except GateError as miss:
         return cast(Result, failed(miss, "GateMissed", str(miss)))  # Prefect raises the error of a returned state.
     except (InputError, ServiceError) as error:

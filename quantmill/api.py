@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.backends import backend_of
+from quantmill.chat.encodings import is_chat_output
+from quantmill.chat.plan import read_plan
 from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.graph import save_onnx
 from quantmill.graph.io.source import at_hub_commit
 from quantmill.pipeline import stages
+from quantmill.pipeline.chat_stages import CHAT_STAGES
 from quantmill.pipeline.gates import require_measurable
 from quantmill.pipeline.inputs import choose_device, open_inputs
 from quantmill.pipeline.memory_runner import MemoryRunner
@@ -27,6 +30,7 @@ from quantmill.quantization.plan import ENCODINGS_FILE, Origin
 from quantmill.result import Result
 from quantmill.settings import Settings, TrainSettings, changed, with_pin
 from quantmill.settings.keywords import settings_from_keywords
+from quantmill.settings.model_path import is_model_folder
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.saved_config import read_saved
 from quantmill.settings.tracking import RunSettings
@@ -39,12 +43,14 @@ _NO_FLOAT_MODEL = (
 )
 
 
-def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Result:
+def quantize(model: Any, data: Any = None, *, eval: Any = None, **settings: Any) -> Result:
     """Quantize a model, verify the exported file and write it to `output_dir`.
 
     Args:
-        model: A path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`.
+        model: A path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`. A chat model is a folder, or
+            `hf://owner/repo`.
         data: Calibration samples: a path, an array, a map from input names to arrays, or a sequence of samples.
+            A chat model needs none.
         eval: Samples to verify on, in the same forms. By default, a part of `data` is held out.
         **settings: Those of the command line. A choice is its name (`train="lsq"`) or a map of its settings, and a
             dotted key is spelled with two underscores (`train__steps=100`).
@@ -55,6 +61,8 @@ def quantize(model: Any, data: Any, *, eval: Any = None, **settings: Any) -> Res
         VerificationError: The exported file does not compute what was simulated.
     """
     with _started(settings, dict(model=model, data=data, eval=eval), writes=True) as (state, workspace):
+        if state.inputs.chat is not None:
+            return require_gates(publish(run_stages(list(CHAT_STAGES.values()), state)))
         state = run_stages(list(stages.STAGES.values()), state)
         return _finish(state, _origin(state, workspace, Findings()))
 
@@ -70,6 +78,8 @@ def prepare(model: Any, data: Any, **settings: Any) -> Plan:
     Returns:
         A calibrated and refined plan, to read, change, simulate with `TorchExecutor`, train and `export`.
     """
+    if is_model_folder(model):
+        raise InputError("prepare() takes no chat model, as its weights are never in memory together. Use quantize().")
     with _started(settings, dict(model=model, data=data), writes=False) as (state, workspace):
         state = run_stages(stages.stages_between(stages.read, stages.replan), state)
         return replace(state.plan, origin=_origin(state, workspace, state.findings))
@@ -90,6 +100,8 @@ def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Resul
     """
     if not isinstance(plan, Plan) or plan.origin is None:
         raise InputError("export() needs a plan from prepare(), load_plan(), a module's finalize() or a result's plan.")
+    if plan.origin.is_chat:
+        raise InputError("A chat model's plan is for reading and simulating. To change it, quantize with overrides.")
     origin, base = plan.origin, _for_new_data(plan.origin.settings)
     path, findings = settings.pop("model__path", None), origin.findings
     if plan._awaits_finalize:
@@ -123,6 +135,8 @@ def load_plan(output_dir: str | os.PathLike[str]) -> Plan:
     """
     folder = Path(output_dir).expanduser()
     settings = read_saved(folder / "config.yaml")
+    if is_chat_output(folder):
+        return replace(read_plan(folder), origin=Origin(settings, None, has_float_weights=False, is_chat=True))
     plan, path = read_encodings(folder / ENCODINGS_FILE, None, settings.target), settings.model.path
     is_at_hand = path is not None and (path.startswith("hf://") or Path(path).is_file())
     plan.origin = Origin(settings, path if is_at_hand else None, has_float_weights=False)
@@ -147,7 +161,7 @@ def _started(
     keywords: Mapping[str, Any], given: Mapping[str, Any], writes: bool, base: Settings | None = None
 ) -> Iterator[tuple[RunState, _Workspace]]:
     """`given` holds the model, the data and the evaluation data, each as a path or an object."""
-    for name in ("model", "data"):
+    for name in ("model",) if is_model_folder(given["model"]) else ("model", "data"):
         if given[name] is None:
             raise InputError(f"quantmill needs {name}, and got None.")
     paths = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}

@@ -42,7 +42,7 @@ def earlier_extra_files(folder: Path) -> list[str]:
     """Name the files that an earlier run's backend may have left in `folder`."""
     recorded = [content.get(EXTRA_DIGESTS) for content in _encodings(folder)]
     names = [name for digests in recorded if isinstance(digests, dict) for name in digests]
-    return [*_UNRECORDED, *filter(is_in_subfolder, names)]
+    return [*_UNRECORDED, *(name for name in names if is_in_subfolder(f"output/{name}") and not Path(name).anchor)]
 
 
 def is_in_subfolder(name: str) -> bool:

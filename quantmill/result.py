@@ -16,6 +16,7 @@ HEADLINES = {
     "float_score": ("float score", "{:.2f}"),
     "score": ("score", "{:.2f}"),
     "sqnr_db": ("SQNR", "{:.1f} dB"),
+    "kl": ("KL", "{:#.3g}"),
     "size_mb": ("size", "{:.3g} MB"),
     "size_ratio": ("size ratio", "{:.2f}x"),
     "speedup": ("speedup", "{:.2f}x"),
@@ -48,7 +49,7 @@ class Result:
     """The outcome of a run.
 
     Attributes:
-        model_path: The exported model.onnx.
+        model_path: The exported model.onnx or, for a chat model, the graph that takes a prompt.
         metrics: As in metrics.json.
         warnings: What is wrong with the inputs or the file, each with a remedy.
         notes: What the run did.
@@ -75,7 +76,8 @@ class Result:
 
     @property
     def output_dir(self) -> str:
-        return str(self.model_path.parent)
+        is_nested = self.model_path.name not in self.files and self.model_path.parent.name in self.files
+        return str(self.model_path.parents[is_nested])  # As in an export that keeps its graphs in onnx/.
 
     @cached_property
     def plan(self) -> "Plan":

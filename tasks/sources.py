@@ -13,6 +13,7 @@ import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings import Settings, with_pin
+from quantmill.settings.model_path import is_model_folder
 from quantmill.tasks.cache.shared_store import open_url, reaching
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def require_model_with_data(settings: Settings) -> None:
     has_data = settings.data.path is not None or settings.data.loader.get("_target_") is not None
     if settings.model.path is None and (has_data or settings.eval.path is not None):
         raise InputError("There is data but no model. Add model.path=FILE, or give no path at all to run the example.")
-    if settings.model.path is not None and not has_data:
+    if settings.model.path is not None and not has_data and not is_model_folder(settings.model.path):
         raise InputError("There is a model but no data. Add data.path=PATH, with a few hundred typical inputs.")
     if (name := settings.model.name) and unversioned(settings.model.path) == f"models:/{name}":
         raise own_name_error(settings)
@@ -51,7 +52,7 @@ def can_move(uri: str | None) -> bool:
     """Return whether `uri` goes by an alias, a stage, `latest`, or a branch or tag on the hub."""
     if found := _REGISTERED.fullmatch(uri or ""):
         return not (found["version"] or "").isdecimal()
-    return bool(re.match(r"hf:/(?!/[^/]+/[^/@]+@[0-9a-f]{40}/)", uri or ""))
+    return bool(re.match(r"hf:/(?!/[^/]+/[^/@]+@[0-9a-f]{40}(/|$))", uri or ""))
 
 
 def pinned(settings: Settings) -> Settings:

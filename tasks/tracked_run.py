@@ -198,9 +198,10 @@ def publish(state: RunState, tracker: Tracker) -> Result:
     tracker.log_rows(metrics := metric_rows(result.metrics))
     written = [folder / name for name in result.files]
     tracker.log_files([file for path in written for file in (path, *path.rglob("*")) if file.is_file()], folder)
-    interface = dataclasses.asdict(state.inputs.source.interface)
-    tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
-    tracker.model |= {"description": describe_model(state.settings, result), "copy": state.settings.run.copy_model}
+    if state.inputs.chat is None:  # MLflow's ONNX flavour cannot generate, so a chat model is among the run's files.
+        interface = dataclasses.asdict(state.inputs.source.interface)
+        tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
+        tracker.model |= {"description": describe_model(state.settings, result), "copy": state.settings.run.copy_model}
     return dataclasses.replace(result, run_id=tracker.run_id)
 
 

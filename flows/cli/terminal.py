@@ -20,8 +20,12 @@ _NO_WRAPPING = 1000
 _ROWS = [
     ("SQNR", None, "sqnr_db", "{:.1f} dB"),
     ("SQNR, selections held", None, "held_sqnr_db", "{:.1f} dB"),
+    ("KL", None, "kl", "{:#.3g}"),
+    ("same top token", None, "same_top_token", "{:.1f}%"),
     ("size", "float_size_mb", "size_mb", "{:.3g} MB"),
     ("latency", "float_latency_ms", "latency_ms", "{:.3g} ms"),
+    ("prefill", "float_prefill_tokens_per_s", "prefill_tokens_per_s", "{:.3g} tokens/s"),
+    ("decoding", "float_decode_tokens_per_s", "decode_tokens_per_s", "{:.3g} tokens/s"),
 ]
 
 
@@ -94,6 +98,7 @@ def show_result(result: Result) -> None:
     changes = {
         "size_mb": _ratio(metrics.get("size_ratio"), "smaller", "larger"),
         "latency_ms": _ratio(metrics.get("speedup"), "faster", "slower"),
+        "decode_tokens_per_s": _ratio(metrics.get("speedup"), "faster", "slower"),
     }
     if "score" in metrics and "float_score" in metrics:
         changes["score"] = f"{metrics['score'] - metrics['float_score']:+.2f}"

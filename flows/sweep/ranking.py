@@ -30,7 +30,7 @@ class Objective:
     @property
     def direction(self) -> int:
         """The sign as far as the name tells it. That a score is better when lower shows only in a result."""
-        return self.sign or (-1 if self.metric.endswith(("_mb", "_ms")) else 1)
+        return self.sign or (-1 if self.metric.endswith(("_mb", "_ms", "kl")) else 1)
 
     def signed_value(self, result: Result) -> float | None:
         """Return the metric so signed that more is better."""
@@ -42,7 +42,7 @@ class Objective:
 
 def default_objectives(results: Sequence[Result]) -> list[Objective]:
     """The best measure of accuracy that all trials have, then the size."""
-    accuracy = [name for name in ("score", "sqnr_db") if all(name in result.metrics for result in results)]
+    accuracy = [name for name in ("kl", "score", "sqnr_db") if all(name in result.metrics for result in results)]
     return [Objective(name) for name in (*accuracy[:1], "size_mb")]
 
 

@@ -25,6 +25,8 @@ class GateError(Exception):
 
 def score_sign(settings: Settings, inputs: Inputs) -> int:
     """Return 1 if a higher score is better, -1 if a lower is, and 0 if there is no score."""
+    if inputs.chat is not None:
+        return -1  # Perplexity.
     scorer = make_scorer(settings.eval, inputs.data.verify, inputs.source.interface)
     if scorer is None:
         return 0
@@ -33,6 +35,10 @@ def score_sign(settings: Settings, inputs: Inputs) -> int:
 
 def require_measurable(settings: Settings, inputs: Inputs) -> None:
     """Refuse, before the work, a run whose file could not be measured as its settings ask."""
+    if inputs.chat is not None:
+        return
+    if settings.gate.max_kl is not None:
+        raise InputError("gate.max_kl is for chat models. Give a model's folder, or state gate.min_sqnr_db instead.")
     opset, is_run = settings.export.opset, "auto" in (settings.verify.method, settings.search.method)
     if opset is not None and is_run and opset > (newest := newest_loadable_opset()):
         raise InputError(
@@ -76,6 +82,7 @@ def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]
         "max_drop": (sign * (metrics["float_score"] - metrics["score"]) if scored else None, "the drop", " points"),
         "min_speedup": (metrics.get("speedup"), "the speedup", "x"),
         "max_size_mb": (metrics.get("size_mb"), "the size", " MB"),
+        "max_kl": (metrics.get("kl"), "the KL", ""),
     }
     missed = []
     for name, bound in gate.stated().items():

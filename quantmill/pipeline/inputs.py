@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime as ort
 import torch
 
+from quantmill.chat.source import ChatSource
 from quantmill.data import Samples, Split, first, first_inputs, open_data
 from quantmill.data.masks import find_mask
 from quantmill.errors import InputError, first_line
@@ -21,8 +22,10 @@ from quantmill.memory import trim_heap
 from quantmill.metrics import make_scorer
 from quantmill.metrics.selection import scoring_warnings
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
+from quantmill.pipeline.chat_inputs import open_chat_inputs
 from quantmill.pipeline.input_files import stamp_inputs
 from quantmill.settings import Settings
+from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.export import encodings_digest
 from quantmill.stages.training import require_launchable, require_selectable
 from quantmill.stages.verify.evidence import (
@@ -55,6 +58,7 @@ class Inputs:
     in_memory: list[str]  # Those of "model", "data" and "eval" that have no path.
     encodings: Path | None  # `export.encodings`, on this host.
     has_float_weights: bool  # False for a plan that is read from encodings: only the source has them.
+    chat: ChatSource | None = None  # With it, `data` holds only the user's text, and nothing has been run yet.
 
     @property
     def encodings_digest(self) -> str | None:
@@ -86,6 +90,11 @@ def open_inputs(
 
 
 def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
+    in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
+    if model is None and is_model_folder(settings.model.path):
+        chat, source, split = open_chat_inputs(settings, data, eval)
+        stamps = {**stamps, **source.stamps}
+        return Inputs(source, split, {}, [], [], {}, list(split.warnings), stamps, in_memory, None, True, chat)
     example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
     location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
@@ -109,7 +118,6 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
     for warning in warnings:
         _log.warning("%s", warning)
-    in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
     stamps, encodings = {**stamps, **source.stamps}, settings.export.encodings
     restored = None if encodings is None else Path(encodings)
     return Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)

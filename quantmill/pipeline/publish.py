@@ -4,10 +4,12 @@ import logging
 from pathlib import Path
 
 from quantmill.backends import backend_of
+from quantmill.chat import encodings as chat_encodings
+from quantmill.chat.folder import ExportFolder
 from quantmill.errors import InputError
+from quantmill.pipeline.chat_stages import stages_for
 from quantmill.pipeline.gates import GateError, missed_gates, score_sign, with_evidence
 from quantmill.pipeline.outputs import write_outputs
-from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import RunState
 from quantmill.quantization.plan import ENCODINGS_FILE
 from quantmill.result import Result
@@ -20,7 +22,9 @@ _log = logging.getLogger("quantmill")
 
 def publish(state: RunState) -> Result:
     """Write the outputs, also where a gate is missed."""
-    if left_out := [name for name, stage in STAGES.items() if name not in state.passed and state.needs(stage)]:
+    is_chat = state.inputs.chat is not None
+    stages = stages_for(is_chat)
+    if left_out := [name for name, stage in stages.items() if name not in state.passed and state.needs(stage)]:
         raise InputError(
             f"The settings ask for stages that have not run: {', '.join(left_out)}. Call their tasks in order, or "
             'switch them off, as with refine="none", search__floor_db=None or verify="none".'
@@ -31,13 +35,14 @@ def publish(state: RunState) -> Result:
     findings, sign = with_evidence(state.findings, inputs), score_sign(settings, inputs)
     missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, inputs.source, inputs.data, inputs.in_memory))
-    extra_files = backend_of(settings.target).files
-    written = write_outputs(folder, state.load("exported"), findings.metrics, settings, report, extra_files)
+    exported = state.load("exported")
+    extra_files = chat_encodings.extra_files(exported) if is_chat else backend_of(settings.target).files
+    written = write_outputs(folder, exported, findings.metrics, settings, report, extra_files)
     for warning in findings.warnings:
         if warning not in inputs.logged:
             _log.warning("%s", warning)
     return Result(
-        folder / MODEL_FILE,
+        folder / (ExportFolder.at(exported).graphs[0] if is_chat else MODEL_FILE),
         findings.metrics,
         findings.warnings,
         findings.notes,

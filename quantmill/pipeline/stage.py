@@ -18,7 +18,7 @@ from quantmill.stages.calibration import Statistics
 from quantmill.stages.refine import RefinedSqnr
 
 # What stages hand to each other. A stage's function takes those that it reads as arguments of these names.
-ARTIFACTS = ("model", "plan", "statistics", "exported")
+ARTIFACTS = ("model", "plan", "statistics", "exported", "decoder", "text", "weights")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Decisions:
     refined: RefinedSqnr | None = None  # By refine.
     overrides: list[Override] | None = None  # By search.
     train_steps: int | None = None  # By budget.
+    kl: float | None = None  # By quantize, for a chat model: simulated on held-out text.
 
     def updated(self, later: "Decisions") -> "Decisions":
         return dataclasses.replace(self, **{name: value for name, value in vars(later).items() if value is not None})
@@ -60,6 +61,10 @@ class StageResult:
     findings: Findings = field(default_factory=Findings)
     decisions: Decisions = field(default_factory=Decisions)
     history: list[tuple[int, dict[str, float]]] = field(default_factory=list)  # What went to `log_metrics`.
+    # A chat model's. Like `exported`, each is the stage's own folder.
+    decoder: Path | None = None
+    text: Path | None = None
+    weights: Path | None = None
 
     def artifacts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ARTIFACTS if getattr(self, name) is not None}

@@ -13,6 +13,7 @@ from quantmill.output_ownership import ARRAYS, ARRAYS_OWNER, ENCODINGS
 from quantmill.storage import write_versioned_json
 
 ENCODINGS_FORMAT = 2  # It only adds references and `float16_values`, so a file without those still says 1.
+CHAT_ENCODINGS_FORMAT = 3  # It has `layers`, and no plan.
 _MAX_NUMBERS = 250_000  # About 3 MB of text.
 _MIN_MOVED = 256
 _REFERENCE = "array"

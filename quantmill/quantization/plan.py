@@ -36,6 +36,7 @@ class Origin:
     has_float_weights: bool = True  # A plan that was read from encodings has only the quantized ones.
     findings: Findings = field(default_factory=Findings)  # Of the stages that made the plan.
     workspace: object = None  # Keeps a temporary float model from being deleted.
+    is_chat: bool = False  # The plan cannot be exported again.
 
 
 @dataclass(eq=False, repr=False)

@@ -42,6 +42,7 @@ class DataSettings:
     tokenizer: str | None = None
     max_length: int | None = None
     text_unit: str = "auto"
+    generated_share: float = 0.5  # Of a chat model's samples, the least share that it writes itself.
 
     # Audio
     sample_rate: int = 16000
@@ -53,6 +54,8 @@ class DataSettings:
             require_positive(f"data.{name}", getattr(self, name))
         if self.max_length is not None:
             require_positive("data.max_length", self.max_length)
+        if not 0 <= self.generated_share <= 1:
+            raise InputError(f"data.generated_share is {self.generated_share}. Give a share from 0 to 1.")
         require_choice("data.interpolation", self.interpolation, ["bilinear", "bicubic", "lanczos", "nearest"])
         require_choice("data.channel_order", self.channel_order, ["rgb", "bgr"])
         require_choice("data.layout", self.layout, ["auto", "nchw", "nhwc"])

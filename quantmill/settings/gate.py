@@ -12,10 +12,11 @@ class GateSettings:
     max_drop: float | None = None  # Points of the score, in its worse direction.
     min_speedup: float | None = None
     max_size_mb: float | None = None
+    max_kl: float | None = None  # Of a chat model: nats a token.
 
     def __post_init__(self) -> None:
         for name, bound in self.stated().items():
-            if name in ("min_speedup", "max_size_mb"):
+            if name in ("min_speedup", "max_size_mb", "max_kl"):
                 require_positive(f"gate.{name}", bound)
             elif not math.isfinite(bound):
                 raise InputError(f"gate.{name} is {bound}. Give a finite number, or null for no gate.")

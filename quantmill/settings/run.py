@@ -18,6 +18,7 @@ from quantmill.storage import require_readable
 
 CONFIG_FORMAT = 1
 POOR_SQNR_DB = 20.0  # Under this, a model often loses accuracy.
+POOR_KL = 0.15  # Over this, a chat model changes about one top token in five.
 
 
 @dataclass(frozen=True)

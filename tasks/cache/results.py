@@ -41,9 +41,9 @@ def cache_key(stage: Stage, state: RunState, hardware: list[str]) -> dict[str, A
 
 
 def save_result(result: StageResult, folder: Path) -> str:
-    """Return the summary. An export's files are in `folder` already."""
-    for name, artifact in result.artifacts().items():
-        if name != "exported":
+    """Return the summary. An artifact that is a path has its files in `folder` already."""
+    for artifact in result.artifacts().values():
+        if not isinstance(artifact, Path):
             artifact.save(folder)
     content = {
         "artifacts": list(result.artifacts()),

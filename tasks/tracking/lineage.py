@@ -43,7 +43,7 @@ def log_lineage(spool: Spool, settings: Settings, inputs: Inputs) -> None:
     data, model = inputs.data, settings.model
     used = len({*data.fit.indices, *data.select.indices, *([] if data.has_eval else data.verify.indices)})
     given = settings.data.path or settings.data.loader.get("_target_")
-    spool.datasets = [_dataset("calibration", given, data.digest, used)]
+    spool.datasets = [_dataset("calibration", given, data.digest, used)] if given or inputs.chat is None else []
     if data.eval_digest:
         spool.datasets.append(_dataset("evaluation", settings.eval.path, data.eval_digest, len(data.verify)))
     spool.source_model = source_model_id(settings, inputs)

@@ -44,6 +44,10 @@ class Tokenizer:
         """Return all the tokens of a text, and no special ones."""
         return list(self._whole.encode(text, add_special_tokens=False).ids)
 
+    def decode(self, ids: list[int]) -> str:
+        """Return the text, without special tokens."""
+        return str(self._whole.decode(ids))
+
     def count_unknown(self, ids: list[int]) -> tuple[int, int]:
         """Return how many of an encoded sample's tokens are unknown, and how many are not special."""
         inner = ids[len(self.prefix) : len(ids) - len(self.suffix)]

@@ -14,8 +14,10 @@ import torch
 from quantmill.errors import InputError, first_line, suggest
 from quantmill.graph.interface import Interface
 from quantmill.graph.io import protos, pytorch, validation
+from quantmill.graph.io.hub import folder_at_commit
 from quantmill.graph.io.inline_weights import copy_with_external_data
 from quantmill.graph.io.writer import SINGLE_FILE_LIMIT, save_onnx
+from quantmill.settings.model_path import HUB_SCHEME, is_model_folder
 from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
 
@@ -72,7 +74,7 @@ def _locate(name: str) -> Path:
             f"{name} is an MLflow URI, which only the command line resolves. Download it with "
             "mlflow.artifacts.download_artifacts first, and give the path of its .onnx file."
         )
-    if name.startswith(_HUB_SCHEME):
+    if name.startswith(HUB_SCHEME):
         return _download(name)
     if name.startswith(("http://", "https://", "s3://", "gs://")):
         raise InputError(f"{name} is a URL. Download the file and give its path, or use hf://owner/repo/file.onnx.")
@@ -106,22 +108,21 @@ def _write_proto(model: onnx.ModelProto, workspace: Path) -> Path:
     return path
 
 
-_HUB_SCHEME = "hf:/"  # One slash, so that a name which went through pathlib still counts.
-
-
 def at_hub_commit(uri: str | None) -> str | None:
     """Return an hf:// URI with the commit that its branch or tag is at now. Any other path is returned as it is."""
-    if uri is None or not uri.startswith(_HUB_SCHEME):
+    if uri is None or not uri.startswith(HUB_SCHEME):
         return uri
+    if is_model_folder(uri):
+        return folder_at_commit(uri)
     path = _download(uri)
-    owner, repository, *file = uri.removeprefix(_HUB_SCHEME).strip("/").split("/")
+    owner, repository, *file = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
     commit = path.parents[len(file) - 1].name
     return f"hf://{owner}/{repository.partition('@')[0]}@{commit}/{'/'.join(file)}"
 
 
 def _download(uri: str) -> Path:
     """Fetch the file and its external data into the hub's cache, and return its path there."""
-    parts = uri.removeprefix(_HUB_SCHEME).strip("/").split("/")
+    parts = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
     if len(parts) < 3 or ".." in parts:
         raise InputError(f"{uri} names no file. Write it as hf://owner/repo/path/file.onnx.")
     repository, _, revision = "/".join(parts[:2]).partition("@")

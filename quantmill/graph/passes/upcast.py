@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -39,6 +40,20 @@ def compute_in_float32(model: ir.Model) -> None:
             value.type = _as_float32_type(value.type)
             if value.const_value is not None:
                 value.const_value = _as_float32(value.const_value)
+
+
+def convert_to_float32(model: ir.Model) -> None:
+    """Change the inputs and outputs too. A weight is converted each time it is read, so it takes no memory."""
+    for node in model.graph.all_nodes():
+        _retype_attributes(node, _HALF_TYPES)
+    for value in all_values(model):
+        tensor = value.const_value
+        if tensor is not None and tensor.dtype in _HALF_TYPES:
+            value.const_value = ir.LazyTensor(
+                partial(_as_float32, tensor), ir.DataType.FLOAT, ir.Shape(tensor.shape.numpy()), name=value.name
+            )
+        if value.dtype in _HALF_TYPES:
+            value.type = _as_float32_type(value.type)
 
 
 def _as_float32_type(old: ir.TypeProtocol | None) -> ir.TypeProtocol:

@@ -157,6 +157,8 @@ def _read_json(path: Path) -> dict[str, Any]:
             f"export.encodings {path} has no number as its format_version. Give the encodings.json that quantmill "
             "wrote beside a model.onnx."
         )
+    if "layers" in content:
+        raise InputError(f"{path} is a chat model's, and holds no plan to export again. Quantize the model again.")
     require_readable(str(path), content["format_version"], ENCODINGS_FORMAT)
     return content
 

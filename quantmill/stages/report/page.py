@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from quantmill.data.source import counted
 from quantmill.errors import first_line
-from quantmill.settings.run import POOR_SQNR_DB
+from quantmill.settings.run import POOR_KL, POOR_SQNR_DB
 from quantmill.stages.report import charts
 from quantmill.stages.report.advice import advise
 from quantmill.stages.report.commands import command
@@ -30,7 +30,8 @@ _log = logging.getLogger("quantmill")
 def render(run: Run) -> str:
     """Return report.html. The model is worth more than its report, so a fault here is only a warning."""
     try:
-        return _environment().get_template("page.html").render(_context(run))
+        name, context = ("chat.html", _chat_context) if run.is_chat else ("page.html", _context)
+        return _environment().get_template(name).render(_shared_context(run) | context(run))
     except Exception as error:
         problem = f"The report could not be made ({type(error).__name__}: {first_line(error)}). See metrics.json."
         _log.warning("%s", problem)
@@ -48,9 +49,8 @@ def _environment() -> "jinja2.Environment":
     return environment
 
 
-def _context(run: Run) -> dict[str, Any]:
+def _shared_context(run: Run) -> dict[str, Any]:
     findings, settings = run.findings, run.settings
-    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("style.css", "page.js"))
     return {
         "run": run,
         "settings": settings,
@@ -59,6 +59,24 @@ def _context(run: Run) -> dict[str, Any]:
         "model": _model_name(run),
         "warnings": findings.warnings,
         "verdict": verdict(run),
+        "again": command(run, [], "again"),
+        "style": (_TEMPLATES / "style.css").read_text(encoding="utf-8"),
+    }
+
+
+def _chat_context(run: Run) -> dict[str, Any]:
+    formats: dict[str, list[str]] = {}
+    for layer in run.findings.details["chat_layers"]:
+        label = f"at {layer['bits']} bits, in blocks of {layer['block_size']}" if layer["bits"] else "in float"
+        formats.setdefault(label, []).append(layer["name"])
+    words = ["search=auto", f"gate.max_size_mb={1.2 * run.findings.metrics['size_mb']:.4g}"]
+    has_room = any((layer["bits"] or 8) < 8 for layer in run.findings.details["chat_layers"])
+    return {"formats": formats, "poor_kl": POOR_KL, "larger": has_room and command(run, words, "next")}
+
+
+def _context(run: Run) -> dict[str, Any]:
+    findings, script = run.findings, (_TEMPLATES / "page.js").read_text(encoding="utf-8")
+    return {
         "score": score_reading(run),
         "latency": latency_reading(run),
         "safe_db": POOR_SQNR_DB,
@@ -66,8 +84,6 @@ def _context(run: Run) -> dict[str, Any]:
         "search_cost": _search_cost(findings.details.get("search")),
         "changed": _changed_samples(run),
         "advice": [(item, item.words and command(run, item.words, "next")) for item in advise(run)],
-        "again": command(run, [], "again"),
-        "style": style,
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
@@ -77,6 +93,8 @@ def _model_name(run: Run) -> str:
     if "model" in run.in_memory:
         return "A model from Python"
     given = run.settings.model
+    if run.is_chat:
+        return "/".join(PurePath(str(given.path)).parts[-2:]).partition("@")[0]
     return given.name or ("/".join(PurePath(given.path).parts[-2:]) if given.path else "The built-in example")
 
 

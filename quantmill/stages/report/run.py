@@ -20,7 +20,11 @@ class Run:
 
     @property
     def is_verified(self) -> bool:
-        return "sqnr_db" in self.findings.metrics
+        return "sqnr_db" in self.findings.metrics or "kl" in self.findings.metrics
+
+    @property
+    def is_chat(self) -> bool:
+        return "chat_layers" in self.findings.details
 
     def misses(self, gate: str) -> str | None:
         return next((sentence for sentence in self.missed if sentence.startswith(f"gate.{gate}=")), None)

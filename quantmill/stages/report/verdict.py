@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from quantmill.settings.run import POOR_SQNR_DB
+from quantmill.settings.run import POOR_KL, POOR_SQNR_DB
 from quantmill.stages.report.run import Run
 from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP
 
@@ -28,13 +28,14 @@ def verdict(run: Run) -> Reading:
         return Reading("warn", "Accuracy could not be verified")
     if stated:
         return Reading("good", {1: "Meets its gate", 2: "Meets both gates"}.get(stated, f"Meets all {stated} gates"))
-    if run.findings.metrics["sqnr_db"] < POOR_SQNR_DB:
+    metrics = run.findings.metrics
+    if metrics["kl"] > POOR_KL if run.is_chat else metrics["sqnr_db"] < POOR_SQNR_DB:
         return Reading("warn", "Far from the float model")
     if score is not None and score.tone == "warn":
         return Reading("warn", "Scores below the float model")
-    if latency_reading(run).tone == "warn":
+    if metrics["speedup"] < 1 if run.is_chat else latency_reading(run).tone == "warn":
         return Reading("warn", "Close to the float model, but slower")
-    if run.findings.metrics["size_ratio"] < 1:
+    if metrics["size_ratio"] < 1:
         return Reading("warn", "Close to the float model, but larger")
     return Reading("good", "Close to the float model")
 

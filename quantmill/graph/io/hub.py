@@ -1,0 +1,48 @@
+"""Downloads a model's folder from Hugging Face: `hf://owner/repo`, with an optional revision and subfolder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from quantmill.errors import InputError, first_line
+from quantmill.settings.model_path import HUB_SCHEME
+
+COMPANIONS = (
+    *("config.json", "generation_config.json", "genai_config.json", "chat_template.*", "LICENSE*"),
+    *("tokenizer*.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+)
+# In the order of preference.
+OPTIMUM_GRAPHS = ("decoder_model_merged.onnx", "model.onnx", "decoder_model.onnx", "decoder_with_past_model.onnx")
+
+
+def download_folder(uri: str, patterns: Sequence[str] = COMPANIONS) -> Path:
+    """Fetch the matching files into the hub's cache, and return the folder there."""
+    import huggingface_hub
+    from huggingface_hub.errors import GatedRepoError
+
+    repository, revision, subfolder = _parts(uri)
+    wanted = ["/".join([*subfolder, pattern]) for pattern in patterns]
+    try:
+        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=wanted), *subfolder)
+    except GatedRepoError as error:
+        raise InputError(
+            f"{repository} is gated. Accept its terms on its page at Hugging Face, and set HF_TOKEN."
+        ) from error
+    except Exception as error:  # The hub's errors have no common base, and vary with its HTTP client.
+        raise InputError(
+            f"Cannot download {repository} from Hugging Face: {first_line(error)}. "
+            "Check the name, the network and, for a private model, HF_TOKEN."
+        ) from error
+
+
+def folder_at_commit(uri: str) -> str:
+    repository, _, subfolder = _parts(uri)
+    commit = download_folder(uri).parts[-1 - len(subfolder)]
+    return "/".join([f"hf://{repository}@{commit}", *subfolder])
+
+
+def _parts(uri: str) -> tuple[str, str | None, list[str]]:
+    parts = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
+    if len(parts) < 2 or ".." in parts:
+        raise InputError(f"{uri} names no model. Write it as hf://owner/repo, or hf://owner/repo/path/file.onnx.")
+    repository, _, revision = "/".join(parts[:2]).partition("@")
+    return repository, revision or None, parts[2:]
