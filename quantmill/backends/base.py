@@ -38,6 +38,7 @@ class Backend:
     timed_on_cpu = True  # False for an accelerator, whose latency is always wall time.
     plans_for_cpu = False  # Whether layers too small to gain from a CPU's integer kernels stay in float.
     has_dynamic_scales = False
+    runs_chat_models = False  # They need MatMulNBits and GatherBlockQuantized.
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -28,7 +28,7 @@ _INTEGER_LAYERS = {*_INTEGER_PRODUCTS, "DynamicQuantizeLSTM", "QLinearConv", "QL
 @BACKENDS.register("onnxruntime")
 class OnnxRuntime(Backend):
     writer = OnnxRuntimeWriter
-    plans_for_cpu = has_dynamic_scales = True
+    plans_for_cpu = has_dynamic_scales = runs_chat_models = True
 
     def profile(self, model: Path, feed: Mapping[str, Any], threads: int, rounds: int) -> list[Kernel]:
         """Take each kernel's fastest round, which other work on the machine disturbs least."""

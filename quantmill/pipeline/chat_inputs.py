@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from quantmill.backends import backend_of
 from quantmill.chat.folder import GENAI_CONFIG, companions
 from quantmill.chat.formats import KERNEL_BITS
 from quantmill.chat.source import ChatSource, open_chat
@@ -35,7 +36,7 @@ def open_chat_inputs(settings: Settings, data: Any, eval: Any) -> tuple[ChatSour
 
 def _require_supported(settings: Settings) -> None:
     target, gate = settings.target, settings.gate
-    if target.runtime != "onnxruntime" or target.weights.block_size not in _BLOCK_SIZES:
+    if not backend_of(target).runs_chat_models or target.weights.block_size not in _BLOCK_SIZES:
         raise InputError(
             "A chat model is written for ONNX Runtime's kernels, in blocks of 16, 32, 64 or 128. Use "
             "target=onnxruntime, and one of those as target.weights.block_size."

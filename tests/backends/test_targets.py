@@ -57,7 +57,7 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
     plan = case.calibrated()
     path = case.exported(plan)
     onnx.checker.check_model(path, full_check=True)
-    least_db = {"w4a4": 8, "w4a8": 14, "w4": 14, "fp8": 20}.get(precision, 26)
+    least_db = {"w4a4": 8, "w4a8": 14, "w4": 14, "w2": 4, "fp8": 20}.get(precision, 26)
     if target == "onnxruntime-vnni" and can_saturate(plan, target_of(target)):
         pytest.skip("this file is for processors with VNNI")
     # Other targets' files are not made for ONNX Runtime's fused x86 kernels.

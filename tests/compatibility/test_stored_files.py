@@ -154,5 +154,6 @@ def test_a_deployments_overrides_leave_its_target_as_it_was(released):
     [config] = [found["parameters"]["config"] for found in read(released / "deployments.json") if found["parameters"]]
     vnni = build(Target, choice("target", "onnxruntime-vnni"))
     rules = [rule for rule in vnni.rules if rule.ops not in (["LSTM"], ["HardSigmoid"])]
-    expected = dataclasses.replace(vnni, name="onnxruntime", small_share=0, rules=rules)
+    precisions = [precision for precision in vnni.precisions if precision != "w2"]
+    expected = dataclasses.replace(vnni, name="onnxruntime", precisions=precisions, small_share=0, rules=rules)
     assert settings_from(config, ["seed=1"]).target == expected

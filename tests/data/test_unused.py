@@ -58,7 +58,7 @@ def unused(tmp_path):
 )
 def test_the_settings_of_other_formats_are_named(unused, interface, name, used):
     settings = IMAGES | TABLES | TEXT | AUDIO
-    general = {"path", "samples", "batch_size", "fill", "loader"}
+    general = {"path", "samples", "batch_size", "fill", "loader", "generated_share"}
     assert settings.keys() | general == {field.name for field in dataclasses.fields(DataSettings)}
     assert unused(interface, name, **settings) == {f"data.{key}" for key in settings if key not in used}
 

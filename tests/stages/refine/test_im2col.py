@@ -42,7 +42,8 @@ def spectrum(reader="Tanh(c)"):
 def test_unfolding_lowers_the_error_and_keeps_an_integer_kernel(tmp_path):
     unseen, found = {"x": normal(32, 4, 20)}, {}
     for refine in ("none", "unfolding"):
-        result = quantmill.quantize(spectrum(), normal(64, 4, 20), refine=refine, verify="none", output_dir=tmp_path)
+        settings = dict(calibration="minmax", refine=refine, verify="none", output_dir=tmp_path)
+        result = quantmill.quantize(spectrum(), normal(64, 4, 20), **settings)
         found[refine] = sqnr_db(run(spectrum(), unseen)[0], run(result.model_path, unseen)[0])
     assert found["unfolding"] > found["none"] + 10
     assert {"MatMulIntegerToFloat", "DynamicQuantizeMatMul"} & set(optimized_op_types(result.model_path))
