@@ -10,6 +10,7 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +20,9 @@ import numpy as np
 import torch
 
 from benchmarks.gguf_files import read_weights, write_gguf
-from benchmarks.processes import ROOT, Record, environment
+from benchmarks.processes import ROOT, Record, environment, keep, kept, supervise
 from benchmarks.result_files import RESULTS, conditions, save
+from benchmarks.workspace import required
 from quantmill.chat.divergence import Divergence
 from quantmill.chat.folder import ExportFolder
 from quantmill.chat.generation import open_generator
@@ -31,6 +33,7 @@ from quantmill.data.io.tokenizer import Tokenizer
 
 _WINDOWS, _LENGTH, _IMATRIX_WINDOWS = 6, 512, 24
 _PROMPT, _STEPS, _ROUNDS = 128, 32, 7
+_TIMEOUT = 4 * 3600
 _BASELINE = "genai-k_quant_last"
 TITLES = {
     "genai-default": "GenAI int4",
@@ -66,7 +69,10 @@ def _made(name: str, model: str, checkpoint: Path, work: Path) -> Path:
         return path
     if tool == "quantmill":
         words = [f"model.path={model}", "precision=w4", f"output_dir={path}", *[f"data.path={text}"] * (kind != "own")]
-        _run(sys.executable, "-m", "quantmill", *words)
+        with tempfile.TemporaryDirectory(dir=work) as home:
+            command = [sys.executable, "-m", "quantmill", *words]
+            run = supervise(command, work / f"{name}.log", _TIMEOUT, QUANTMILL_HOME=home)
+        keep(work / f"{name}.json", required(run, name))
     elif tool == "genai":
         places, options = (
             ["-i", checkpoint, "-o", path, "-c", work / "cache"],
@@ -119,6 +125,7 @@ def main() -> None:
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--files", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--work", type=Path, default=ROOT / "benchmarks" / ".work" / "chat")
+    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--timed", action="store_true", help="also time each file, which needs an idle machine")
     options = parser.parse_args()
     checkpoint, title = open_chat(options.model, trust=False).folder, options.model.rpartition("/")[2]
@@ -137,10 +144,12 @@ def main() -> None:
                 divergence.add(logits, run(ids), torch.tensor(ids[1:]))
             figures = divergence.kl, divergence.same_top_token, *divergence.perplexities
             row |= {f"{kind}_{key}": it for key, it in zip(("kl", "same", "float_ppl", "ppl"), figures, strict=True)}
+        if (made := kept(work / f"{name}.json")) is not None:
+            row |= {"minutes": made["wall_seconds"] / 60, "peak_gb": made["peak_mb"] / 1000}
         if options.timed:
             baseline = _made(_BASELINE, options.model, checkpoint, work)
             row |= _speeds(path, baseline, texts["wikitext"][0, :_PROMPT].tolist())
-        save(RESULTS / "chat.json", [row], conditions(), key=("name", "file"))
+        save(options.results / "chat.json", [row], conditions(), key=("name", "file"))
 
 
 if __name__ == "__main__":

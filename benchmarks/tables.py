@@ -207,6 +207,34 @@ TABLES = {
     ),
     "low-bits-cpu": _low_bits("cpu"),
     "low-bits-cuda": _low_bits("cuda"),
+    "chat": Table(
+        "chat",
+        {
+            "Model": "{name}",
+            "File": "{file}",
+            "MB": "{mb:.1f}",
+            "KL, WikiText-2": "{wikitext_kl:.3f}",
+            "Same top token, %": "{wikitext_same:.1f}",
+            "Perplexity": "{wikitext_float_ppl:.2f} → {wikitext_ppl:.2f}",
+            "KL, other text": "{other_kl:.3f}",
+            "Prefill, tokens/s": "{prefill:.0f}",
+            "Decoding, tokens/s": "{decode:.1f}",
+            "Decoding over k_quant": "{decode_ratio:.2f}",
+            "Minutes": "{minutes:.1f}",
+            "Peak GB": "{peak_gb:.2f}",
+        },
+    ),
+    "chat-scale": Table(
+        "chat_scale",
+        {
+            "Blocks": "{blocks}",
+            "Parameters": "{billions:.2f}B",
+            **{
+                f"`{stage}`": f"{{{stage}_cpu_seconds:.0f}} s, {{{stage}_peak_gb:.1f}} GB"
+                for stage in ("build", "sample", "quantize", "write")
+            },
+        },
+    ),
     "recipes": Table(
         "recipes", {"Recipe": "{recipe}", "Top-1": "{score:.1f}", "SQNR, dB": _SQNR, "Minutes": "{minutes:.1f}"}
     ),

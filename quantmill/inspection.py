@@ -7,16 +7,20 @@ from pathlib import Path
 import onnx_ir as ir
 
 from quantmill import ops
+from quantmill.chat.source import open_chat
 from quantmill.graph import Interface, load_model, open_model
 from quantmill.graph.analysis.operands import activation_indices, weight_indices
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import NumberFormat, Policy
 from quantmill.quantization import OperationQuantizationConfig, Plan, Platform, State
 from quantmill.settings import Settings, choice_names
+from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.dispatch import dispatch
 
 
 def describe_model(path: str, settings: Settings, workspace: Path) -> str:
+    if is_model_folder(path):
+        return _describe_chat_model(path, settings)
     source = open_model(path, trust=settings.model.trust, workspace=workspace)
     model = load_model(source, probe=None, rewritten=settings.target.rewritten_ops)
     plan = dispatch(model, settings.target, settings.precision, settings.overrides)
@@ -29,6 +33,17 @@ def describe_model(path: str, settings: Settings, workspace: Path) -> str:
         "To start": _command(path, source.interface, settings),
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+
+
+def _describe_chat_model(path: str, settings: Settings) -> str:
+    chat = open_chat(path, settings.model.trust)
+    kind = "a checkpoint" if chat.export is None else "a GenAI folder" if chat.export.is_genai else "an Optimum export"
+    trust = " model.trust=true" if settings.model.trust else ""
+    return (
+        f"{path}: a chat model, as {kind} of {chat.size / 1e6:,.1f} MB, for up to {chat.context_length:,} tokens\n\n"
+        f"To start\n  quantmill {shlex.quote(f'model.path={path}')}{trust} precision=w4\n"
+        "  with data.path=texts.txt, if you have text like that which it will see"
+    )
 
 
 def _op_rows(plan: Plan) -> list[str]:

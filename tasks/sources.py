@@ -97,7 +97,9 @@ def local_model(path: str, workspace: Path) -> str:
         return path
     found = _download(path, workspace)
     if found.is_dir():
-        return str(_onnx_file_in(found, path))
+        from quantmill.chat.encodings import is_chat_output
+
+        return str(found if is_chat_output(found) else _onnx_file_in(found, path))
     for location in _external_files(found):
         beside = (found.parent / location).resolve()
         if beside.is_relative_to(found.parent.resolve()):  # The engine refuses any other, with its reason.

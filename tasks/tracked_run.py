@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from prefect.runtime import flow_run
 
 from quantmill.backends import backend_of
 from quantmill.errors import InputError
+from quantmill.pipeline.chat_stages import reference_of
 from quantmill.pipeline.gates import require_measurable, with_evidence
 from quantmill.pipeline.inputs import Inputs
 from quantmill.pipeline.outputs import check_output_dir
@@ -106,8 +108,8 @@ def finish(state: RunState) -> Result:
     flaws = with_evidence(state.findings, state.inputs).details["flaws"]
     if not tracker.is_trial and _may_register(state.settings, result, flaws):
         if tracker.flush():
-            file = state.load("exported") / MODEL_FILE
-            candidate = Candidate(state.settings, state.inputs, tracker.run_id, file, runner.workspace)
+            file, reference = state.load("exported") / MODEL_FILE, partial(reference_of, state)
+            candidate = Candidate(state.settings, state.inputs, tracker.run_id, file, runner.workspace, reference)
             result = _with_registration(result, retried_task(register)(tracker.client, candidate))
         else:
             logger.warning("Nothing is registered while MLflow is down. Run again later: every stage will be reused.")
@@ -131,7 +133,9 @@ def register_trial(result: Result) -> Result:
         if any(run.data.tags.get(name) != digest for name, digest in input_hashes(inputs).items()):
             logger.warning("Nothing is registered, since the model or the samples changed after the trial. Run again.")
             return result
-        candidate = Candidate(settings, inputs, run.info.run_id, result.model_path, workspace)
+        state = RunState(CachedRunner(Placement(settings), workspace, Spool(), run.info.run_id), settings, inputs)
+        file, reference = Path(result.output_dir, MODEL_FILE), partial(reference_of, state)
+        candidate = Candidate(settings, inputs, run.info.run_id, file, workspace, reference)
         return _with_registration(result, register(client, candidate))
 
 
@@ -198,10 +202,10 @@ def publish(state: RunState, tracker: Tracker) -> Result:
     tracker.log_rows(metrics := metric_rows(result.metrics))
     written = [folder / name for name in result.files]
     tracker.log_files([file for path in written for file in (path, *path.rglob("*")) if file.is_file()], folder)
-    if state.inputs.chat is None:  # MLflow's ONNX flavour cannot generate, so a chat model is among the run's files.
-        interface = dataclasses.asdict(state.inputs.source.interface)
-        tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
-        tracker.model |= {"description": describe_model(state.settings, result), "copy": state.settings.run.copy_model}
+    interface = dataclasses.asdict(state.inputs.source.interface)
+    copy = state.settings.run.copy_model or state.inputs.chat is not None  # A reference loads only as a pyfunc.
+    tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
+    tracker.model |= {"description": describe_model(state.settings, result), "copy": copy}
     return dataclasses.replace(result, run_id=tracker.run_id)
 
 

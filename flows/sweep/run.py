@@ -134,7 +134,6 @@ def _ending_children(tracker: "Tracker") -> Iterator[None]:
 @contextmanager
 def _fanned_out(trial_runner: TrialRunner, trials: Sequence[Trial]) -> Iterator[None]:
     """Queue all trials on the pool at once. Each is then collected in turn, and finds its stages in the store."""
-    from quantmill.pipeline.stages import read
     from quantmill.tasks.runner import CachedRunner
     from quantmill.tasks.workers import pools
     from quantmill.tasks.workers.placement import Placement
@@ -145,7 +144,7 @@ def _fanned_out(trial_runner: TrialRunner, trials: Sequence[Trial]) -> Iterator[
             with workspaces.workspace() as workspace, suppress(InputError):  # The trial will meet it, and record it.
                 placement = Placement(trial_runner.placed(trial.settings))
                 runner = CachedRunner(placement, workspace, Spool(), trial_runner.by(trial.name), trial_runner.sweep)
-                trial_runner.submitted[trial.name] = runner.submit(read)
+                trial_runner.submitted[trial.name] = runner.submit(placement.stages[0])
         yield
         finished = True
     finally:

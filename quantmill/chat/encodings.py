@@ -51,3 +51,8 @@ def is_chat_output(folder: Path) -> bool:
 def extra_files(folder: Path) -> list[str]:
     """Name the folder's files other than model.onnx and its data."""
     return list(read_versioned_json(folder / ENCODINGS, CHAT_ENCODINGS_FORMAT)[EXTRA_DIGESTS])
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Return all that the runtime opens, and encodings.json."""
+    return [file for name in (*_OWN_KEYS, *extra_files(folder), ENCODINGS) if (file := folder / name).is_file()]

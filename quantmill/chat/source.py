@@ -14,8 +14,7 @@ from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS, download_folder
 from quantmill.settings.model_path import HUB_SCHEME
 from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
-_WEIGHTS = "model*.safetensors"
-_CHECKPOINT = _WEIGHTS, "model.safetensors.index.json"
+_WEIGHTS, _INDEX = "model*.safetensors", "model.safetensors.index.json"
 _DECODERS = "ForCausalLM", "LMHeadModel", "ChatGLM"  # Parts of an architecture's name.
 _USUAL_CONTEXT = 2048
 
@@ -47,7 +46,8 @@ def open_chat(location: str, trust: bool) -> ChatSource:
     weights = checkpoint if export is None else _graph_files(export)
     if not (folder / "tokenizer.json").is_file():
         raise InputError(f"{location} has no tokenizer.json. Save the model's tokenizer there with save_pretrained().")
-    files = [*weights, *companions(folder), *(sorted(folder.glob("*.py")) if trust else ())]
+    index = [file for file in [folder / _INDEX] if export is None and file.is_file()]
+    files = [*weights, *index, *companions(folder), *(sorted(folder.glob("*.py")) if trust else ())]
     stamps = stamps_of(files)
     digest = json_digest([{file.relative_to(folder).as_posix(): file_digest(file) for file in files}, packages])
     config = read_config(folder / "config.json") | read_config(folder / GENAI_CONFIG).get("model", {})
@@ -63,7 +63,7 @@ def _download(uri: str, trust: bool) -> Path:
         wanted: Sequence[str] = [f"{ExportFolder.at(folder).graphs[0]}*"]
     else:
         _require_decoder(folder, uri)
-        if any(download_folder(uri, [*COMPANIONS, *_CHECKPOINT, *["*.py"] * trust]).glob(_WEIGHTS)):
+        if any(download_folder(uri, [*COMPANIONS, _WEIGHTS, _INDEX, *["*.py"] * trust]).glob(_WEIGHTS)):
             return folder
         wanted = [f"{prefix}{name}*" for prefix in ("", "onnx/") for name in OPTIMUM_GRAPHS]
     return download_folder(uri, wanted)

@@ -57,6 +57,17 @@ def compare(reference: ExportFolder, exported: ExportFolder, windows: Sequence[n
     return Findings(metrics, [far] * (whole.kl > POOR_KL), score_name="perplexity", details={"compared": details})
 
 
+def kl_by_window(reference: ExportFolder, others: Sequence[ExportFolder], windows: Sequence[np.ndarray]) -> np.ndarray:
+    """Return `others` x `windows`. Each window is one prompt."""
+    decoders, found = [Decoder(folder) for folder in (reference, *others)], np.zeros((len(others), len(windows)))
+    for column, ids in enumerate(windows):
+        exact, *rest = (torch.from_numpy(decoder.start(1, len(ids))(ids[None])[0]) for decoder in decoders)
+        for row, actual in enumerate(rest):
+            (divergence := Divergence()).add(exact, actual)
+            found[row, column] = divergence.kl
+    return found
+
+
 def answer_prompts(reference: ExportFolder, exported: ExportFolder, context_length: int) -> Findings:
     answers = []
     for folder in (reference, exported):

@@ -1,5 +1,7 @@
 """How much the difference between two scores owes to the choice of samples."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from quantmill.metrics.scorer import Scorer
@@ -16,10 +18,12 @@ def score_changes(before: Scorer, after: Scorer) -> np.ndarray | None:
     units = before.units
     if units < 2 or after.units != units:
         return None
+    return np.concatenate([after.resampled(times) - before.resampled(times) for times in resamplings(units)])
+
+
+def resamplings(units: int) -> Iterator[np.ndarray]:
+    """Yield the replicates in parts. Each row says how often each unit counts."""
     random, rows = np.random.default_rng(0), max(_DRAWS_AT_ONCE // units, 1)
-    changes = []
     for start in range(0, _REPLICATES, rows):
         drawn = random.integers(units, size=(min(rows, _REPLICATES - start), units))
-        times = np.stack([np.bincount(row, minlength=units) for row in drawn]).astype(np.float64)
-        changes.append(after.resampled(times) - before.resampled(times))
-    return np.concatenate(changes)
+        yield np.stack([np.bincount(row, minlength=units) for row in drawn]).astype(np.float64)

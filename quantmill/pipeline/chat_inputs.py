@@ -63,8 +63,6 @@ def _require_supported(settings: Settings) -> None:
         "export.encodings": settings.export.encodings is not None,
         "export.opset": settings.export.opset is not None,
         "data.fill": bool(settings.data.fill),
-        "model.name": settings.model.name is not None,
-        "placement": bool(settings.placement.pools()),
     }
     if stated := [name for name, is_stated in refused.items() if is_stated]:
         raise InputError(f"{stated[0]} is not available for a chat model. Leave it out.")

@@ -29,6 +29,7 @@ from quantmill.data import Samples
 from quantmill.findings import Findings, some_of
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.pipeline.stages import STAGES
+from quantmill.pipeline.state import RunState, run_stages
 from quantmill.settings import Settings
 from quantmill.settings.run import POOR_KL
 
@@ -46,6 +47,13 @@ _log = logging.getLogger("quantmill")
 
 def stages_for(is_chat: bool) -> dict[str, Stage]:
     return CHAT_STAGES if is_chat else STAGES
+
+
+def reference_of(state: RunState) -> tuple[ExportFolder, list[np.ndarray]]:
+    """Return the float model and the windows that the run verifies on."""
+    if "text" not in state.artifacts:
+        state = run_stages([build, sample], state)
+    return ExportFolder.at(state.load("decoder")), _windows(state.inputs.data.verify, state.load("text"), "verify")
 
 
 def _stage(placement: str, **declaration: Any) -> Callable[[Callable[..., StageResult]], Stage]:

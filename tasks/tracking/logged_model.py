@@ -17,6 +17,8 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, Metric, Run
 from mlflow.exceptions import MlflowException
 
+from quantmill.chat.encodings import is_chat_output, model_files
+from quantmill.output_ownership import ENCODINGS
 from quantmill.storage import file_digest, json_digest
 from quantmill.tasks.tracking.mlflow_spool import Spool
 from quantmill.tasks.tracking.mlflow_store import local_folder
@@ -38,7 +40,8 @@ def _load_pyfunc(path):
 
 
 def output_digest(folder: Path) -> str:
-    return json_digest([file_digest(file) for file in sorted(folder.glob(f"{_FILE}*"))])
+    files = [folder / ENCODINGS] if is_chat_output(folder) else sorted(folder.glob(f"{_FILE}*"))
+    return json_digest(list(map(file_digest, files)))  # A chat model's encodings hold the digests of all its files.
 
 
 def redundant_files(client: MlflowClient, spool: Spool) -> list[str]:
@@ -68,7 +71,10 @@ def log_model(client: MlflowClient, run_id: str, model: dict[str, Any]) -> None:
         tags = {name: value for name, value in run.data.tags.items() if name.startswith(("source.", "hash."))}
         tags |= {OUTPUT_TAG: digest, DESCRIPTION_TAG: model.get("description", "")}
         logged = client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, tags, run.data.params)
-        _upload(client, logged, export, model["interface"])
+        if is_chat_output(export):
+            _upload_chat(client, logged, export)
+        else:
+            _upload(client, logged, export, model["interface"])
         rows = model.get("metrics", [])  # With the times that the run has them under, so that it keeps one of each.
         metrics = [Metric(name, float(value), when, step, logged.model_id) for name, value, when, step in rows]
         client.log_batch(run_id, metrics)
@@ -82,8 +88,8 @@ def _stored(client: MlflowClient, run: Run, digest: str) -> LoggedModel | None:
     """Return the experiment's latest logged model that still has this file."""
     condition, order = f"tags.`{OUTPUT_TAG}` = '{digest}'", [{"field_name": "creation_time", "ascending": False}]
     for model in client.search_logged_models([run.info.experiment_id], condition, order_by=order):
-        is_ready = model.status == LoggedModelStatus.READY
-        if is_ready and _FILE in (item.path for item in client.list_logged_model_artifacts(model.model_id)):
+        files = client.list_logged_model_artifacts(model.model_id) if model.status == LoggedModelStatus.READY else []
+        if {_FILE, ENCODINGS} & {item.path for item in files}:
             return model
     return None
 
@@ -128,6 +134,19 @@ def _upload(client: MlflowClient, logged: LoggedModel, export: Path, interface: 
         description.model_size_bytes = sum(file.stat().st_size for file in files)
         description.save(folder / "MLmodel")
         client.log_model_artifacts(logged.model_id, str(folder))
+
+
+def _upload_chat(client: MlflowClient, logged: LoggedModel, export: Path) -> None:
+    """MLflow's ONNX flavor cannot generate, so this is a folder to download and open in its runtime."""
+    from mlflow.models import Model
+
+    with tempfile.TemporaryDirectory(prefix="quantmill-") as temporary:
+        for file in model_files(export):
+            (copy := Path(temporary, file.relative_to(export))).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+        description = Model(logged.artifact_location, logged.source_run_id, model_id=logged.model_id)
+        description.add_flavor("quantmill_chat", format_version=1).save(Path(temporary, "MLmodel"))
+        client.log_model_artifacts(logged.model_id, temporary)
 
 
 def _log_reference(client: MlflowClient, run_id: str, stored: LoggedModel, interface: dict[str, Any]) -> None:

@@ -1,11 +1,14 @@
 """Whether one file beats another by more than chance: a paired bootstrap on the same samples, in ONNX Runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from quantmill.chat.folder import ExportFolder
+from quantmill.chat.verification import kl_by_window
 from quantmill.data import Batch
 from quantmill.data.input_shapes import fixed
 from quantmill.errors import InputError, first_line, is_out_of_memory
@@ -13,6 +16,7 @@ from quantmill.graph import Interface
 from quantmill.graph.io.protos import interface_of
 from quantmill.graph.io.validation import read_proto
 from quantmill.metrics import Scorer, make_scorer, score_changes
+from quantmill.metrics.bootstrap import resamplings
 from quantmill.ort_session import open_runner, open_session, runner_of, session_options
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import EvalSettings
@@ -43,17 +47,23 @@ class Measure:
 class Comparison:
     score: Measure | None
     sqnr_db: Measure | None
+    kl: Measure | None = None
+
+    @property
+    def closeness(self) -> Measure | None:
+        """To the float model."""
+        return self.sqnr_db or self.kl
 
     def words(self, side: str) -> str:
         """`side` is "ours" or "theirs"."""
-        forms = (self.score, "a score of {:.2f}"), (self.sqnr_db, "{:.1f} dB")
+        forms = (self.score, "a score of {:.2f}"), (self.sqnr_db, "{:.1f} dB"), (self.kl, "a KL of {:#.3g}")
         return " and ".join(form.format(getattr(measure, side)) for measure, form in forms if measure) or "no figure"
 
 
 def compare_files(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettings) -> Comparison:
     """Measure both now: the other file's own metrics may come from other samples."""
     samples, interface = inputs.data.verify, inputs.source.interface
-    try:
+    with _blaming(theirs):
         if _signature(interface_of(read_proto(theirs))) != _signature(interface_of(read_proto(ours))):
             raise InputError("it has other inputs or outputs")
         runners = open_runner(ours), open_runner(theirs)
@@ -71,6 +81,24 @@ def compare_files(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettin
                 meter.reference = reference
                 meter.update(run(batch.inputs), batch)
         return Comparison(_measure(*scorers) if scorers else None, _measure(*meters) if meters else None)
+
+
+def compare_chat_folders(
+    ours: Path, theirs: Path, reference: ExportFolder, windows: Sequence[np.ndarray]
+) -> Comparison:
+    with _blaming(theirs):
+        if (other := ExportFolder.find(theirs)) is None:
+            raise InputError("it is no chat model")
+        own, held = kl_by_window(reference, [ExportFolder.at(ours), other], windows)
+    leads = np.concatenate([times @ (held - own) for times in resamplings(len(windows))])
+    is_clear = len(windows) >= _MIN_UNITS and bool(np.percentile(leads, _LOSING_REPLICATES_PERCENT) > 0)
+    return Comparison(None, None, Measure(own.mean(), held.mean(), -1, is_clear))
+
+
+@contextmanager
+def _blaming(theirs: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The runtime's exceptions share no narrower base, and our own file is known to run.
         if is_out_of_memory(error):
             raise

@@ -2,14 +2,17 @@
 
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from quantmill.chat.folder import ExportFolder
 from quantmill.errors import InputError
 from quantmill.graph import open_model
 from quantmill.pipeline.inputs import Inputs
@@ -18,7 +21,7 @@ from quantmill.settings.tracking import DEFAULT_ALIAS
 from quantmill.storage import json_digest, require_readable, requiring_unchanged
 from quantmill.tasks.faults import is_transient
 from quantmill.tasks.sources import local_model, resolve, unversioned
-from quantmill.tasks.tracking.paired_test import Comparison, Incomparable, compare_files
+from quantmill.tasks.tracking.paired_test import Comparison, Incomparable, compare_chat_folders, compare_files
 
 _TRIED_TAG = "hash.contest"  # On a version: a hash for each promotion that it has tried.
 _TRIES_KEPT = 64
@@ -33,8 +36,9 @@ class Candidate:
     settings: Settings
     inputs: Inputs
     run_id: str
-    file: Path
+    file: Path  # Of a chat model, only its folder counts.
     workspace: Path
+    chat_reference: Callable[[], tuple[ExportFolder, list[np.ndarray]]] | None = None  # The float model, and text.
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ def _challenge(candidate: Candidate, holder: str, theirs: _Origin, is_current: b
             return False, "it is the float model itself. Register under another model.name."
         written = Path(settings.output_dir).absolute()
         with requiring_unchanged({path: stamp for path, stamp in inputs.stamps.items() if path.parent != written}):
-            found = None if is_always else compare_files(candidate.file, held, inputs, settings.eval)
+            found = None if is_always else _compare(candidate, held)
     except Incomparable as error:
         if not is_always:
             logger.warning("%s version %s cannot be measured on these samples: %s", settings.model.name, holder, error)
@@ -134,15 +138,21 @@ def _challenge(candidate: Candidate, holder: str, theirs: _Origin, is_current: b
     samples += ", against this run's float model," * is_other_source
     if _is_better(found, is_other_source):
         return True, f"on {samples} it has {found.words('ours')}, and version {holder} has {found.words('theirs')}."
-    leading = found.score or found.sqnr_db
+    leading = found.score or found.closeness
     chance = " That lead could be chance." * bool(leading and leading.is_no_worse and leading.ours != leading.theirs)
     figures = f"on {samples} it has {found.words('theirs')}, and this one has {found.words('ours')}."
     return False, figures + chance + f" {_FORCE}" * is_other_source
 
 
+def _compare(candidate: Candidate, held: Path) -> Comparison:
+    if candidate.inputs.chat is None or candidate.chat_reference is None:
+        return compare_files(candidate.file, held, candidate.inputs, candidate.settings.eval)
+    return compare_chat_folders(candidate.file.parent, held, *candidate.chat_reference())
+
+
 def _is_better(found: Comparison, is_other_source: bool) -> bool:
     """The SQNR is against this run's float model, so it breaks no tie with a file that was made from another."""
-    is_closer = found.sqnr_db is not None and found.sqnr_db.is_clear_win
+    is_closer = found.closeness is not None and found.closeness.is_clear_win
     if found.score is None:
         return is_closer
     return found.score.is_clear_win or (found.score.is_no_worse and is_closer and not is_other_source)

@@ -3,11 +3,13 @@
 import dataclasses
 from pathlib import Path
 
+from quantmill.chat.source import open_chat
 from quantmill.data.io.folders import list_files
 from quantmill.graph import open_model
 from quantmill.graph.io.validation import external_files, read_proto
 from quantmill.output_ownership import ARRAYS
 from quantmill.settings import Settings
+from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import file_digest, json_digest
 from quantmill.tasks.cache.shared_store import SharedStore
@@ -22,8 +24,7 @@ _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
 
 def send_inputs(local: Settings, shared: SharedStore, workspace: Path) -> SentInputs:
     """Upload what the store does not hold yet. A path that is none here, such as a loader's, is left to the worker."""
-    model = open_model(str(local.model.path), trust=local.model.trust, workspace=workspace).path
-    inputs = {"model.path": (model, [model, *external_files(read_proto(model), model)])}
+    inputs = {"model.path": _model_files(str(local.model.path), local.model.trust, workspace)}
     for key, given in (("data.path", local.data.path), ("eval.path", local.eval.path)):
         if given and (path := Path(given)).exists():
             inputs[key] = path, [path / name for name in list_files(path)] if path.is_dir() else [path]
@@ -44,6 +45,14 @@ def receive_inputs(settings: Settings, sent: SentInputs, store: Store) -> Settin
         changed = dataclasses.replace(getattr(settings, section), **{field: str(entry.folder / inside)})
         settings = dataclasses.replace(settings, **{section: changed})
     return settings
+
+
+def _model_files(location: str, trust: bool, workspace: Path) -> tuple[Path, list[Path]]:
+    if is_model_folder(location):
+        chat = open_chat(location, trust)
+        return chat.folder, list(chat.stamps)
+    model = open_model(location, trust=trust, workspace=workspace).path
+    return model, [model, *external_files(read_proto(model), model)]
 
 
 def _send(path: Path, paths: list[Path], shared: SharedStore) -> list[str]:

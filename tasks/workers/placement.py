@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from quantmill.backends import backend_of
+from quantmill.pipeline.chat_stages import stages_for
 from quantmill.pipeline.stage import Decisions, Stage
-from quantmill.pipeline.stages import STAGES, latency, stages_between
 from quantmill.settings import Settings
+from quantmill.settings.model_path import is_model_folder
 from quantmill.tasks.cache.fingerprint import processor
 from quantmill.tasks.workers import devices
 
@@ -16,6 +17,10 @@ from quantmill.tasks.workers import devices
 class Placement:
     settings: Settings
     own_pool: str | None = None  # The pool that this process works for. Stages placed on it run here.
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return list(stages_for(is_model_folder(self.settings.model.path)).values())
 
     def pool_of(self, stage: Stage) -> str | None:
         return self.settings.placement.pools().get(stage.placement)
@@ -45,11 +50,11 @@ class Placement:
         def stays(stage: Stage) -> bool:
             return self.pool_of(stage) == self.pool_of(first) or not stage.when(settings, decisions)
 
-        stages = itertools.takewhile(stays, stages_between(first, latency))
+        stages = itertools.takewhile(stays, self.stages[self.stages.index(first) :])
         return [stage.name for stage in stages if self.pool_of(stage) == self.pool_of(first)]
 
     @property
     def _flow_device_setting(self) -> str:
         """Once a stage that could use a GPU is placed on a pool, `device` is for the pools."""
-        is_placed = any(self.pool_of(stage) for stage in STAGES.values() if stage.on_device)
+        is_placed = any(self.pool_of(stage) for stage in self.stages if stage.on_device)
         return "cpu" if is_placed else self.settings.device

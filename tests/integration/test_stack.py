@@ -20,6 +20,7 @@ import pytest
 import yaml
 
 from quantmill.tasks.cache.shared_store import SharedStore
+from tests.chat.models import write_optimum
 from tests.flows.command import Command, noise, stages
 from tests.flows.tiny import write_tiny
 from tests.integration.stack import PASSWORDS, ROOT, compose_config, wait_until
@@ -317,3 +318,12 @@ def test_a_run_outlives_the_mlflow_server_and_is_logged_when_it_is_back(team, tm
     run = team.command.mlflow.get_run(team.command.runs()[-1].info.run_id)
     assert (run.info.status, len(run.outputs.model_outputs)) == ("FINISHED", 1)
     assert run.data.metrics.items() > json.loads((tmp_path / "out" / "metrics.json").read_text()).items()
+
+
+@pytest.mark.slow
+def test_a_chat_models_layers_are_quantized_on_a_pool(team, tmp_path):
+    words = f"model.path={write_optimum(tmp_path / 'model', 'merged')}", "precision=w4", "data.samples=8"
+    done = team.command.call(*words, "data.max_length=16", "placement.refine=gpu", cwd=tmp_path)
+    assert re.findall(r"^(\w+) +computed on gpu", done.stdout, re.MULTILINE) == ["quantize"]
+    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert 0 < metrics["kl"] < 0.05
