@@ -22,14 +22,14 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=certi
     fi
 COPY . .
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=certificates \
-    pip install -c constraints.txt '.[server]' \
+    pip install -c constraints.txt '.[server,chat]' \
     && python -c "import torch; assert not torch.version.cuda, 'No CPU torch at PIP_EXTRA_INDEX_URL or PIP_FIND_LINKS'"
 
 FROM build AS build-cuda
 # On Linux the default build of torch brings its own CUDA libraries, and needs only the host's driver.
 COPY . .
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=certificates \
-    pip install -c constraints.txt '.[server]' \
+    pip install -c constraints.txt '.[server,chat]' \
     && python -c "import torch; assert torch.version.cuda, 'This torch has no CUDA'"
 
 FROM ${BASE_IMAGE} AS base

@@ -3,6 +3,7 @@
 import inspect
 from pathlib import Path
 
+from quantmill.pipeline.chat_stages import CHAT_STAGES
 from quantmill.pipeline.stage import Stage
 from quantmill.pipeline.stages import STAGES
 
@@ -14,8 +15,9 @@ def page() -> str:
     """Return the page's own text with a fresh table."""
     text = PAGE.read_text(encoding="utf-8")
     header = "| Stage | Gives | Its cache key covers | `placement` | Runs on |\n|---|---|---|---|---|"
-    rows = "\n".join(map(_row, STAGES.values()))
-    return f"{text.partition(_START)[0]}{_START}\n\n{header}\n{rows}\n\n{_END}{text.partition(_END)[2]}"
+    usual, chat = ("\n".join([header, *map(_row, stages.values())]) for stages in (STAGES, CHAT_STAGES))
+    tables = f"{usual}\n\nA [chat model](reference/chat.md) takes these instead:\n\n{chat}"
+    return f"{text.partition(_START)[0]}{_START}\n\n{tables}\n\n{_END}{text.partition(_END)[2]}"
 
 
 def _row(stage: Stage) -> str:
