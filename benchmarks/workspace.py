@@ -115,7 +115,7 @@ class Workspace:
     def command(self, settings: dict[str, Any], folder: Path) -> Record:
         """Run the `quantmill` command with an empty store. It writes model.onnx in `folder`."""
         settings = settings | {"output_dir": folder}
-        overrides = [f"{key}={json.dumps(str(value), ensure_ascii=False)}" for key, value in settings.items()]
+        overrides = [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in settings.items()]
         command = [sys.executable, "-m", "quantmill", *overrides]
         with tempfile.TemporaryDirectory(dir=self.options.work, ignore_cleanup_errors=True) as home:
             return supervise(command, folder.with_suffix(".log"), self.options.timeout, QUANTMILL_HOME=home)

@@ -29,7 +29,7 @@ Config = TensorQuantizationConfig
 _SAMPLES = 24
 # Rounding errors cancel, but clipping pushes every value the same way, which a sum of squares understates.
 _CLIPPING_WEIGHT = 3
-_FACTORS = 2 ** np.linspace(-3, 1, 33)  # On the extremes.
+_FACTORS = 2 ** np.linspace(-1, 1, 17)  # On the extremes: where the model of the tail holds.
 # A dynamic scale costs a pass over the tensor, and makes a result depend on the rest of its batch.
 _MIN_GAIN_FOR_DYNAMIC = 1.5
 _MIN_SHARE_FOR_DYNAMIC = 0.005
