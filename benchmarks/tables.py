@@ -129,12 +129,13 @@ def _step(device: str) -> Table:
 
 
 def _headline(stored: list[Record]) -> list[Record]:
-    return [row | {"score_name": MODELS[row["model"]].score} for row in stored]
+    ours = (row for row in stored if row["tool"] == "quantmill" and MODELS[row["model"]].is_main)
+    return [row | {"score_name": MODELS[row["model"]].score} for row in ours]
 
 
 TABLES = {
     "headline": Table(
-        "saturation",
+        "compare",
         {
             "Model": "{title}",
             "Score, float → INT8": "{score_name} " + _SCORE,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from quantmill.errors import InputError, first_line
 from quantmill.settings.model_path import HUB_SCHEME
@@ -18,11 +19,21 @@ def download_folder(uri: str, patterns: Sequence[str] = COMPANIONS) -> Path:
     """Fetch the matching files into the hub's cache, and return the folder there."""
     import huggingface_hub
     from huggingface_hub.errors import GatedRepoError
+    from huggingface_hub.utils import tqdm
+
+    class LateBar(tqdm):
+        """Files that are in the cache already need no bar."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 2})
 
     repository, revision, subfolder = _parts(uri)
     wanted = ["/".join([*subfolder, pattern]) for pattern in patterns]
     try:
-        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=wanted), *subfolder)
+        folder = huggingface_hub.snapshot_download(
+            repository, revision=revision, allow_patterns=wanted, tqdm_class=LateBar
+        )
+        return Path(folder, *subfolder)
     except GatedRepoError as error:
         raise InputError(
             f"{repository} is gated. Accept its terms on its page at Hugging Face, and set HF_TOKEN."
