@@ -30,7 +30,7 @@ from quantmill.quantization.plan import ENCODINGS_FILE, Origin
 from quantmill.result import Result
 from quantmill.settings import Settings, TrainSettings, changed, with_pin
 from quantmill.settings.keywords import settings_from_keywords
-from quantmill.settings.model_path import is_model_folder
+from quantmill.settings.model_path import chat_hint, is_model_folder
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.saved_config import read_saved
 from quantmill.settings.tracking import RunSettings
@@ -163,7 +163,7 @@ def _started(
     """`given` holds the model, the data and the evaluation data, each as a path or an object."""
     for name in ("model",) if is_model_folder(given["model"]) else ("model", "data"):
         if given[name] is None:
-            raise InputError(f"quantmill needs {name}, and got None.")
+            raise InputError(f"quantmill needs {name}, and got None.{chat_hint(given['model'])}")
     paths = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}
     settings = settings_from_keywords({**keywords, **{f"{name}__path": path for name, path in paths.items()}}, base)
     if settings.placement.pools() or settings.model.name or settings.run != RunSettings():

@@ -13,7 +13,7 @@ import yaml
 
 from quantmill.errors import InputError
 from quantmill.settings import Settings, with_pin
-from quantmill.settings.model_path import is_model_folder
+from quantmill.settings.model_path import chat_hint, is_model_folder
 from quantmill.tasks.cache.shared_store import open_url, reaching
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ def require_model_with_data(settings: Settings) -> None:
     if settings.model.path is None and (has_data or settings.eval.path is not None):
         raise InputError("There is data but no model. Add model.path=FILE, or give no path at all to run the example.")
     if settings.model.path is not None and not has_data and not is_model_folder(settings.model.path):
-        raise InputError("There is a model but no data. Add data.path=PATH, with a few hundred typical inputs.")
+        remedy = "Add data.path=PATH, with a few hundred typical inputs."
+        raise InputError(f"There is a model but no data. {remedy}{chat_hint(settings.model.path)}")
     if (name := settings.model.name) and unversioned(settings.model.path) == f"models:/{name}":
         raise own_name_error(settings)
 

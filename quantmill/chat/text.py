@@ -92,7 +92,7 @@ def _displaced(settings: Settings, count: int) -> int:
 
 def _warnings(given: Split) -> tuple[str, ...]:
     """The model's own text makes up for few samples, and token arrays need none of the settings that were added."""
-    added = "data.tokenizer", "data.max_length", "data.text_unit", "Too few samples"
+    added = "data.tokenizer", "data.max_length", "data.text_unit", "Too few samples", "The labels are not used"
     return tuple(warning for warning in given.warnings if not warning.startswith(added))
 
 

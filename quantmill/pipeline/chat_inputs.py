@@ -1,6 +1,5 @@
 """Everything that can be checked before the work on a chat model starts."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,6 @@ from quantmill.settings import Settings
 
 _BLOCK_SIZES = 16, 32, 64, 128
 
-_log = logging.getLogger("quantmill")
-
 
 def open_chat_inputs(settings: Settings, data: Any, eval: Any) -> tuple[ChatSource, SourceModel, Split]:
     _require_supported(settings)
@@ -29,8 +26,6 @@ def open_chat_inputs(settings: Settings, data: Any, eval: Any) -> tuple[ChatSour
     graphs = [GENAI_CONFIG] if chat.export is None else chat.export.graphs
     require_own(output_dir, [*graphs, *(file.name for file in companions(chat.folder))])
     split = open_text(settings, chat, data, eval)
-    for warning in split.warnings:
-        _log.warning("%s", warning)
     return chat, SourceModel(chat.folder, TOKENS, chat.digest, chat.stamps), split
 
 

@@ -26,6 +26,7 @@ from quantmill.chat.source import ChatSource
 from quantmill.chat.text import OwnText, batches_of, window_length
 from quantmill.chat.writer import write_folder
 from quantmill.data import Samples
+from quantmill.data.source import counted
 from quantmill.findings import Findings, some_of
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.pipeline.stages import STAGES
@@ -98,10 +99,9 @@ def sample(run: Context, decoder: Path) -> StageResult:
     counts, length = OwnText.counts(run.settings, run.inputs.data), window_length(run.settings, _source(run))
     windows = write_own_text(model, sum(counts), length, run.settings.seed)
     OwnText(*np.split(windows, np.cumsum(counts)[:-1])).save(run.folder)
-    note = (
-        f"Calibrated on {len(run.inputs.data.calibration)} windows of the given text and {counts[0]} that the model "
-        f"wrote, of up to {length} tokens."
-    )
+    origins = {"of the given text": len(run.inputs.data.calibration), "that the model wrote": counts[0]}
+    used = " and ".join(f"{counted(count, 'window')} {origin}" for origin, count in origins.items() if count)
+    note = f"Calibrated on {used}, of up to {length} tokens."
     findings = Findings(notes=[note] * (run.settings.refine.method != "none"))
     return StageResult(f"{sum(counts)} windows of {length} tokens", text=run.folder, findings=findings)
 
@@ -140,18 +140,25 @@ def mix(run: Context, decoder: Path, text: Path) -> StageResult:
     model, settings, kl = FloatModel(decoder), run.settings, run.decisions.kl
     formats, gate, searches = choose_formats(model.layers, settings), settings.gate, settings.search.method == "auto"
     wanted = gate.max_kl if searches and gate.max_kl is not None else POOR_KL
-    share, overrides = 0.0 if kl is None else _KL_MARGIN * wanted / max(kl, 1e-12), []
+    share, overrides, warnings = 0.0 if kl is None else _KL_MARGIN * wanted / max(kl, 1e-12), [], []
     if share < 1:
         with tempfile.TemporaryDirectory(dir=run.folder) as temporary:
             size = _bytes_of(model.rounded_to_nearest(formats, Path(temporary))) * _SIZE_MARGIN
         limit = math.inf if gate.max_size_mb is None else gate.max_size_mb * _MEGABYTE
+        if size > limit:
+            warnings.append(
+                f"At precision={settings.precision} the model takes {size / _MEGABYTE:.4g} MB, and the search only "
+                "raises layers. Start from a lower precision, or allow more in gate.max_size_mb."
+            )
         room = min(limit - size - model.scaling_bytes, math.inf if searches else _FALLBACK_GROWTH * size)
         free, windows = free_layers(model.layers, formats, settings), _windows(run.inputs.data.select, text, "select")
         own = {layer.matrix.key: formats[layer.matrix.key] for layer in free}
         by_matrix = kl_by_matrix(model.segments(run.device), own, [ids[None] for ids in windows])
         overrides = allocate(free, by_matrix, settings, room, share)
     cause = "The search raised" if searches else f"As the simulated KL was {kl:.3g}, the default fallback raised"
-    findings = Findings({"changed_layers": float(len(overrides))}, notes=[f"{cause} {len(overrides)} layers."])
+    findings = Findings(
+        {"changed_layers": float(len(overrides))}, warnings, [f"{cause} {counted(len(overrides), 'layer')}."]
+    )
     return StageResult(f"{len(overrides)} layers raised", findings=findings, decisions=Decisions(overrides=overrides))
 
 

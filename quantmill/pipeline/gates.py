@@ -101,7 +101,7 @@ def _objections(gate: GateSettings, details: dict[str, Any]) -> dict[str, str]:
     """Return, by gate, why its figure is no evidence."""
     objections = {}
     if flaws := details.get("flaws"):
-        objections = dict.fromkeys(("min_sqnr_db", "max_drop"), " and ".join(flaws))
+        objections = dict.fromkeys(("min_sqnr_db", "max_drop", "max_kl"), " and ".join(flaws))
     elif details.get("chance_warning"):
         objections["max_drop"] = "the score does not apply to these samples"
     timing = details.get("latency") or {}

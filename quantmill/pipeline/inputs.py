@@ -93,8 +93,11 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
     if model is None and is_model_folder(settings.model.path):
         chat, source, split = open_chat_inputs(settings, data, eval)
-        stamps = {**stamps, **source.stamps}
-        return Inputs(source, split, {}, [], [], {}, list(split.warnings), stamps, in_memory, None, True, chat)
+        # Otherwise, half of the text or more is the model's own, which is always held out.
+        is_all_given = split.has_eval or settings.data.generated_share == 0
+        flaws = list(sample_flaws(split, trains=False)) if is_all_given else []
+        warnings, stamps = _logged([*split.warnings, *evidence_warnings(flaws, {})]), {**stamps, **source.stamps}
+        return Inputs(source, split, {}, [], flaws, {}, warnings, stamps, in_memory, None, True, chat)
     example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
     location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
@@ -115,12 +118,16 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     flaws = list(sample_flaws(split, trains=trains)) if is_verified else []
     if is_verified:
         split = replace(split, warnings=(*split.warnings, *leakage_warnings(split, trains=trains)))
-    warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
-    for warning in warnings:
-        _log.warning("%s", warning)
+    warnings = _logged([*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)])
     stamps, encodings = {**stamps, **source.stamps}, settings.export.encodings
     restored = None if encodings is None else Path(encodings)
     return Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
+
+
+def _logged(warnings: list[str]) -> list[str]:
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return warnings
 
 
 def choose_device(name: str) -> torch.device:

@@ -17,3 +17,11 @@ def is_model_folder(path: object) -> bool:
         return len(parts) < 3 or not _FILE_SUFFIX.search(parts[-1])
     folder = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
     return any(os.path.isfile(folder / config) for config in ("config.json", "genai_config.json"))  # noqa: PTH113
+
+
+def chat_hint(path: object) -> str:
+    """For a model that came without data: a sentence, if it looks like a chat model's path gone wrong."""
+    if not isinstance(path, str | os.PathLike) or ":/" in (name := os.fspath(path)) or name.endswith((".onnx", ".pt2")):
+        return ""
+    problem = "no such folder" if os.path.exists(name) else "not there"  # noqa: PTH110
+    return f" A chat model needs none, but is hf://OWNER/NAME or a folder with a config.json, and {name} is {problem}."

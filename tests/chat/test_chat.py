@@ -150,11 +150,37 @@ def test_an_optimum_export_stays_one(hub, tmp_path, layout):
 
 def test_the_users_text_is_mixed_with_the_models(genai, tmp_path):
     (text := tmp_path / "text.txt").write_text(TEXT)
-    for share, given in ((0.5, 16), (0, 32), (0.75, 8)):
+    for share, given, own in ((0.5, 16, " and 16 windows that"), (0, 32, ", of"), (0.75, 8, " and 24 windows that")):
         done = quantized(genai, tmp_path / "out", text, data__generated_share=share)
-        assert f"on {given} windows of the given text and {32 - given} that" in done.notes[0] and not done.warnings
+        assert f"on {given} windows of the given text{own}" in done.notes[0] and not done.warnings
     few = quantized(genai, tmp_path / "out", ["One short line."], verify="none")
-    assert "on 1 windows of the given text and 31 that" in few.notes[0]
+    assert "on 1 window of the given text and 31 windows that" in few.notes[0]
+
+
+def test_conversations_are_read_through_the_chat_template(genai, tmp_path):
+    turns = [[("user", f"What is {number} times 7?"), ("assistant", f"{number * 7}")] for number in range(40)]
+    rows = [{"title": "a sum", "messages": [dict(role=role, content=text) for role, text in it]} for it in turns]
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "chats.txt").write_text(
+        "".join(f"<|start|>{role}\n{text}<|end|>\n" for it in turns for role, text in it)
+    )
+    one, other = (quantized(genai, tmp_path / it, tmp_path / f"chats.{it}", verify="none") for it in ("jsonl", "txt"))
+    assert one.model_path.read_bytes() == other.model_path.read_bytes() and not one.warnings
+
+
+@pytest.mark.parametrize("given", [dict(data=["Hello there, world."]), dict(data=[TEXT], eval=[TEXT[:400]])])
+def test_no_kl_gate_is_met_on_the_calibration_text(genai, tmp_path, given):
+    with pytest.raises(
+        quantmill.GateError, match="KL could not be measured, as the evaluation samples include"
+    ) as miss:
+        quantized(genai, tmp_path, **given, data__generated_share=0, data__samples=128, gate__max_kl=1)
+    assert miss.value.result.metrics["evidence_flaws"] == 1
+
+
+def test_a_size_below_the_precisions_names_the_remedy(genai, tmp_path):
+    with pytest.raises(quantmill.GateError) as miss:
+        quantized(genai, tmp_path, search="auto", gate__max_size_mb=0.01, refine="none")
+    assert any("Start from a lower precision" in warning for warning in miss.value.result.warnings)
 
 
 def test_a_search_fills_a_size_and_its_overrides_give_the_file_again(genai, result, tmp_path):
@@ -219,6 +245,7 @@ def test_the_plan_simulates_the_file(result):
     [
         (dict(target="openvino"), "Use target=onnxruntime"),
         (dict(precision="w8a16"), "Use w2, w4 or w8"),
+        (dict(precision="w3"), "Use w2, w4 or w8"),
         (dict(train="lsq"), "train=lsq is not available"),
         (dict(gate__min_sqnr_db=20), "State gate.max_kl"),
         (dict(search="auto", gate__min_speedup=2), "State one of them"),
@@ -243,6 +270,8 @@ def test_a_model_that_cannot_be_used_is_refused(hub, checkpoint, genai, result, 
     hub["owner/gated"] = huggingface_hub.errors.GatedRepoError("403", response=response)
     refused("hf://owner/gated", "is gated. Accept its terms")
     refused("hf://owner/absent", "Cannot download owner/absent")
+    refused("owner/name", "is hf://OWNER/NAME or a folder with a config.json, and owner/name is not there")
+    refused(checkpoint / "model.safetensors", "is no such folder")
     refused(result.output_dir, "already quantized")
     refused(checkpoint, "would overwrite the float model", checkpoint)
     refused(genai, "does not recognize as its own", checkpoint)

@@ -4,10 +4,12 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from quantmill.data.io.chat_template import ChatTemplate, is_conversation
 from quantmill.data.io.columns import columns_of, named_label
 from quantmill.data.io.labels import Labels, column_labels
 from quantmill.data.io.numerals import is_number
@@ -152,19 +154,27 @@ def from_strings(texts: list[str]) -> Corpus:
 
 
 def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
-    columns, label = _columns(table, data, warnings)
+    has_lists = any(isinstance(cell, list) for cells in table.head() for cell in cells)
+    template = ChatTemplate.find(Path(str(data.tokenizer))) if has_lists else None
+    columns, label = _columns(table, data, warnings, template is not None)
+
+    def text_of(cell: Any) -> str:
+        return template.render(cell).strip() if template and cell and is_conversation(cell) else _text(cell)
 
     def filled() -> Iterator[tuple[int, list[Any]]]:
         return ((number, cells) for number, cells in table.rows() if all(_text(cells[at]) for at in columns))
 
     def rows() -> Iterator[list[str]]:
-        return ([_text(cells[at]) for at in columns] for _, cells in filled())
+        return ([text_of(cells[at]) for at in columns] for _, cells in filled())
 
     empty = []
     for number, cells in table.rows():
         for at in columns:
-            if isinstance(cells[at], list | dict | bytes):
-                raise InputError(f"The value of {table.where(number, at)} is not text. Check data.columns.")
+            if isinstance(cells[at], list | dict | bytes) and not (template and is_conversation(cells[at])):
+                raise InputError(
+                    f"The value of {table.where(number, at)} is not text. Check data.columns. A conversation needs "
+                    "'role' and 'content' in each message, and a tokenizer folder with a chat template."
+                )
         if not all(_text(cells[at]) for at in columns):
             empty.append(f"{table.unit} {number}")
     if empty:
@@ -179,10 +189,10 @@ def from_table(table: Table, data: DataSettings, warnings: list[str]) -> Corpus:
 
 
 def _text(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip()
+    return "" if cell is None or cell == [] else str(cell).strip()
 
 
-def _columns(table: Table, data: DataSettings, warnings: list[str]) -> tuple[list[int], int | None]:
+def _columns(table: Table, data: DataSettings, warnings: list[str], has_template: bool) -> tuple[list[int], int | None]:
     """Return the indices of the text, or of a pair of texts, and of the label."""
     head = table.head()
     if not head:
@@ -199,7 +209,8 @@ def _columns(table: Table, data: DataSettings, warnings: list[str]) -> tuple[lis
         named = next((found for found, keys in zip(usual, _USUAL_COLUMNS, strict=True) if len(found) == len(keys)), [])
         free = table.others(label, table.find(LABEL_NAMES))
         words = [at for at in free if most(at, lambda cell: isinstance(cell, str) and not is_number(cell))]
-        columns = named or [at for at in words if most(at, lambda cell: " " in _text(cell))] or words
+        conversations = [at for at in free if has_template and most(at, is_conversation)]
+        columns = named or conversations or [at for at in words if most(at, lambda cell: " " in _text(cell))] or words
     if len(columns) not in (1, 2):
         raise InputError(
             f"Which columns of {table.path} hold the text? Name one, or a pair, in data.columns: "

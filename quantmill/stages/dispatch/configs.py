@@ -134,7 +134,7 @@ def _float_ports(node: ir.Node) -> tuple[list[Config], list[Config]]:
 
 def _why_float(role: ops.Role) -> str:
     if role in (ops.Role.DATA, ops.Role.WEIGHT, ops.Role.BIAS):
-        return "the target keeps this port in float at this precision"
+        return "the target has no integer kernel for this at this precision"
     return "shapes, indices and masks stay exact"
 
 
