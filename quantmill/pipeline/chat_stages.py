@@ -156,10 +156,9 @@ def mix(run: Context, decoder: Path, text: Path) -> StageResult:
         by_matrix = kl_by_matrix(model.segments(run.device), own, [ids[None] for ids in windows])
         overrides = allocate(free, by_matrix, settings, room, share)
     cause = "The search raised" if searches else f"As the simulated KL was {kl:.3g}, the default fallback raised"
-    findings = Findings(
-        {"changed_layers": float(len(overrides))}, warnings, [f"{cause} {counted(len(overrides), 'layer')}."]
-    )
-    return StageResult(f"{len(overrides)} layers raised", findings=findings, decisions=Decisions(overrides=overrides))
+    raised = counted(len(overrides), "layer")
+    findings = Findings({"changed_layers": float(len(overrides))}, warnings, [f"{cause} {raised}."])
+    return StageResult(f"{raised} raised", findings=findings, decisions=Decisions(overrides=overrides))
 
 
 @_stage(
