@@ -29,11 +29,11 @@ def during(monkeypatch, module, name, file, content):
     """The function sees `content` in the file, which then gets its bytes and its mtime back."""
     function = getattr(module, name)
 
-    def with_other_content(*arguments):
+    def with_other_content(*arguments, **options):
         original, status = file.read_bytes(), file.stat()
         file.write_bytes(content)
         try:
-            return function(*arguments)
+            return function(*arguments, **options)
         finally:
             file.write_bytes(original)
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

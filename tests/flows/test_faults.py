@@ -123,10 +123,10 @@ def test_progress_that_nobody_reads_does_not_stop_the_work():
 def test_out_of_memory_halves_the_batch_and_the_config_repeats_the_run(command, tiny, monkeypatch, tmp_path):
     collect = pipeline.calibration.collect_statistics
 
-    def in_little_memory(model, names, samples, *rest):
+    def in_little_memory(model, names, samples, *rest, **options):
         if samples.batch_size > 2:
             torch.empty(2**60, dtype=torch.uint8)
-        return collect(model, names, samples, *rest)
+        return collect(model, names, samples, *rest, **options)
 
     monkeypatch.setattr(pipeline.calibration, "collect_statistics", in_little_memory)
     assert "data.batch_size=2" in command.call(*tiny, "verify=none", "seed=23", cwd=tmp_path).stderr

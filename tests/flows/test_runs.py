@@ -104,7 +104,9 @@ def test_inputs_count_by_content_and_another_observer_needs_no_second_pass(comma
     folder = tmp_path / "größe [a=1], ${b} (2)"
     shutil.copytree(example, folder)
     paths = [f"model.path={folder}/model.onnx", f"data.path={folder}/data.npz", f"eval.path={folder}/eval.npz"]
-    done = command.call(*paths, f"output_dir={folder}/out", "calibration=percentile", "verify=none", cwd=tmp_path)
+    words = *paths, f"output_dir={folder}/out", "verify=none"
+    assert stages(command.call(*words, "calibration=mse", cwd=tmp_path).stdout, "reused")[:2] == ["load", "dispatch"]
+    done = command.call(*words, "calibration=percentile", cwd=tmp_path)
     assert stages(done.stdout, "reused") == ["load", "dispatch", "observe"]
     assert stages(done.stdout, "computed") == ["calibrate", "refine", "export", "size"]
     assert "sqnr_db" not in json.loads((folder / "out" / "metrics.json").read_text())
