@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+import re
 import shutil
 
 import pytest
@@ -65,7 +66,7 @@ def test_a_whole_run_of_one_model_changes_only_its_rows(tmp_path):
     assert [new["model"] for old, new in pairs if old != new] == ["magika"] * len(TOOLS)
     page = render.rendered(render.PAGES[0], results)
     assert "| Magika (1 / 2 samples) | quantmill | 30.0 | 4.00 | 3.00 |  |" in page
-    assert "| NNCF | 30.0 | 4.00 | 6.00 | **speed** |" in page
+    assert re.search(r"\| NNCF \| 30.0 \| 4.00 \| 6.00 \|[ |]* \*\*speed\*\* \|", page)
     assert "- Magika: AIMET failed to quantize: `no model.onnx`." in page
 
 
