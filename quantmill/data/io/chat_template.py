@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from jinja2 import Template
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import TYPE_CHECKING, Any
 
 from quantmill.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 _EXTENSIONS = ["jinja2.ext.loopcontrols"]
 _GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation\b")
@@ -49,7 +49,9 @@ class ChatTemplate:
             ) from error
 
     @cached_property
-    def _compiled(self) -> Template:
+    def _compiled(self) -> "Template":
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+
         # The template comes with the model, so it must not reach Python's objects.
         environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=_EXTENSIONS)
         # transformers' own tag, which only marks the answers for training.
