@@ -1,19 +1,25 @@
-# Qualcomm's converters, which take a float model and an encoding for each tensor.
+# Qualcomm's NPU (HTP). It may have no float kernels, so every op gets encodings.
 name: qnn
 runtime: qnn
 precisions: [w8a8, w8a16, w4a8]
+whole_graph: true
 weights: {symmetric: true, signed: true, per_channel: true}
 activations: {symmetric: false, signed: false}
 rules:
-  - {ops: [Conv, ConvTranspose, Gemm], ports: [input, weight, output], fuses: [Relu, Clip]}
-  # The converter takes the Add of a bias into the layer, so the product itself can have no encoding.
-  - {ops: [MatMul], ports: [input, weight, output], fuses: [Add, Relu, Clip]}
-  - {ops: [Gather], ports: [weight], per_tensor: true, least_bits: 8}
+  - {ops: [Conv, ConvTranspose, Gemm], ports: [input, weight, bias, output], fuses: [Relu, Clip]}
+  - {ops: [MatMul], ports: [input, weight, output], fuses: [Relu, Clip]}
+  # Of two 16-bit activations, the provider would itself bring the second down to 8 bits.
+  - {ops: [MatMul], ports: [input, output], second_input_bits: 8}
+  - {ops: [GroupNormalization, InstanceNormalization, LayerNormalization], ports: [input, bias, output], second_input_bits: 8}
+  - {ops: [Gather], ports: [weight, output], per_tensor: true, least_bits: 8}
   - {ops: [Add], ports: [input, output], fuses: [Relu]}
-  - {ops: [GlobalAveragePool, LeakyRelu, Mul], ports: [input, output]}
-  - {ops: [Sigmoid], ports: [input, output], fixed_range: [0, 1]}
-  # AIMET gives these one encoding on both sides.
-  - {ops: [AveragePool, Concat, Relu], ports: [input, output], constraint: same_as_output}
-  - ops: [Flatten, MaxPool, Reshape, Resize, Slice, Split, Squeeze, Transpose, Unsqueeze]
+  - {ops: [HardSigmoid, Sigmoid, Softmax], ports: [input, output], fixed_range: [0, 1]}
+  - ops: [DepthToSpace, Expand, Flatten, Gather, GatherElements, GatherND, GlobalMaxPool, MaxPool, Pad, ReduceMax, ReduceMin,
+      Reshape, Resize, Slice, SpaceToDepth, Split, Squeeze, Tile, Transpose, Unsqueeze]
     ports: [input, output]
     constraint: same_as_input
+  - ops: [Abs, AveragePool, Clip, Concat, Cos, Div, Einsum, Elu, Exp, Gelu, Gemm, GlobalAveragePool,
+      GridSample, HardSwish, LeakyRelu, Log, LogSoftmax,
+      LpNormalization, Max, Min, Mul, Neg, Pad, Pow, PRelu, Reciprocal, ReduceL2, ReduceMean, ReduceSum, Relu, Resize, Sin,
+      Softplus, Sqrt, Sub, Tanh, Where]
+    ports: [input, output]

@@ -9,10 +9,12 @@ import onnxruntime as ort
 
 from quantmill.backends.kernel_costs import AnyProcessor, Processor
 from quantmill.backends.qdq.writer import Writer
+from quantmill.findings import Findings
+from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.operands import weight_indices
 from quantmill.ort_session import Runner, open_runner
 from quantmill.quantization import OperationQuantizationConfig, Plan
-from quantmill.settings.target import BACKENDS, Target
+from quantmill.settings.target import BACKENDS, Rule, Target
 
 
 class Kernel(NamedTuple):
@@ -36,12 +38,20 @@ class Backend:
     writer: type[Writer] = Writer
     unavailable = "The target's runtime did not run, as it is not installed"  # Reported where `version` is None.
     timed_on_cpu = True  # False for an accelerator, whose latency is always wall time.
+    is_emulated = False  # Its results are the hardware's, but its time says nothing.
     plans_for_cpu = False  # Whether layers too small to gain from a CPU's integer kernels stay in float.
     has_dynamic_scales = False
     runs_chat_models = False  # They need MatMulNBits and GatherBlockQuantized.
 
     def __init__(self, target: Target) -> None:
         self.target = target
+
+    def require_runnable(self, model: PreparedModel, feed: Mapping[str, Any]) -> None:
+        """Raise `InputError`, before the work, if the runtime cannot take the float model. `feed` is one batch."""
+
+    def fitted_rule(self, node: ir.Node, rule: Rule) -> Rule | str:
+        """Return the target's rule as the kernel for this node needs it, or why there is no such kernel."""
+        return rule
 
     def write_files(self, plan: Plan, folder: Path, opset: int | None) -> None:
         """Write `files` into `folder`, which holds `model.onnx` already. `opset` is `export.opset`."""
@@ -67,6 +77,10 @@ class Backend:
         kernels = self.profile(model, feed, 0, 1) if self.can_profile() else []
         return (kernels, sum(kernel.is_integer for kernel in kernels)) if kernels else None
 
+    def placement(self, plan: Plan, model: Path, feed: Mapping[str, Any]) -> Findings:
+        """Report the ops of the exported file that the runtime does not take onto its accelerator."""
+        return Findings()
+
     @staticmethod
     def expects_integer_kernel(operation: OperationQuantizationConfig) -> bool:
         in_blocks = any(config.policy.block_size for config in operation.inputs)
@@ -91,6 +105,9 @@ class Backend:
     def has_own_runtime(self) -> bool:
         """Whether `open` is the backend's own, and works here."""
         return self._overrides("open") and self.version() is not None
+
+    def can_time(self) -> bool:
+        return not self.is_emulated and self.version() is not None
 
     def can_profile(self) -> bool:
         return self._overrides("profile") and self.is_served_here()

@@ -1,128 +1,162 @@
-"""What Qualcomm's converters take: a float model, and an encoding for each quantized tensor, in two layouts."""
+"""Qualcomm's NPU, through the HTP backend of ONNX Runtime's QNN provider. On x86 that backend emulates the chip."""
 
-import json
+import functools
+import importlib
+import importlib.metadata
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-import torch
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+import onnxruntime as ort
 
 from quantmill.backends.base import Backend
-from quantmill.backends.qdq.editor import ExportEditor, put_tuned_floats
-from quantmill.backends.qdq.versions import set_opset
-from quantmill.graph import clone_model, save_onnx
-from quantmill.graph.analysis.operands import activation_indices, permutation, stored_weight, weight_indices
-from quantmill.graph.editor import operand
-from quantmill.graph.nodes import name_of
-from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
-from quantmill.settings.export import LOWEST_OPSET
-from quantmill.settings.target import BACKENDS
+from quantmill.backends.qdq.containers import container
+from quantmill.backends.qdq.writer import Writer
+from quantmill.backends.qnn_encodings import CONVERTER_FILES, write_converter_files
+from quantmill.errors import first_line
+from quantmill.findings import Findings, VerificationError, some_of
+from quantmill.graph import save_onnx
+from quantmill.graph.analysis.operands import activation_indices, weight_indices
+from quantmill.graph.editor import is_op
+from quantmill.graph.io.fixed_shapes import fed_inputs, fix_shapes
+from quantmill.graph.io.reader import read_model
+from quantmill.ort_session import Runner, runner_of, session_options
+from quantmill.quantization import OperationQuantizationConfig, Plan, Platform
+from quantmill.settings.target import BACKENDS, Target
 
-Config = TensorQuantizationConfig
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+_PROVIDER = "QNNExecutionProvider"
+_SOC_WITH_FLOAT16 = "43"  # SM8550. The default SoC has no float kernels.
+_KEPT_SESSIONS = 2  # Each holds a copy of the weights, and compiling takes less time than emulating a batch.
+_MAX_NAMED = 20
+
+
+class _Writer(Writer):
+    def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
+        super().__init__(model, plan, target)
+        self.parameters.shares_values = False  # QNN gives a tensor one scale, whatever its other DQs say.
+
+    def write_operation(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        super().write_operation(node, operation)
+        if is_op(node, "Gather") and weight_indices(operation.node) and operation.outputs[0].rounds:
+            self._keep_encoding(node, operation)
+
+    def _keep_encoding(self, lookup: ir.Node, operation: OperationQuantizationConfig) -> None:
+        """An integer Gather must write the table's own encoding. The Q after it becomes a Convert."""
+        config, value = operation.inputs[0], lookup.outputs[0]
+        if config.rounds and config.policy.axis is None:
+            scale, zero_point = config.encoding()
+            encoding = [
+                self.editor.stored(f"{lookup.name}_scale", scale),
+                self.editor.stored(f"{lookup.name}_zero_point", zero_point, container(config.policy)),
+            ]
+            for op_type in ("QuantizeLinear", "DequantizeLinear"):
+                value = self.editor.append(value, op_type, encoding)
 
 
 @BACKENDS.register("qnn")
 class QNN(Backend):
-    files = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
-    unavailable = "QNN did not run: the files in qnn/ hold the same encodings, but were not converted"
+    files = CONVERTER_FILES
+    writer = _Writer
+    unavailable = "QNN did not run, as it is not installed (pip install onnxruntime-qnn)"
+    is_emulated = True
 
-    def version(self) -> None:
-        return None
+    def version(self) -> str | None:
+        try:
+            return f"QNN's HTP backend (onnxruntime-qnn {importlib.metadata.version('onnxruntime-qnn')})"
+        except importlib.metadata.PackageNotFoundError:
+            return None
 
     def write_files(self, plan: Plan, folder: Path, opset: int | None) -> None:
-        model = clone_model(plan.model.ir)
-        set_opset(model, LOWEST_OPSET, opset)
-        put_tuned_floats(plan, model)
-        encoder = _Encoder(plan, model)
-        for node in list(model.graph.all_nodes()):
-            if node.name in plan.operations:
-                encoder.encode(node, plan.operations[name_of(node)])
-        RemoveUnusedNodesPass()(model)
-        save_onnx(model, folder / "qnn/model.onnx")
-        sides = {"activation_encodings": encoder.activations, "param_encodings": encoder.parameters}
-        layouts: dict[str, dict[str, Any]] = {
-            "0.6.1": {key: {name: _by_channel(config) for name, config in side.items()} for key, side in sides.items()},
-            "1.0.0": {key: [_as_one(name, config) for name, config in side.items()] for key, side in sides.items()},
-        }
-        for version, content in layouts.items():
-            text = json.dumps({"version": version, **content}, indent=1, allow_nan=False)
-            (folder / f"qnn/encodings-{version}.json").write_text(text + "\n", encoding="utf-8")
+        write_converter_files(plan, folder, opset)
+
+    def open(self, model: Path, threads: int) -> Runner:
+        """The graph is compiled for each shape of the inputs."""
+        compiled = functools.lru_cache(_KEPT_SESSIONS)(lambda shapes: runner_of(_compile(model, shapes)[0]))
+        return lambda feed: compiled(_shapes_of(feed))(feed)
+
+    def placement(self, plan: Plan, model: Path, feed: Mapping[str, Any]) -> Findings:
+        if self.version() is None:
+            return Findings()
+        session, failure = _compile(model, _shapes_of(feed))
+        refused = _refused_ops(plan, session) if failure else {}
+        findings = Findings({"refused_ops": len(refused)})
+        if failure is None:
+            findings.notes.append("The whole graph ran on the HTP backend, with no fallback to the CPU.")
+        else:
+            named = some_of([f"'{name}' ({why})" for name, why in refused.items()], _MAX_NAMED)
+            findings.warnings.append(
+                f"The graph does not run whole on the HTP backend's integer kernels{f', which refuse {named}' * bool(refused)}"
+                f"{f': {failure}' * (not refused)}. It was scored with float16 kernels and a fallback to the CPU. "
+                "Serve it so, or change those ops."
+            )
+        if free := [value for value in fed_inputs(plan.model.ir) if value.shape is None or value.shape.is_dynamic()]:
+            sizes = ", ".join(f"{value.name}: {list(feed[str(value.name)].shape)}" for value in free)
+            findings.notes.append(f'QNN needs fixed shapes. To fix them in the file, add "model.shapes={{{sizes}}}".')
+        return findings
 
 
-class _Encoder:
-    """An encoding belongs to a tensor, and so to all its consumers. Those that differ get copies of it."""
-
-    def __init__(self, plan: Plan, model: ir.Model) -> None:
-        self.activations: dict[str, Config] = {}
-        self.parameters: dict[str, Config] = {}
-        self._plan, self._editor = plan, ExportEditor(model)
-        self._quantized_weights: dict[ir.Value, ir.Value] = {}
-        self._copies: dict[tuple[ir.Value, Config, int], ir.Value] = {}
-
-    def encode(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
-        if node.op_type == "Transpose" and stored_weight(operation.node.outputs[0]):
-            return
-        for index in weight_indices(operation.node):
-            if operation.inputs[index].state is not State.FP32:
-                node.replace_input_with(index, self._weight(operand(operation.node, index), operation.inputs[index]))
-        for index in activation_indices(operation.node):
-            if operation.inputs[index].rounds:
-                self._encode_input(node, index, operand(operation.node, index), operation.inputs[index])
-        for value, config in zip(operation.node.outputs, operation.outputs, strict=True):
-            if config.rounds or (config.state is State.OVERLAPPED and not operation.is_active):
-                self.activations[name_of(value)] = config
-
-    def _weight(self, value: ir.Value, config: Config) -> ir.Value:
-        """The values lie on the grid already, so that no converter can round them another way."""
-        if value not in self._quantized_weights:
-            content = config.dominated_by.fake_quantize(self._plan.variable(stored_weight(value) or value).value)
-            if (transpose := value.producer()) is not None:
-                content = content.permute(permutation(transpose, content.ndim))
-            tensor = ir.Tensor(content.contiguous().numpy())
-            if transpose is None and None not in self._plan.variable(value).dest_op_configs:
-                weight = self._editor.model.graph.initializers[name_of(value)]
-                weight.const_value = tensor
-            else:
-                weight = self._editor.constant(f"{value.name}_rounded", tensor)
-            self._quantized_weights[value] = weight
-            self.parameters[name_of(weight)] = config
-        return self._quantized_weights[value]
-
-    def _encode_input(self, node: ir.Node, index: int, value: ir.Value, config: Config) -> None:
-        variable, root = self._plan.variable(value), config.dominated_by
-        consumers_agree = all(other is not None and other.dominated_by is root for other in variable.dest_op_configs)
-        is_float = variable.source_op_config is None or variable.source_op_config.state is State.FP32
-        if consumers_agree and is_float and not value.is_graph_output():
-            self.activations[name_of(value)] = config
-            return
-        if (key := (value, root, id(node.graph))) not in self._copies:
-            one = self._editor.stored("one", torch.ones(()))  # Converters remove an Identity.
-            self._copies[key] = self._editor.before(node, "Mul", [operand(node, index), one])
-            self.activations[name_of(self._copies[key])] = config
-        node.replace_input_with(index, self._copies[key])
+def _shapes_of(feed: Mapping[str, Any]) -> Shapes:
+    return tuple((name, array.shape) for name, array in feed.items() if hasattr(array, "shape"))
 
 
-def _as_one(name: str, config: Config) -> dict[str, Any]:
-    """Real = (q + offset) x scale, with q unsigned."""
-    policy, (scale, offset) = config.policy, config.encoding()
-    lowest = -(2 ** (policy.bits - 1)) if policy.signed else 0
+def _compile(path: Path, shapes: Shapes) -> tuple[ort.InferenceSession, str | None]:
+    """Return a session, and why the default SoC cannot run the whole graph, if it cannot."""
+    fix_shapes(model := read_model(path), dict(shapes))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save_onnx(model, fixed := Path(folder, path.name))
+        try:
+            return _session(fixed, is_whole=True), None
+        except Exception as error:  # The runtime's exceptions share no narrower base.
+            failure = first_line(error)
+        try:
+            return _session(fixed, is_whole=False), failure
+        except Exception as error:
+            raise VerificationError(
+                f"QNN's HTP backend cannot compile the file, even with a fallback to the CPU: {first_line(error)}. "
+                "Try another precision, or export it unchecked with verify=none."
+            ) from error
+
+
+def _session(model: Path, is_whole: bool) -> ort.InferenceSession:
+    options = session_options()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(is_whole)))
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    backend = {"backend_path": _registered().get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
+    options.add_provider_for_devices(devices, backend | ({} if is_whole else {"soc_model": _SOC_WITH_FLOAT16}))
+    ort.set_default_logger_severity(options.log_severity_level)
+    return ort.InferenceSession(str(model), options, enable_fallback=False)
+
+
+@functools.cache
+def _registered() -> Any:
+    package = importlib.import_module("onnxruntime_qnn")
+    ort.disable_telemetry_events()
+    if all(device.ep_name != _PROVIDER for device in ort.get_ep_devices()):
+        ort.register_execution_provider_library(_PROVIDER, package.get_library_path())
+    return package
+
+
+def _refused_ops(plan: Plan, session: ort.InferenceSession) -> dict[str, str]:
+    """The provider takes a float op without a word, and only the compiler then fails on it."""
+    parts = session.get_provider_graph_assignment_info()
+    placed = [
+        (part.ep_name, node) for part in parts for node in part.get_nodes() if "uantizeLinear" not in node.op_type
+    ]
+    in_float = {node.name for node in plan.model.ir.graph.all_nodes() if _computes_in_float(plan, node)}
     return {
-        "name": name,
-        "enc_type": "PER_TENSOR" if policy.axis is None else "PER_CHANNEL",
-        "dtype": "INT",
-        "bw": policy.bits,
-        "is_sym": policy.symmetric and policy.signed,
-        "scale": scale.flatten().tolist(),
-        "offset": (lowest - offset).int().flatten().tolist(),
+        node.name: f"{node.op_type}, {'in float' if provider == _PROVIDER else 'on the CPU'}"
+        for provider, node in placed
+        if provider != _PROVIDER or node.name.partition("/MatMulAddFusion")[0] in in_float
     }
 
 
-def _by_channel(config: Config) -> list[dict[str, Any]]:
-    whole = _as_one("", config)
-    common = {"dtype": "int", "bitwidth": whole["bw"], "is_symmetric": str(whole["is_sym"])}
-    return [
-        common
-        | {"min": offset * scale, "max": (2 ** whole["bw"] - 1 + offset) * scale, "offset": offset, "scale": scale}
-        for scale, offset in zip(whole["scale"], whole["offset"], strict=True)
-    ]
+def _computes_in_float(plan: Plan, node: ir.Node) -> bool:
+    if (operation := plan.operations.get(str(node.name))) is not None:
+        return bool(activation_indices(node)) and not (operation.reads_integers or is_op(node, "Add", "Clip", "Pad"))
+    reads_floats = any(value is not None and value.dtype == ir.DataType.FLOAT for value in node.inputs)
+    return reads_floats and (plan.platforms[str(node.name)] is not Platform.SHAPE or not is_op(node, "Shape", "Size"))

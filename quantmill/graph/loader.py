@@ -17,15 +17,19 @@ from quantmill.graph.io.writer import clone_model
 from quantmill.graph.passes.blocked_layout import use_plain_layout
 from quantmill.graph.passes.canonical_ops import (
     pool_spatial_means,
+    scale_embedding_rows,
     simplify_pools,
+    split_batch_norms,
     split_hard_swishes,
     use_hard_sigmoids,
     use_matmuls,
 )
+from quantmill.graph.passes.compound_ops import fuse_gelus, fuse_layer_norms
 from quantmill.graph.passes.constant_folding import fold_constants
 from quantmill.graph.passes.dead_code import prune, remove_dead_code
 from quantmill.graph.passes.fused_ops import split_attention, split_fused_ops
 from quantmill.graph.passes.layer_fusion import fold_into_layers, fold_pads, simplify_gemms
+from quantmill.graph.passes.mask_floor import floor_masks_for_integers
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
 from quantmill.graph.passes.qdq_removal import SourceEncoding, remove_qdq
@@ -59,7 +63,14 @@ _PASSES: dict[str, GraphPass] = {
     "folding BatchNorm, scales and biases into layers": fold_into_layers,
     "separating shared biases": separate_vectors,
 }
-_REWRITES: dict[str, GraphPass] = {"HardSwish": split_hard_swishes, "ReduceMean": pool_spatial_means}
+_REWRITES: dict[str, GraphPass] = {
+    "BatchNormalization": split_batch_norms,
+    "Gather": scale_embedding_rows,
+    "Gelu": fuse_gelus,
+    "HardSwish": split_hard_swishes,
+    "LayerNormalization": fuse_layer_norms,
+    "ReduceMean": pool_spatial_means,
+}
 
 
 def load_model(
@@ -79,7 +90,8 @@ def load_model(
     encodings = _without_qdq(model, source) if source.has_qdq else ()
     expected = None if source.has_qdq else results
     check: GraphPass = (lambda _: None) if probe is None else Reference(model, probe, expected).require_same
-    passes = _PASSES | {f"rewriting {op_type}": _REWRITES[op_type] for op_type in rewritten}
+    rewrites = _REWRITES | {"Softmax": lambda graph: floor_masks_for_integers(graph, probe)}
+    passes = _PASSES | {f"rewriting {op_type}": rewrites[op_type] for op_type in rewritten}
     with np.errstate(all="ignore"):
         cleaned, notes = _clean_at_once(model, passes, check) or _clean_stepwise(model, passes, check)
     replaced = types_to_replace(model)

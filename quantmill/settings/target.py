@@ -10,6 +10,7 @@ from quantmill.settings.precision import Precision
 
 _BIT_WIDTHS = range(2, 9)
 _WRITTEN_AS = {"HardSwish": {"HardSigmoid", "Mul"}, "ReduceMean": {"GlobalAveragePool"}}
+_REWRITTEN_FOR_WHOLE_GRAPHS = ("BatchNormalization", "LayerNormalization", "Gelu", "Gather", "Softmax")
 BACKENDS = Registry[type]("target.runtime", "quantmill.backends")
 
 
@@ -43,6 +44,7 @@ class Rule:
     blocks: bool = False  # Fits only where activations stay in float, and the weight's rows fill whole blocks.
     per_tensor: bool = False  # One scale for the weight, whatever the target allows elsewhere.
     least_bits: int | None = None  # Of the weight, whatever the precision.
+    second_input_bits: int | None = None  # The most that the kernel takes for its second input, such as a gain.
     fuses: list[str] = field(default_factory=list)
     constraint: str | None = None
     fixed_range: list[float] | None = None
@@ -59,7 +61,8 @@ class Rule:
         if self.blocks and not (self.ports == ["weight"] and set(self.ops) <= {"Gemm", "MatMul"}):
             raise InputError("Blocks are for Gemm and MatMul, with ports: [weight]. Change the rule in target.rules.")
         _require_bit_width("A least_bits in target.rules", self.least_bits)
-        if "bias" in self.ports and not {"input", "weight"} <= set(self.ports):
+        _require_bit_width("A second_input_bits in target.rules", self.second_input_bits)
+        if "bias" in self.ports and not ("input" in self.ports and ("weight" in self.ports or self.second_input_bits)):
             raise InputError("A bias takes its scale from the input and the weight. Add both to the rule's ports.")
         if self.dynamic and ("output" in self.ports or not set(self.ops) <= {"Gemm", "LSTM", "MatMul"}):
             raise InputError(
@@ -90,6 +93,7 @@ class Target:
     small_share: float = 0.0  # The smallest layers also get `edge_bits`, up to this share of the weights.
     table_bits: int | None = None  # The minimum bit width of embeddings.
     integer_kernels: bool = True  # False: the file is for measuring accuracy, and is not expected to be fast.
+    whole_graph: bool = False  # There are no float kernels, so every op that has a rule is quantized.
     rules: list[Rule] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -117,7 +121,8 @@ class Target:
     def rewritten_ops(self) -> list[str]:
         """The op types that it can quantize only in another form, into which loading rewrites them."""
         known = {op_type for rule in self.rules for op_type in rule.ops}
-        return [op_type for op_type, parts in _WRITTEN_AS.items() if op_type not in known and parts <= known]
+        split = [op_type for op_type, parts in _WRITTEN_AS.items() if op_type not in known and parts <= known]
+        return split + list(_REWRITTEN_FOR_WHOLE_GRAPHS if self.whole_graph else ())
 
     def backend_path(self) -> str | None:
         """Return the dotted path of a third-party backend, or None for a built-in one. Nothing is imported."""

@@ -16,8 +16,10 @@ class ExportEditor(Editor):
         super().__init__(model)
         self._small: dict[tuple[ir.DataType, tuple[int, ...], bytes], ir.Value] = {}
 
-    def stored(self, hint: str, content: torch.Tensor, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
-        """Add an initializer. Small equal ones, such as scales, are stored once."""
+    def stored(
+        self, hint: str, content: torch.Tensor, dtype: ir.DataType = ir.DataType.FLOAT, *, shared: bool = True
+    ) -> ir.Value:
+        """Add an initializer. Small equal ones, such as scales, are stored once if they may be `shared`."""
         array = content.detach().numpy()
         if dtype.is_integer():
             byte = np.int8 if dtype.is_signed() else np.uint8
@@ -25,7 +27,7 @@ class ExportEditor(Editor):
                 array = array.astype(np.int32 if dtype.bitwidth > 8 else byte)
         tensor = ir.Tensor(array.astype(dtype.numpy(), copy=False), dtype)
         # The runtime's `session.x64quantprecision` fails on an int8 tensor that two layers share.
-        if array.size > _LARGEST_SHARED_CONSTANT or dtype == ir.DataType.INT8:
+        if not shared or array.size > _LARGEST_SHARED_CONSTANT or dtype == ir.DataType.INT8:
             return self.constant(hint, tensor)
         key = dtype, array.shape, array.tobytes()
         if key not in self._small:

@@ -25,6 +25,7 @@ class ParameterWriter:
     def __init__(self, editor: ExportEditor) -> None:
         self._editor = editor
         self.min_bits = 4  # Narrower weights are cast up on loading.
+        self.shares_values = True  # Whether parameters whose quantized values are equal may be one tensor.
         self._stored: dict[str, ir.Value] = {}  # Each parameter's quantized values, by its name.
         self._scales: list[tuple[str, ir.Value]] = []
 
@@ -91,7 +92,7 @@ class ParameterWriter:
         if variable.name not in self._stored:
             quantized = quantize(variable.value, *config.encoding(), config.policy)
             self._stored[variable.name] = self._editor.stored(
-                f"{variable.name}_codes", quantized, container(config.policy)
+                f"{variable.name}_codes", quantized, container(config.policy), shared=self.shares_values
             )
         stored = self._stored[variable.name]
         if dtype is None or dtype == stored.dtype:

@@ -53,7 +53,7 @@ class Writer:
 
     def needs_own_qdq(self, operation: OperationQuantizationConfig) -> bool:
         """Whether an OVERLAPPED output needs a Q and a DQ, which change no value, to keep its op in integers."""
-        return not operation.is_active and not operand(operation.node, 0).is_initializer()
+        return not operation.is_active and not stored_weight(operation.node.outputs[0])
 
     def parameter(self, operation: OperationQuantizationConfig, index: int) -> Parameter:
         value = operand(operation.node, index)

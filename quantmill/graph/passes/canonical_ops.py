@@ -5,6 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from quantmill.graph.analysis.operands import weight_indices
 from quantmill.graph.editor import (
     Editor,
     attribute,
@@ -21,6 +22,8 @@ from quantmill.graph.editor import (
 )
 from quantmill.graph.origins import mark_origin
 from quantmill.graph.passes.shared_constants import is_matrix
+
+_MIN_ROW_SPREAD = 2.0  # Under this, a factor for each row gains less than a bit.
 
 
 def use_matmuls(model: ir.Model) -> None:
@@ -141,6 +144,41 @@ def split_hard_swishes(model: ir.Model) -> None:
         graph_of(node).insert_before(node, sigmoid)
         mark_origin(sigmoid, node)
         retype(node, "Mul", [operand(node, 0), sigmoid.outputs[0]])
+
+
+def split_batch_norms(model: ir.Model) -> None:
+    """One that no layer took in becomes a Mul and an Add."""
+    editor = Editor(model)
+    for node in nodes_of(model, "BatchNormalization"):
+        rank, found = rank_of(operand(node, 0)), [constant_of(value) for value in node.inputs[1:]]
+        vectors = [item.reshape(-1, *[1] * ((rank or 2) - 2)) for item in found if item is not None]
+        if rank is None or len(vectors) < 4 or len(node.outputs) > 1:
+            continue
+        gain, shift, mean, variance = vectors
+        factor = gain / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))
+        node.attributes.clear()
+        retype(node, "Mul", [operand(node, 0), editor.constant(f"{node.name}_factor", factor)])
+        editor.append(node.outputs[0], "Add", [editor.constant(f"{node.name}_shift", shift - mean * factor)])
+
+
+def scale_embedding_rows(model: ir.Model) -> None:
+    """Look up a factor for each row beside the row, for a kernel that has one scale for a whole table."""
+    editor = Editor(model)
+    for node in nodes_of(model, "Gather"):
+        if weight_indices(node) != [0] or only_consumer(operand(node, 0)) is not node:
+            continue
+        table = np.asarray(constant_of(operand(node, 0)))
+        peaks = np.abs(table).max(1, keepdims=True)
+        if not np.isfinite(peaks.max()) or peaks.max() <= _MIN_ROW_SPREAD * np.median(peaks):
+            continue
+        factors = np.ceil(peaks / peaks.max() * 255).clip(1) / 255  # Exact in 8 bits, and in 16.
+        editor.set_constant(node, 0, table / factors, "table")
+        lookup = editor.node(
+            "Gather", [editor.constant(f"{node.name}_factors", factors), operand(node, 1)], str(node.name)
+        )
+        graph_of(node).insert_before(node, lookup)
+        mark_origin(lookup, node)
+        editor.append(node.outputs[0], "Mul", lookup.outputs)
 
 
 def pool_spatial_means(model: ir.Model) -> None:

@@ -5,10 +5,13 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 
+import onnx_ir as ir
 import torch
 
 from quantmill.data import Samples
 from quantmill.errors import InputError
+from quantmill.graph.analysis.attention_masks import mask_ranges
+from quantmill.graph.passes.mask_floor import HIDING
 from quantmill.numerics import Policy, scale_from_range
 from quantmill.plugins import blamed_on
 from quantmill.progress import track
@@ -43,12 +46,15 @@ def calibrate(
     _settle_dynamic_only(plan, settings.method)
     groups = {root: ports for root, ports in plan.groups().items() if root.state is State.INITIAL}
     ranges = _ranges(plan, _histograms(groups, statistics), statistics, settings, select, device)
+    masks = _mask_ranges(plan)
     for root, ports in groups.items():
         is_free = settings.method == "dynamic" and all(port.config.may_be_dynamic for port in ports)
         if is_free or (root in ranges and ranges[root] is None):
             root.policy = dataclasses.replace(root.policy, dynamic=True, symmetric=False)
             root.activate()
-        elif (chosen := root.fixed_range or ranges.get(root)) is not None:
+        elif (
+            chosen := root.fixed_range or _covering([ranges.get(root), *(masks.get(port.value) for port in ports)])
+        ) is not None:
             low, high = torch.tensor(chosen)
             root.activate(*scale_from_range(low, high, root.policy))
         else:
@@ -56,6 +62,18 @@ def calibrate(
                 port.config.keep_float("no calibration sample gave it a value other than zero")
     settle_biases(plan)
     return plan
+
+
+def _mask_ranges(plan: Plan) -> dict[ir.Value, Range]:
+    """Only floored masks count, and only where the Softmax reads integers."""
+    if not any(operation.node.op_type == "Softmax" for operation in plan.operations.values()):
+        return {}
+    return {value: span for value, span in mask_ranges(plan.model.ir).items() if 0 < span[1] - span[0] < 10 * HIDING}
+
+
+def _covering(ranges: list[Range | None]) -> Range | None:
+    ends = [end for span in ranges for end in span or ()]
+    return (min(ends), max(ends)) if ends else None
 
 
 def _settle_dynamic_only(plan: Plan, method: str) -> None:

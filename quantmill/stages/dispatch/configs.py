@@ -25,6 +25,7 @@ class ConfigBuilder:
         self._target = target
         self._weight_policies = weight_policies(choices, target.weights)
         self._quantized_at_source: dict[ir.Value, Config] = {}
+        self._constant_policies: dict[ir.Value, Policy] = {}
         self._first_consumer: dict[tuple[ir.Value, Policy], Config] = {}
         for node, choice in choices.items():
             self._wire(node, choice)
@@ -41,8 +42,8 @@ class ConfigBuilder:
                 policy = self._quantized_at_source[operand(node, 0)].policy
             if choice.rule.is_only_dynamic(node.op_type):
                 policy = dataclasses.replace(policy, dynamic=True)
-            for index in activation_indices(node) if choice.covers("input") else ():
-                inputs[index] = self._consumer_config(node, index, policy)
+            for index in _quantized_inputs(node) if choice.covers("input") else ():
+                inputs[index] = self._consumer_config(node, index, self._input_policy(choice, index, policy))
                 inputs[index].may_be_dynamic = choice.rule.dynamic and _has_dynamic_kernel(node, policy)
             if choice.skip is not None:
                 inputs[choice.skip] = self._consumer_config(node, choice.skip, policy)
@@ -52,9 +53,15 @@ class ConfigBuilder:
                 outputs = self._outputs(node, choice, policy, inputs)
         self.operations[node] = OperationQuantizationConfig(node, inputs, outputs, not ops.is_passive(node))
 
+    def _input_policy(self, choice: Choice, index: int, policy: Policy) -> Policy:
+        bits = choice.rule.second_input_bits if index == 1 else None
+        return policy if bits is None or bits >= policy.bits else policy_of(self._target.activations, bits, False)
+
     def _consumer_config(self, node: ir.Node, index: int, policy: Policy) -> Config:
         """A value is quantized once for each policy: by its producer, or else with its first consumer's scale."""
         value, config = operand(node, index), Config(_input_id(node, index), policy)
+        if value.is_initializer() and index not in weight_indices(node) and not is_op(node, "Transpose"):
+            policy = self._constant_policies.setdefault(value, self._weight_policies.get(value, policy))  # Stored once.
         source = self._quantized_at_source.get(value)
         if source is not None and source.policy == policy:
             config.follow(source, State.OVERLAPPED)
@@ -83,7 +90,7 @@ class ConfigBuilder:
             fixed_range = None if rule.fixed_range is None else (rule.fixed_range[0], rule.fixed_range[1])
             outputs = [Config(id, policy, fixed_range) for id in ids]
         if rule.constraint is not None:
-            for index in activation_indices(node):
+            for index in _quantized_inputs(node):
                 _join(inputs[index], outputs[0])
         self._quantized_at_source.update(zip(last.outputs, outputs, strict=True))
         if choice.fused is None:
@@ -92,6 +99,11 @@ class ConfigBuilder:
         fused_inputs[index] = _overlapped(_input_id(last, index), outputs[0])
         self.operations[last] = OperationQuantizationConfig(last, fused_inputs, outputs)
         return [_overlapped(_output_id(node, 0), outputs[0])]
+
+
+def _quantized_inputs(node: ir.Node) -> list[int]:
+    """The bounds of a Clip and the fill of a Pad are parameters of their kernels."""
+    return activation_indices(node)[: 1 if is_op(node, "Clip", "Pad") else None]
 
 
 def _has_dynamic_kernel(node: ir.Node, policy: Policy) -> bool:
@@ -119,7 +131,8 @@ def _derive_bias(node: ir.Node, inputs: list[Config]) -> None:
     if is_op(node, "ConvTranspose") and attribute(node, "group", 1) > 1 and inputs[1].policy.axis is not None:
         return  # Its groups share their weight scales, so the bias has more channels than there are scales.
     for index, (value, role) in enumerate(zip(node.inputs, ops.roles_of(node), strict=True)):
-        if role is ops.Role.BIAS and value is not None and value.is_initializer() and len(value.uses()) == 1:
+        is_bias = role is ops.Role.BIAS or (index == 2 and node.op_type.endswith("Normalization"))
+        if is_bias and value is not None and value.is_initializer() and len(value.uses()) == 1:
             activation, weight = inputs[:2]
             inputs[index] = Config(inputs[index].id, Policy(bits=32, axis=None if weight.policy.axis is None else 0))
             inputs[index].derive_from(activation, weight)

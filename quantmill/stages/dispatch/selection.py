@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.backends import backend_of
+from quantmill.graph.analysis.attention_masks import mask_values, maskings
 from quantmill.graph.analysis.dataflow import Edge, Flow
 from quantmill.graph.analysis.integer_kernels import breaks_integer_pool
 from quantmill.graph.analysis.operands import (
@@ -70,7 +71,7 @@ class Selection:
     ) -> None:
         self.choices: dict[ir.Node, Choice] = {}
         self.left_out: dict[ir.Node, tuple[Platform, str]] = {}
-        self._target = target
+        self._target, self._backend = target, backend_of(target)
         self._flow = Flow(model)
         self._exact = _exact_values(self._flow)
         self._overridden = overridden(self._flow.nodes, overrides)
@@ -83,8 +84,11 @@ class Selection:
         self._raise_first_and_last_layers()
         self._raise_smallest_layers(layers)
         self._fall_back([node for node in self.choices if node.name in in_float])
+        if target.whole_graph:
+            self._settle_whole_graph(model, layers)
+            return
         self._drop_followers_fed_floats()
-        plans_for_cpu = backend_of(target).plans_for_cpu
+        plans_for_cpu = self._backend.plans_for_cpu
         self._drop_followers_that_lead_nowhere(self._max_pools_after_convs() if plans_for_cpu else set())
         if plans_for_cpu:
             self._fall_back_lone_depthwise_layers()
@@ -103,7 +107,9 @@ class Selection:
         else:
             rules = [rule for rule in self._target.rules if node.op_type in rule.ops and not node.domain]
             rule = next((rule for rule in rules if self._misfit(node, rule, precision) is None), None)
-            if rule is not None:
+            if isinstance(fitted := rule and self._backend.fitted_rule(node, rule), str):
+                self._leave_float(node, fitted)
+            elif (rule := fitted) is not None:
                 choice = Choice(rule, precision, skip=self._skip(node) if "skip" in rule.ports else None)
                 if is_op(node, "Gather") and node not in self._overridden:
                     choice = choice.with_min_bits(self._target.table_bits)
@@ -135,7 +141,7 @@ class Selection:
             return "the integer kernel cannot pool with these attributes"
         if self._target.integer_kernels and node.op_type == "Resize" and "axes" in node.attributes:
             return "the integer kernel cannot resize chosen axes"
-        if any(value.is_initializer() for value in activations(node)):
+        if not self._target.whole_graph and any(value.is_initializer() for value in activations(node)):
             return "one operand is a constant"
         is_float = all(value.dtype == ir.DataType.FLOAT for value in (*activations(node), *node.outputs))
         return None if is_float else "not all of its tensors are float"
@@ -206,6 +212,23 @@ class Selection:
                 self.choices[node] = Choice(choice.rule, precision, falls_back=True)
             else:
                 self._leave_float(node, SLOWER_IN_INTEGERS)
+
+    def _settle_whole_graph(self, model: ir.Model, layers: list[ir.Node]) -> None:
+        """Masked scores and a detector's decoding have too wide a range for 8 bits, and cannot stay in float."""
+        for fused in [choice.fused for choice in self.choices.values() if choice.fused is not None]:
+            self.choices.pop(fused, None)
+        if not any(text.endswith("a16") for text in self._target.precisions):
+            return
+        found = maskings(model)
+        masked = {item.node.outputs[0] for item in found}
+        wide = masked | mask_values(model, found)
+        before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
+        for node, choice in self.choices.items():
+            is_wide = node.outputs[0] in wide or not masked.isdisjoint(node.inputs)
+            if (is_wide or before_a_layer.isdisjoint(node.outputs)) and not (
+                choice.is_anchor or node in self._overridden
+            ):
+                self.choices[node] = choice.with_min_bits(None, 16)
 
     def _drop_followers_fed_floats(self) -> None:
         anchors = [node for node, choice in self.choices.items() if choice.is_anchor and choice.covers("input")]

@@ -44,8 +44,9 @@ class Space:
         self.picks: list[tuple[str, str]] = []
         self.columns: dict[str, dict[str, int]] = {}
         self._stand_ins: dict[tuple[str, str], int] = {}  # Also for options that are the same as an earlier one.
+        options = [*self.plans] if settings.target.whole_graph else [*self.plans, FLOAT]
         for node in ops:
-            self._add_options(name_of(node), [START] if node in pinned else [*self.plans, FLOAT])
+            self._add_options(name_of(node), [START] if node in pinned else options)
         self.junctions = self._find_junctions()
         self.width = len(self.picks) + 2 * len(self.junctions)
 

@@ -14,7 +14,7 @@ from quantmill.stages.verify.work import Work
 
 def check_kernels(plan: Plan, backend: Backend, exported: Path, feed: Mapping[str, Any], work: Work) -> Findings:
     if (counted := backend.count_kernels(exported, feed)) is None:
-        return Findings()
+        return backend.placement(plan, exported, feed)
     (kernels, fused), runtime = counted, backend.version()
     planned = [name for name, operation in plan.operations.items() if backend.expects_integer_kernel(operation)]
     in_integers = sum(kernel.multiply_adds for kernel in kernels if kernel.is_integer)

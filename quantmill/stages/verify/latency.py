@@ -25,9 +25,9 @@ _NAMED = 4
 
 
 def measure_latency(source: SourceModel, exported: Path, samples: Samples, threads: int, target: Target) -> Findings:
-    """Return nothing where the target's runtime is not available."""
+    """Return nothing where the target's runtime is not available, or only emulates its hardware."""
     backend = backend_of(target)
-    if backend.version() is None:
+    if not backend.can_time():
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
     run_exported = backend.open(exported, threads)  # First, since opening a single file takes several times its size.

@@ -53,9 +53,12 @@ def _faults(node: ir.Node, target: Target) -> Iterator[str]:
     is_weight = quantized is not None and is_op(node, "DequantizeLinear")
     if quantized is not None and is_weight and (quantized.ndim == 0 or quantized.dtype == np.int32):
         return  # A bias, whose scale follows from those that are checked, or a number that the writer adds.
-    number_format = target.weights if is_weight else target.activations
     typed = quantized if is_weight else zero_point
     dtype = ir.DataType.UINT8 if typed is None else ir.DataType.from_numpy(typed.dtype)
+    has_weight_format = is_weight
+    if target.whole_graph and (is_weight or _is_lookup(node)):  # A constant that is no weight counts as an activation.
+        has_weight_format = _is_layers_weight(node) or dtype.is_signed() != target.activations.signed
+    number_format = target.weights if has_weight_format else target.activations
     if dtype.is_integer():
         yield from _integer_faults(dtype, zero_point, number_format)
     if number_format.power_of_two and (np.frexp(scale)[0] != 0.5).any():
@@ -65,8 +68,24 @@ def _faults(node: ir.Node, target: Target) -> Iterator[str]:
         yield f"has blocks of {block_size}"
     if scale.size > 1 and not (number_format.per_channel or block_size):
         yield "has more than one scale"
-    if is_weight and _meets_integers(node):
+    if has_weight_format and is_weight and _meets_integers(node):
         yield from _limit_faults(quantized, number_format)
+
+
+def _is_layers_weight(constant: ir.Node) -> bool:
+    return any(
+        index == 1 and is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul")
+        for node, index in constant.outputs[0].uses()
+    )
+
+
+def _is_lookup(node: ir.Node) -> bool:
+    """Whether a Q or a DQ holds an embedding's rows as they are stored."""
+    source = operand(node, 0).producer()
+    if source is not None and is_op(source, "QuantizeLinear"):
+        return _is_lookup(source)
+    table = operand(source, 0).producer() if source is not None and is_op(source, "Gather") else None
+    return table is not None and is_op(table, "DequantizeLinear") and operand(table, 0).is_initializer()
 
 
 def _limit_faults(quantized: np.ndarray | None, number_format: Format) -> Iterator[str]:

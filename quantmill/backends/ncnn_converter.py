@@ -1,0 +1,206 @@
+"""From an ONNX model, in float or QDQ, to ncnn's files. pnnx converts the float graph, and knows no encodings."""
+
+import hashlib
+import importlib
+import importlib.util
+import json
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from quantmill import ops
+from quantmill.backends.ncnn_format import (
+    Int8,
+    Layer,
+    as_inner_product,
+    calibration_table,
+    read_layers,
+    read_weights,
+    store_in_int8,
+    write_layers,
+)
+from quantmill.backends.qdq.activations import OPAQUE_COPY
+from quantmill.errors import InputError
+from quantmill.findings import some_of
+from quantmill.graph import clone_model, save_onnx
+from quantmill.graph.analysis.operands import activation_bounds, permutation, stored_weight, weight_indices
+from quantmill.graph.editor import Editor, constant_of, input_at, is_op, nodes_of, operand
+from quantmill.graph.io.fixed_shapes import fed_inputs
+from quantmill.graph.nodes import name_of
+from quantmill.graph.passes.constant_folding import fold_constants
+from quantmill.graph.passes.dead_code import remove_dead_code
+from quantmill.graph.passes.fused_ops import split_fused_ops
+from quantmill.graph.passes.normal_form import normalize
+from quantmill.graph.passes.qdq_removal import remove_qdq
+
+PARAM, WEIGHTS, TABLE, INTERFACE = "model.param", "model.bin", "model.table", "model.json"
+NO_BATCH_AXIS = 233  # ncnn's own mark.
+
+_TRIAL_SIZES = 64, 128  # pnnx runs the graph on two sizes of a free dimension, to see which shapes follow it.
+_TYPES = {
+    "FLOAT": "f32",
+    "FLOAT16": "f16",
+    "DOUBLE": "f64",
+    "INT64": "i64",
+    "INT32": "i32",
+    "UINT8": "u8",
+    "BOOL": "bool",
+}
+_SHAPES_ADVICE = "If its inputs have free dimensions, fix them with model.shapes"
+
+
+def convert(model: ir.Model, folder: Path) -> None:
+    """Write the four files into `folder`. Each layer whose input and weight are in symmetric int8 stays so."""
+    normalize(model := clone_model(model))
+    encodings = _to_float(model)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        layers, script = _run_pnnx(model, Path(scratch))
+    for layer in layers:
+        as_inner_product(layer)
+    _assign(layers, model, encodings)
+    store_in_int8(layers)
+    write_layers(layers, folder / PARAM, folder / WEIGHTS)
+    (folder / TABLE).write_text(calibration_table(layers), encoding="utf-8")
+    content = _interface(model, script) | {
+        "int8_layers": {layer.name: layer.int8.node for layer in layers if layer.int8}
+    }
+    (folder / INTERFACE).write_text(json.dumps({"format_version": 1, **content}, indent=1) + "\n", encoding="utf-8")
+
+
+def _to_float(model: ir.Model) -> dict[str, Int8]:
+    """Leave plain float ops, with the weights on their grid. Return each integer layer's encodings."""
+    editor, found = Editor(model), {}
+    for node in nodes_of(model, OPAQUE_COPY):
+        if len(node.inputs) == 1:
+            editor.bypass(node, [operand(node, 0)])
+    for node in nodes_of(model, "QuantizeLinear"):
+        clip, scale = operand(node, 0).producer(), _int8_scale(node)
+        if clip is not None and is_op(clip, "Clip") and scale is not None and scale.size == 1:
+            if np.allclose(activation_bounds(clip), (-127 * scale.item(), 127 * scale.item())):  # As ncnn saturates.
+                node.replace_input_with(0, operand(clip, 0))
+    for node in nodes_of(model, "Conv", "Gemm", "MatMul"):
+        weight = operand(node, 1).producer()
+        weight = operand(weight, 0).producer() if weight is not None and is_op(weight, "Transpose") else weight
+        scale, scales = _int8_scale(operand(node, 0).producer()), _int8_scale(weight)
+        if scale is not None and scales is not None and scale.size == 1:
+            found[name_of(node)] = Int8(name_of(node), scale.item(), scales.ravel())
+    remove_qdq(model)
+    split_fused_ops(model)
+    fold_constants(model)
+    remove_dead_code(model)
+    return found
+
+
+def _int8_scale(node: ir.Node | None) -> np.ndarray | None:
+    if node is None or not is_op(node, "DequantizeLinear", "QuantizeLinear"):
+        return None
+    zero_point = constant_of(input_at(node, 2))
+    is_symmetric = zero_point is not None and zero_point.dtype == np.int8 and not zero_point.any()
+    return constant_of(operand(node, 1)) if is_symmetric else None
+
+
+def _assign(layers: list[Layer], model: ir.Model, encodings: dict[str, Int8]) -> None:
+    """pnnx renames the layers, so they are known by their weights. Those that share one keep their order."""
+    by_weight = defaultdict[bytes, list[Int8 | None]](list)
+    for node in nodes_of(model, "Conv", "Gemm", "MatMul") if encodings else ():
+        if weight_indices(node) == [1] and (rows := _outputs_first(node)) is not None:
+            found = encodings.get(name_of(node))
+            found = found and found._replace(weight_scales=np.broadcast_to(found.weight_scales, len(rows)))
+            by_weight[hashlib.sha256(rows.tobytes()).digest()].append(found)
+    for layer in layers:
+        if layer.weight_count and (waiting := by_weight[hashlib.sha256(layer.float_weights).digest()]):
+            layer.int8 = waiting.pop(0)
+
+
+def _outputs_first(node: ir.Node) -> np.ndarray | None:
+    value = operand(node, 1)
+    content, axis = np.asarray(constant_of(stored_weight(value))), ops.weight_axis(node, 1)
+    if (transpose := value.producer()) is not None:
+        content = content.transpose(permutation(transpose, content.ndim))
+    return None if axis is None else np.moveaxis(content, axis, 0)
+
+
+def batch_names(model: ir.Model) -> set[str | None]:
+    """Return the names of the free dimensions that count samples. ncnn runs one at a time."""
+    firsts = (value.shape[0] for value in fed_inputs(model) if value.shape)
+    return {size.value for size in firsts if isinstance(size, ir.SymbolicDim)} - {None, "?"}
+
+
+def _trial_shapes(model: ir.Model, free: int) -> str:
+    shapes, batch = [], batch_names(model)
+    for value in fed_inputs(model):
+        if value.shape is None or value.dtype is None or value.dtype.name not in _TYPES:
+            raise InputError(
+                f"ncnn takes tensors of numbers with a known rank, and '{value.name}' is none. {_SHAPES_ADVICE}."
+            )
+        sizes = [
+            size if isinstance(size, int) else 1 if axis == 0 or size.value in batch else free
+            for axis, size in enumerate(value.shape)
+        ]
+        shapes.append(f"[{','.join(map(str, sizes))}]{_TYPES[value.dtype.name]}")
+    return ",".join(shapes)
+
+
+def _run_pnnx(model: ir.Model, folder: Path) -> tuple[list[Layer], str]:
+    """Return the layers, and the script in which pnnx shows how to run them."""
+    save_onnx(model, folder / "model.onnx")
+    first, second = (_trial_shapes(model, size) for size in _TRIAL_SIZES)
+    command = [_pnnx(), "model.onnx", "fp16=0", f"inputshape={first}", *[f"inputshape2={second}"] * (first != second)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    try:
+        if done.returncode or not (folder / "model_ncnn.py").is_file():
+            raise ValueError(f"it ended with '{[*['no message'], *done.stderr.strip().splitlines()][-1][:300]}'")
+        _require_known(layers := read_layers(folder / "model.ncnn.param"), model)
+        read_weights(layers, folder / "model.ncnn.bin")
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"pnnx cannot convert the model for ncnn: {error}. {_SHAPES_ADVICE}, or use another target."
+        ) from error
+    return layers, (folder / "model_ncnn.py").read_text(encoding="utf-8")
+
+
+def _pnnx() -> str:
+    """Found without an import, which would load torch's exporters."""
+    package = importlib.util.find_spec("pnnx")
+    if package is None or package.origin is None or importlib.util.find_spec("ncnn") is None:
+        raise InputError("target=ncnn needs two more packages to write its files. Run `pip install ncnn pnnx`.")
+    return str(Path(package.origin).with_name("pnnx"))
+
+
+def _require_known(layers: list[Layer], model: ir.Model) -> None:
+    """pnnx passes on what it cannot convert, under the op's name in ONNX or in torch."""
+    index_of, named = importlib.import_module("ncnn").layer_to_index, []
+    for kind in dict.fromkeys(layer.kind for layer in layers if index_of(layer.kind) < 0):
+        plain = re.split(r"[.:]", kind)[-1].replace("_", "").lower()
+        nodes = [f"'{node.name}'" for node in model.graph.all_nodes() if node.op_type.lower() == plain]
+        named.append(f"{kind} ({some_of(nodes)})" if nodes else kind)
+    if named:
+        raise InputError(
+            f"ncnn has no layer for {some_of(named, 10)}. Export the model without those ops, as by leaving its pre- or "
+            f"post-processing to your program. {_SHAPES_ADVICE}."
+        )
+
+
+def _interface(model: ir.Model, script: str) -> dict[str, Any]:
+    """`batch_index` is the axis that ncnn leaves out of a blob, and `samples_axis` the free one that counts samples."""
+    axes, batch = dict(re.findall(r"\b((?:in|out)\d+)\.numpy\([^=\n]*batch_index=(\d+)", script)), batch_names(model)
+
+    def described(value: ir.Value, blob: str) -> dict[str, Any]:
+        free = {axis: size.value for axis, size in enumerate(value.shape or ()) if isinstance(size, ir.SymbolicDim)}
+        axis = next((axis for axis, name in free.items() if name in batch), 0 if 0 in free else None)
+        dtype = (value.dtype or ir.DataType.FLOAT).numpy().name
+        return {"blob": blob, "type": dtype, "batch_index": int(axes.get(blob, NO_BATCH_AXIS)), "samples_axis": axis}
+
+    sides = ("inputs", "in", fed_inputs(model)), ("outputs", "out", model.graph.outputs)
+    return {
+        side: {name_of(value): described(value, f"{prefix}{index}") for index, value in enumerate(values)}
+        for side, prefix, values in sides
+    }
