@@ -12,6 +12,7 @@ import quantmill
 if TYPE_CHECKING:
     from quantmill.quantization import Plan
 
+TASK_SCORES = ("mAP", "WER", "chrF", "nDCG@10", "mIoU")
 HEADLINES = {
     "float_score": ("float score", "{:.2f}"),
     "score": ("score", "{:.2f}"),

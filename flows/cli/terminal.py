@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from quantmill.credentials import redact
-from quantmill.result import HEADLINES, Result, cell
+from quantmill.result import HEADLINES, TASK_SCORES, Result, cell
 
 _NO_WRAPPING = 1000
 # A row of the table: its label, the metrics of the float and the quantized model, and their format.
@@ -103,9 +103,12 @@ def show_result(result: Result) -> None:
     if "score" in metrics and "float_score" in metrics:
         changes["score"] = f"{metrics['score'] - metrics['float_score']:+.2f}"
     score = (f"score ({result.score_name})" if result.score_name else "score", "float_score", "score", "{:.2f}")
+    # A task's agreement is its score without labels. That of the highest output is left to metrics.json.
+    has_task = result.score_name in TASK_SCORES
+    agreement = [(f"agreement ({result.score_name})", None, "agreement", "{:.1f}")] * has_task
     rows = [
         [label, cell(metrics, before, form), cell(metrics, after, form), changes.get(after, "")]
-        for label, before, after, form in [score, *_ROWS]
+        for label, before, after, form in [score, *agreement, *_ROWS]
         if after in metrics
     ]
     show_table(["", "float", "quantized", "change"], rows)

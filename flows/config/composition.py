@@ -23,7 +23,7 @@ from quantmill.flows.config.primary import PRIMARY, store_primary
 from quantmill.flows.config.search_path import SearchPath
 from quantmill.flows.config.session import Sources, current_session, hydra_session
 from quantmill.settings import Settings, build, changed
-from quantmill.settings.saved_config import is_saved_config
+from quantmill.settings.saved_config import is_saved_config, migrated
 from quantmill.settings.unused import dotted_keys, warn_of_unused
 
 _DEFAULT_DIRS = ("${output_dir}", "${hydra.run.dir}")
@@ -86,7 +86,7 @@ def _with_hydras_config(words: Sequence[str], path: SearchPath, multirun: bool |
 def settings_from(config: Mapping[str, Any], words: Sequence[str]) -> Settings:
     """Return the settings that a flow's parameters state. `config` may be partial, and its text is literal."""
     if is_saved_config(config) and not words:
-        return build(Settings, config)
+        return build(Settings, migrated(config))
     with composing(words, Sources(literal(dict(config)))) as job:
         return job.settings()
 
@@ -149,6 +149,7 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     tokenizer = settings.data.tokenizer
     if tokenizer and Path(_absolute(tokenizer)).exists():  # Otherwise it names a Hugging Face repository.
         paths["data__tokenizer"] = tokenizer
+    paths |= {"data__labels": settings.data.labels, "eval__labels": settings.eval.labels}
     paths |= {"export__encodings": settings.export.encodings, "output_dir": settings.output_dir}
     return changed(settings, **{key: _absolute(path) for key, path in paths.items() if path})
 

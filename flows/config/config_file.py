@@ -13,7 +13,7 @@ from quantmill.flows.config.arguments import GROUPS, require_known, target_named
 from quantmill.flows.config.search_path import SearchPath
 from quantmill.settings import Target
 from quantmill.settings.run import CONFIG_FORMAT
-from quantmill.settings.saved_config import is_saved_config
+from quantmill.settings.saved_config import is_saved_config, migrated
 from quantmill.settings.target_file import is_target_file
 from quantmill.settings.unused import dotted_keys
 from quantmill.settings.yaml_file import read_yaml
@@ -66,7 +66,7 @@ def parse_config(entries: Mapping[str, Any], path: SearchPath) -> ConfigFile:
     if isinstance(hydra := values.get("hydra"), dict):
         values["hydra"] = {name: value for name, value in hydra.items() if name != "searchpath"}
     given = [] if is_saved_config(entries) else [*(key for key in choices if key in GROUPS), *dotted_keys(values)]
-    return ConfigFile(defaults, choices, _with_whole_target(values), given)
+    return ConfigFile(defaults, choices, _with_whole_target(migrated(values)), given)
 
 
 def _choice(group: str, name: str, path: SearchPath) -> str:

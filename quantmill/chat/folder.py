@@ -1,12 +1,11 @@
 """An export folder of a decoder: ONNX Runtime GenAI's or Optimum's."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from quantmill.errors import InputError, first_line
-from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS
+from quantmill.errors import InputError
+from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS, read_config
 
 GENAI_CONFIG = "genai_config.json"
 _WITH_PAST = OPTIMUM_GRAPHS[-1]
@@ -53,14 +52,6 @@ class ExportFolder:
 def companions(folder: Path) -> list[Path]:
     """Return the tokenizer's files, the configs and the licence."""
     return sorted({file for pattern in COMPANIONS for file in folder.glob(pattern) if file.is_file()})
-
-
-def read_config(file: Path) -> dict[str, Any]:
-    """A file that is absent is an empty config."""
-    try:
-        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"{file} cannot be read: {first_line(error)}. Export or download the model again.") from error
 
 
 def _genai_graph(file: Path) -> str:

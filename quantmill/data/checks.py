@@ -16,8 +16,10 @@ _MAX_COMPARED = 4096
 _IMAGES = "image files"
 _APPLIES_TO = {
     "loader": "paths, not to data in memory",
+    "labels": "photos and recordings, and text for an encoder and a decoder",
     "resize": _IMAGES,
     "crop": _IMAGES,
+    "max_side": "image files whose shorter side is given in resize",
     "interpolation": "image files that are resized",
     "pixel_max": "image files for a float input",
     "mean": _IMAGES,
@@ -29,9 +31,11 @@ _APPLIES_TO = {
     "tokenizer": "text files, tables and lists of strings",
     "max_length": "text, up to the length that the model takes",
     "text_unit": "text",
+    "prefix": "text that is not cut into windows",
     "sample_rate": "audio files, and to an input for the rate that the data does not hold",
-    "seconds": "audio files, where the model leaves the length open",
+    "seconds": "audio files, where the model leaves the length open and the recordings have no transcripts",
     "standardize": "audio files",
+    "mel_bands": "audio files, where the model takes log-mel features and leaves their number open",
 }
 
 
@@ -88,7 +92,8 @@ def leakage(split: Split, trains: bool) -> tuple[float, str]:
 
 
 def unused_settings(data: DataSettings, evaluation: EvalSettings, fit: Samples, verify: Samples) -> Iterator[str]:
-    defaults, used = DataSettings(), fit.source.settings_used | verify.source.settings_used
+    defaults, data = DataSettings().with_defaults(), data.with_defaults()
+    used = fit.source.settings_used | verify.source.settings_used
     unused: dict[str, list[str]] = {}
     for name, scope in _APPLIES_TO.items():
         if name not in used and getattr(data, name) != getattr(defaults, name):
@@ -98,6 +103,8 @@ def unused_settings(data: DataSettings, evaluation: EvalSettings, fit: Samples, 
             verify.source is fit.source or name not in verify.source.settings_used
         ):
             unused.setdefault("image files in eval.path", []).append(f"eval.{name}")
+    if evaluation.labels is not None and (verify.source is fit.source or "labels" not in verify.source.settings_used):
+        unused["photos, recordings and text in eval.path"] = ["eval.labels"]
     if data.batch_size not in (defaults.batch_size, fit.batch_size, verify.batch_size):
         unused["models whose inputs all have an open batch axis in front"] = ["data.batch_size"]
     if not evaluation.higher_is_better and not evaluation.has_own_score:

@@ -16,6 +16,7 @@ from quantmill.data.io.columns import match_warnings
 from quantmill.data.io.labels import numbering_warnings
 from quantmill.data.io.npy import ARRAY_SUFFIXES, open_arrays
 from quantmill.data.io.spill import Spill
+from quantmill.data.published import Published, notes_on
 from quantmill.data.readers import Request
 from quantmill.data.readers.arrays import rows, to_numpy
 from quantmill.data.readers.objects import fields, is_array, unbatched
@@ -27,6 +28,7 @@ from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
 from quantmill.plugins import bind, blamed_on, code_digest
 from quantmill.settings.data import DataSettings, EvalSettings
+from quantmill.storage import json_digest
 
 
 def open_data(
@@ -37,16 +39,20 @@ def open_data(
     *,
     source: Any = None,
     eval_source: Any = None,
+    published: Published | None = None,
 ) -> Split:
     """Check, hash and split the data. `source` and `eval_source` are in-memory data, used in place of the paths."""
     has_eval = eval_source is not None or evaluation.path is not None
-    fitted = _open("data", data, source, interface)
+    given, published = data, published or Published()
+    data, taken = published.settings_for(given, interface)
+    config = published.decoding(given, interface)
+    fitted = _open("data", data, source, interface, config)
     fit, select, verify = draw(fitted, seed, hold_out=not has_eval)
     verified, description = fitted, fitted.description
     if has_eval:
         resize, crop = evaluation.resize or data.resize, evaluation.crop or data.crop
-        settings = replace(data, path=evaluation.path, resize=resize, crop=crop)
-        verified = _open("eval", settings, eval_source, interface, fitted.columns)
+        settings = replace(data, path=evaluation.path, labels=evaluation.labels, resize=resize, crop=crop)
+        verified = _open("eval", settings, eval_source, interface, config, fitted.columns)
         verify = np.arange(len(verified), dtype=np.int64)
         _, _, steps = description.partition(", ")
         count, _, eval_steps = verified.description.partition(", ")
@@ -65,14 +71,27 @@ def open_data(
         *verified.warnings,
         *match_warnings(fitted.columns, verified.columns),
         *numbering_warnings(fitted.classes, verified.classes),
-        *unused_settings(data, evaluation, split.fit, split.verify),
+        *unused_settings(given, evaluation, split.fit, split.verify),
         *sample_warnings(split),
     ]
-    return replace(split, warnings=tuple(dict.fromkeys(warnings)))
+    origins = dict.fromkeys(item.annotations.origin for item in (fitted, verified) if item.annotations)
+    notes = [*notes_on(taken, fitted.settings_used | verified.settings_used)]
+    notes += [f"The labels come from {origin}." for origin in origins]
+    return replace(split, warnings=tuple(dict.fromkeys(warnings)), notes=tuple(notes))
 
 
-def _open(section: str, data: DataSettings, content: Any, interface: Interface, like: Columns | None = None) -> Source:
-    source = open_source(section, content, Request(without_filled(interface, data.fill), data, like))
+def _open(
+    section: str,
+    data: DataSettings,
+    content: Any,
+    interface: Interface,
+    config: Mapping[str, Any],
+    like: Columns | None = None,
+) -> Source:
+    request = Request(without_filled(interface, data.fill), data, like, config=config, section=section)
+    source = open_source(section, content, request)
+    source.config, source.discovers = config, data.discover
+    source.digest = json_digest([source.digest, config]) if config else source.digest
     if not len(source):
         raise no_samples(data.path if content is None and data.path else f"The {section}")
     add_defaults(source, interface, data.fill, data.sample_rate)

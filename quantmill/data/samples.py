@@ -26,6 +26,7 @@ class Batch:
     count: int  # Real samples.
     padding: int = 0  # Repeats after them, which fill the model's fixed batch.
     visible: np.ndarray | None = None  # By sample and position: False at masked padding.
+    indices: tuple[int, ...] = ()  # Of the real samples, in their source.
 
     @property
     def is_tokens(self) -> bool:
@@ -65,6 +66,7 @@ class Samples:
     mask: tuple[str, int] | None = None  # The attention mask's name, and its value at unmasked positions.
     runs_in_batches: bool = True  # False where the model declares a dynamic batch axis, but takes only one sample.
     ragged_labels: bool = False  # Whether labels of different shapes share a batch, as an array of objects.
+    probe: Mapping[str, Any] | None = None  # One batch's inputs and float outputs, which show the model's task.
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -113,21 +115,22 @@ class Samples:
     def batches(self) -> Iterator[Batch]:
         """Yield the samples in order. A batch ends early where the shape changes."""
         size, padding = self.batch_size, self.source.padding
-        waiting: list[Sample] = []
-        for index in self.indices:
+        waiting: dict[int, Sample] = {}  # By position, as a sample may be repeated.
+        for position, index in enumerate(self.indices):
             sample = self.source.read(int(index))
-            if waiting and not _can_share(waiting[0], sample, padding, self.ragged_labels):
+            if waiting and not _can_share(waiting[position - len(waiting)], sample, padding, self.ragged_labels):
                 yield self._batch(waiting)
-                waiting = []
-            waiting.append(sample)
+                waiting = {}
+            waiting[position] = sample
             if len(waiting) == size:
                 yield self._batch(waiting)
-                waiting = []
+                waiting = {}
         if waiting:
             yield self._batch(waiting)
 
-    def _batch(self, samples: list[Sample]) -> Batch:
-        batch = _collate(samples, self.interface, self.source.padding)
+    def _batch(self, by_position: dict[int, Sample]) -> Batch:
+        samples, indices = list(by_position.values()), tuple(self.indices[list(by_position)].tolist())
+        batch = replace(_collate(samples, self.interface, self.source.padding), indices=indices)
         if self.ragged_labels and self.source.has_ragged_labels and batch.labels is not None:
             batch = replace(batch, labels=boxed([sample.label for sample in samples]))  # Also where they could stack.
         return batch if self.mask is None else replace(batch, visible=batch.inputs[self.mask[0]] == self.mask[1])

@@ -2,8 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,18 @@ class Columns:
     label: str | None = None
 
 
+@dataclass(frozen=True)
+class Annotations:
+    """The labels of a whole task. Unlike class labels, they are not batched, and a sample may lack them."""
+
+    kind: str  # boxes, masks or text.
+    origin: Path
+    by_index: Mapping[int, Any]  # Boxes, the path of a mask, or a text.
+    digest: str
+    files: Sequence[Path] = ()
+    categories: Mapping[int, str] = field(default_factory=dict)  # Of boxes.
+
+
 class Source(ABC):
     digest: str  # Of the content, and of the settings that shape it.
     description: str
@@ -40,6 +54,10 @@ class Source(ABC):
     next_token = False  # Labels are the tokens themselves, for a language model.
     raw_values = False  # The user did the preprocessing, or forgot to.
     columns: Columns | None = None  # Where several named columns are read in order.
+    annotations: Annotations | None = None
+    discovers = True  # As `data.discover`. Without it, a task is scored only if its score or its labels are named.
+    queries: np.ndarray | None = None  # For ranking: the number of each sample's query.
+    config: Mapping[str, Any] = {}  # The published facts that decoding needs: the classes' names, the alphabet.
     settings_used: frozenset[str] = frozenset()  # The fields of DataSettings that have an effect on these samples.
 
     def __init__(self) -> None:
@@ -65,6 +83,9 @@ class Source(ABC):
 
     def label(self, index: int) -> np.ndarray | None:
         return self.stored(index).label
+
+    def annotation(self, index: int) -> Any:
+        return None if self.annotations is None else self.annotations.by_index.get(index)
 
     def unknown_tokens(self, index: int) -> tuple[int, int] | None:
         """For text, return how many of a sample's tokens are unknown, and how many it has. Special ones don't count."""

@@ -1,4 +1,4 @@
-"""Task scores, such as accuracy and perplexity."""
+"""Task scores, such as accuracy, perplexity, mAP and the word error rate."""
 
 from quantmill.metrics.bootstrap import score_changes
 from quantmill.metrics.scorer import NotApplicable, Scorer

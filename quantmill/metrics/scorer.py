@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
+from quantmill.data.nested import boxed
 from quantmill.data.readers.arrays import to_numpy
 from quantmill.data.samples import Batch, Samples
+from quantmill.data.source import Source
 from quantmill.data.token_roles import rank
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
@@ -60,9 +62,9 @@ class Scorer(ABC):
 class FunctionScorer(Scorer):
     """A function of one batch, whose results are averaged; or a class with `update` and `result`."""
 
-    def __init__(self, found: Any, score: str, higher_is_better: bool) -> None:
+    def __init__(self, found: Any, score: str, higher_is_better: bool, source: Source) -> None:
         self.name, self.higher_is_better = score.rpartition(".")[2], higher_is_better
-        self._what = f"eval.score={score}"
+        self._what, self._source = f"eval.score={score}", source
         with blamed_on(self._what):
             instance: Any = found() if isinstance(found, type) else None
             self._call = getattr(instance, "update", found)
@@ -71,8 +73,11 @@ class FunctionScorer(Scorer):
         self._counts: list[int] = []
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        labels = batch.labels
+        if labels is None and self._source.annotations is not None:
+            labels = boxed([self._source.annotation(index) for index in batch.indices])
         with blamed_on(self._what):
-            value = self._call({name: batch.trim(output) for name, output in outputs.items()}, batch.labels)
+            value = self._call({name: batch.trim(output) for name, output in outputs.items()}, labels)
             if self._instance is None:
                 values = self._numbers(value)
                 by_sample = values.shape[:1] == (batch.count,)

@@ -46,7 +46,7 @@ class Spearman(Scorer):
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         output, labels = batch.trim(outputs[self._output]).astype(np.float64), np.asarray(batch.labels)
         if self._paired:
-            self._match(self._pooled(output, batch), labels)
+            self._match(directions(output, batch, self._mask), labels)
         elif output.size == labels.size:
             self._predicted += output.ravel().tolist()
             self._truths += labels.ravel().tolist()
@@ -55,15 +55,6 @@ class Spearman(Scorer):
                 f"Spearman needs one number for each label, and '{self._output}' has shape {list(output.shape)}. "
                 "Set eval.output, or eval.score=none."
             )
-
-    def _pooled(self, output: np.ndarray, batch: Batch) -> np.ndarray:
-        """Return one direction for each sentence. A sum over real tokens points the same way as their mean."""
-        if output.ndim == 3:
-            if self._mask is not None:
-                output = np.where(batch.trim(batch.inputs[self._mask])[..., None] != 0, output, 0)
-            output = output.sum(axis=1)
-        output = output.reshape(batch.count, -1)
-        return output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), 1e-30)
 
     def _match(self, embeddings: np.ndarray, labels: np.ndarray) -> None:
         for vector, (similarity, pair) in zip(embeddings, labels.tolist(), strict=True):
@@ -97,6 +88,16 @@ class Spearman(Scorer):
             f"The float model's Spearman correlation is {score:.1f}, near chance (0). "
             f"{USUAL_CAUSE}: check the tokenizer and the columns."
         )
+
+
+def directions(output: np.ndarray, batch: Batch, mask: str | None) -> np.ndarray:
+    """Return one direction for each sentence. A sum over real tokens points the same way as their mean."""
+    if output.ndim == 3:
+        if mask is not None:
+            output = np.where(batch.trim(batch.inputs[mask])[..., None] != 0, output, 0)
+        output = output.sum(axis=1)
+    output = output.reshape(batch.count, -1)
+    return output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), 1e-30)
 
 
 def _centred_ranks(values: list[float], times: np.ndarray) -> np.ndarray:

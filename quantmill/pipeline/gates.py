@@ -51,6 +51,8 @@ def require_measurable(settings: Settings, inputs: Inputs) -> None:
             f"gate.min_speedup cannot be judged, as the runtime of target={settings.target.name} is not here to be "
             "timed. Leave the gate out, or run where that runtime is."
         )
+    if inputs.has_task:  # Without labels, the float model's answers stand in for them.
+        return
     if settings.gate.max_drop is not None and not score_sign(settings, inputs):
         raise InputError(
             "gate.max_drop needs a score, and these samples give none. Add labelled data as eval.path, or state "
@@ -70,16 +72,22 @@ def with_evidence(findings: Findings, inputs: Inputs) -> Findings:
     flaws = all_flaws(inputs.sample_flaws, details, inputs.source.path)
     warnings = [*evidence_warnings(flaws, details), *inputs.data.warnings]
     metrics = {"evidence_flaws": float(len(flaws))} if flaws else {}  # So that no script trusts the figures.
-    return Findings.merged(Findings(metrics, warnings, details={"flaws": [flaw.cause for flaw in flaws]}), findings)
+    findings_before = Findings(
+        metrics, warnings, [*inputs.data.notes], details={"flaws": [flaw.cause for flaw in flaws]}
+    )
+    return Findings.merged(findings_before, findings)
 
 
 def missed_gates(gate: GateSettings, findings: Findings, sign: int) -> list[str]:
     """Return a sentence for each gate that is missed. A figure that was not measured meets no gate."""
     metrics, objections = findings.metrics, _objections(gate, findings.details)
     scored = {"score", "float_score"} <= set(metrics)
+    drop, dropped = sign * (metrics["float_score"] - metrics["score"]) if scored else None, "the drop"
+    if not sign and "task" in findings.details:
+        drop, dropped = 100 - metrics["agreement"], "the drop in agreement"
     figures = {
         "min_sqnr_db": (metrics.get("sqnr_db"), "the SQNR", " dB"),
-        "max_drop": (sign * (metrics["float_score"] - metrics["score"]) if scored else None, "the drop", " points"),
+        "max_drop": (drop, dropped, " points"),
         "min_speedup": (metrics.get("speedup"), "the speedup", "x"),
         "max_size_mb": (metrics.get("size_mb"), "the size", " MB"),
         "max_kl": (metrics.get("kl"), "the KL", ""),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from quantmill.data import Split
 from quantmill.data.io.folders import list_files
 from quantmill.output_ownership import ARRAYS
 from quantmill.settings import Settings
@@ -28,6 +29,12 @@ def stamp_inputs(settings: Settings, written_to: Sequence[Path] = ()) -> Stamps:
         encodings = Path(settings.export.encodings).absolute()
         files += [encodings, *map(encodings.with_name, (MODEL_FILE, f"{MODEL_FILE}.data", ARRAYS))]
     return stamps_of(files)
+
+
+def stamps_of_labels(split: Split) -> Stamps:
+    """Masks are read again when they are scored, and may lie outside the data's folder."""
+    found = (part.source.annotations for part in (split.fit, split.verify))
+    return stamps_of([file.absolute() for item in found if item and item.kind == "masks" for file in item.files])
 
 
 def _files(path: Path, skipped: Sequence[Path]) -> Iterator[Path]:

@@ -16,14 +16,16 @@ import torch
 from quantmill.chat.source import ChatSource
 from quantmill.data import Samples, Split, first, first_inputs, open_data
 from quantmill.data.masks import find_mask
+from quantmill.data.published import Published
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
+from quantmill.graph.io.hub import configs_beside
 from quantmill.memory import trim_heap
 from quantmill.metrics import make_scorer
-from quantmill.metrics.selection import scoring_warnings
+from quantmill.metrics.selection import find_task, make_judge, scoring_warnings
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.pipeline.chat_inputs import open_chat_inputs
-from quantmill.pipeline.input_files import stamp_inputs
+from quantmill.pipeline.input_files import stamp_inputs, stamps_of_labels
 from quantmill.settings import Settings
 from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.export import encodings_digest
@@ -59,6 +61,11 @@ class Inputs:
     encodings: Path | None  # `export.encodings`, on this host.
     has_float_weights: bool  # False for a plan that is read from encodings: only the source has them.
     chat: ChatSource | None = None  # With it, `data` holds only the user's text, and nothing has been run yet.
+    task: list[Any] | None = None  # Where one is known: what decides how it is scored.
+
+    @property
+    def has_task(self) -> bool:
+        return self.task is not None
 
     @property
     def encodings_digest(self) -> str | None:
@@ -101,11 +108,23 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
     location: Any = settings.model.path if model is None else model
     source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
-    split = open_data(settings.data, settings.eval, source.interface, settings.seed, source=data, eval_source=eval)
-    split = replace(split, warnings=(*split.warnings, *scoring_warnings(settings.eval, split.verify, source.interface)))
+    published = Published(configs_beside(source.path) if settings.data.discover and model is None else None)
+    split = open_data(
+        settings.data,
+        settings.eval,
+        source.interface,
+        settings.seed,
+        source=data,
+        eval_source=eval,
+        published=published,
+    )
     session = _open_source(source)
     split, probe, results = _probed(session, source, split)
     results = copy.deepcopy(results)  # A result keeps all of its session's memory alive.
+    split = split.with_probe(
+        probe | {spec.name: item for spec, item in zip(session.get_outputs(), results, strict=True)}
+    )
+    split = replace(split, warnings=(*split.warnings, *scoring_warnings(settings.eval, split.verify, source.interface)))
     run = blaming_samples(runner_of(session))
     split = split.with_mask(find_mask(run, split.calibration))
     affordable = _affordable_samples(run, first(split.verify, _SAMPLES_TO_TRY))
@@ -119,9 +138,22 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     if is_verified:
         split = replace(split, warnings=(*split.warnings, *leakage_warnings(split, trains=trains)))
     warnings = _logged([*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)])
-    stamps, encodings = {**stamps, **source.stamps}, settings.export.encodings
+    stamps, encodings = {**stamps_of_labels(split), **stamps, **source.stamps}, settings.export.encodings
     restored = None if encodings is None else Path(encodings)
-    return Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
+    inputs = Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
+    return replace(inputs, task=_task(settings, split))
+
+
+def _task(settings: Settings, split: Split) -> list[Any] | None:
+    evaluation, interface = settings.eval, split.select.interface
+    if (task := find_task(evaluation, split.select, interface)) is None:
+        return None
+    return [
+        task.name,
+        evaluation.boxes,
+        evaluation.output,
+        make_scorer(evaluation, split.verify, interface) is not None,
+    ]
 
 
 def _logged(warnings: list[str]) -> list[str]:
@@ -199,7 +231,7 @@ def _try_float_model(
     """Return an early look at the details that verification gives on all samples."""
     is_verified = settings.verify.method != "none"
     samples = split.verify.some(_SAMPLES_TO_SCORE, settings.seed)
-    scorer, outputs = make_scorer(settings.eval, samples, source.interface), FloatOutputs()
+    scorer, outputs = make_judge(settings.eval, samples, source.interface), FloatOutputs()
     if is_verified:
         samples = first(samples, _SAMPLES_TO_TRY if scorer is None else affordable)
     for batch in samples.batches():

@@ -127,6 +127,7 @@ def calibrate(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     "refine",
     settings=(*_PLANNING, "refine", "-refine.reconstruct", "tries_reconstruction"),
     samples=("calibration", "select", "fit"),
+    inputs=("has_task",),
     on_device=True,
     may_replan=True,
     when=_uses("refine"),
@@ -134,6 +135,7 @@ def calibrate(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
 def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     """Refined scales and weights, and the graph if it changed."""
     refined, findings, sqnr = refinement.refine(plan, statistics, run.settings, run.inputs.data, run.device)
+    sqnr = None if run.inputs.has_task else sqnr  # It cannot then tell whether the fallback has to run.
     model, summary = None if refined.model is plan.model else refined.model, f"{sum(findings.metrics.values()):+.1f} dB"
     return StageResult(summary, model, refined, findings=findings, decisions=Decisions(refined=sqnr))
 
@@ -142,7 +144,7 @@ def refine(run: Context, plan: Plan, statistics: Statistics) -> StageResult:
     "search",
     settings=(*_REPLANNING, *_SCORING, "gate", "export", "verify.threads"),
     samples=("calibration", "select", "fit"),
-    inputs=("data.verify.score_digest",),
+    inputs=("data.verify.score_digest", "task"),
     on_device=True,
     in_runtime=True,
     is_timed=True,
@@ -160,6 +162,7 @@ def search(run: Context, plan: Plan) -> StageResult:
     "search",
     settings=(*_REPLANNING, "allows_fallback"),
     samples=("calibration", "select", "fit"),
+    inputs=("task",),
     decisions=("refined",),
     on_device=True,
     may_replan=True,

@@ -2,25 +2,32 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
 from quantmill.errors import InputError, require_choice, require_positive, suggest
 from quantmill.plugins import Registry
 
-RESIZE_MODES = ("auto", "none", "stretch", "letterbox")
+RESIZE_MODES = ("auto", "none", "stretch", "letterbox", "letterbox_top_left")
+BOX_FORMATS = ("auto", "yolov5", "yolov8", "yolox", "detr", "detr_sigmoid", "xyxy", "yxyx")
 # Traits: `auto`, the rank among the metrics that eval.score=auto tries; `higher_is_better`, for a plain function.
 METRICS: Registry[Any] = Registry("eval.score", "quantmill.metrics")
 MAX_SIDE = 16384
+_DEFAULTS = {"interpolation": "bilinear", "pixel_max": 1.0, "channel_order": "rgb", "sample_rate": 16000}
 _DOTTED_PATH = re.compile(r"\w+(\.\w+)+")
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    """A field typed `Any` takes several forms, which neither OmegaConf nor `build` can express as a union."""
+    """A field typed `Any` takes several forms, which neither OmegaConf nor `build` can express as a union.
+
+    A None leaves a setting to the configs beside the model. Readers get it filled in, by `with_defaults` at the latest.
+    """
 
     path: str | None = None
+    labels: str | None = None  # Boxes, masks, transcripts or translations. By default, they are looked for.
+    discover: bool = True  # Whether the files beside the model and the data are looked for. Off in earlier configs.
     samples: int = 128
     batch_size: int = 8
     fill: dict[str, Any] = field(default_factory=dict)  # Values for the inputs that the data does not hold.
@@ -29,11 +36,12 @@ class DataSettings:
     # Images
     resize: Any = "auto"  # One of RESIZE_MODES, the shorter side, or [height, width].
     crop: Any = None  # A side or [height, width]; by default the model's.
-    interpolation: str = "bilinear"
-    pixel_max: float = 1.0  # The value of white, before mean and std.
+    max_side: int | None = None  # A limit on the longer side, where `resize` is the shorter.
+    interpolation: str | None = None
+    pixel_max: float | None = None  # The value of white, before mean and std.
     mean: Any = None  # A number, or one a channel.
     std: Any = None
-    channel_order: str = "rgb"
+    channel_order: str | None = None
     layout: str = "auto"
 
     # Tables and text
@@ -42,22 +50,34 @@ class DataSettings:
     tokenizer: str | None = None
     max_length: int | None = None
     text_unit: str = "auto"
+    prefix: str | None = None  # Put before each text, as T5 needs to know its task.
     generated_share: float = 0.5  # Of a chat model's samples, the least share that it writes itself.
 
     # Audio
-    sample_rate: int = 16000
+    sample_rate: int | None = None
     seconds: float = 10.0
     standardize: bool | None = None
+    mel_bands: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("samples", "batch_size", "pixel_max", "sample_rate", "seconds"):
-            require_positive(f"data.{name}", getattr(self, name))
-        if self.max_length is not None:
-            require_positive("data.max_length", self.max_length)
+        for name in (
+            "samples",
+            "batch_size",
+            "pixel_max",
+            "sample_rate",
+            "seconds",
+            "max_length",
+            "max_side",
+            "mel_bands",
+        ):
+            if (value := getattr(self, name)) is not None:
+                require_positive(f"data.{name}", value)
         if not 0 <= self.generated_share <= 1:
             raise InputError(f"data.generated_share is {self.generated_share}. Give a share from 0 to 1.")
-        require_choice("data.interpolation", self.interpolation, ["bilinear", "bicubic", "lanczos", "nearest"])
-        require_choice("data.channel_order", self.channel_order, ["rgb", "bgr"])
+        if self.interpolation is not None:
+            require_choice("data.interpolation", self.interpolation, ["bilinear", "bicubic", "lanczos", "nearest"])
+        if self.channel_order is not None:
+            require_choice("data.channel_order", self.channel_order, ["rgb", "bgr"])
         require_choice("data.layout", self.layout, ["auto", "nchw", "nhwc"])
         require_choice("data.text_unit", self.text_unit, ["auto", "line", "window"])
         # Through vars(), as the class is frozen.
@@ -73,17 +93,24 @@ class DataSettings:
             vars(self)["label_column"] = _column("data.label_column", self.label_column)
         _check_loader(self.loader)
 
+    def with_defaults(self) -> "DataSettings":
+        unset: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if getattr(self, name) is None}
+        return replace(self, **unset)
+
 
 @dataclass(frozen=True)
 class EvalSettings:
     path: str | None = None
+    labels: str | None = None
     resize: Any = None  # By default as in `data`.
     crop: Any = None
     score: str = "auto"  # auto, none, one of METRICS, or the dotted path of the user's own.
     output: str | None = None
     higher_is_better: bool = True  # Of the user's own score.
+    boxes: str = "auto"  # One of BOX_FORMATS: how a detector's outputs are decoded.
 
     def __post_init__(self) -> None:
+        require_choice("eval.boxes", self.boxes, BOX_FORMATS)
         if self.resize is not None:
             vars(self)["resize"] = _resize("eval.resize", self.resize)
         vars(self)["crop"] = _size("eval.crop", self.crop)

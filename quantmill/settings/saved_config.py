@@ -22,11 +22,18 @@ def is_saved_config(content: Any) -> bool:
     return isinstance(content, dict) and content.keys() >= _SAVED_KEYS and isinstance(content["target"], dict)
 
 
+def migrated(content: Any) -> Any:
+    """A run from before `data.discover` read nothing beside its model or its data, and neither does its replay."""
+    if is_saved_config(content) and isinstance(content["data"], dict):
+        return content | {"data": {"discover": False} | content["data"]}
+    return content
+
+
 def read_saved(file: Path) -> Settings:
     """Read a run's config.yaml without OmegaConf."""
     if not is_saved_config(content := read_yaml(file, str(file))):
         raise InputError(f"{file} is not a run's config.yaml. Give the output_dir of a run.")
-    return build(Settings, _unescaped(content))
+    return build(Settings, _unescaped(migrated(content)))
 
 
 def _unescaped(value: Any) -> Any:

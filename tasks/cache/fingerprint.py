@@ -11,7 +11,8 @@ import quantmill
 from quantmill.storage import file_digest, json_digest
 
 _COMPUTING = ("torch", "numpy", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "onnxruntime-gpu", "safetensors")
-_READING = ("pillow", "pyarrow", "scikit-learn", "scipy", "soundfile", "tokenizers")
+_READING: tuple[str, ...] = ("pillow", "pyarrow", "scikit-learn", "scipy", "soundfile", "tokenizers")
+_READING += ("jiwer", "pycocotools", "sacrebleu")
 _ORCHESTRATING = ("quantmill", "hydra-core", "mlflow", "prefect")
 
 

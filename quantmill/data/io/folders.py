@@ -17,14 +17,14 @@ from quantmill.data.io.columns import named_label
 from quantmill.data.io.labels import Labels, encode_labels
 from quantmill.data.io.numerals import is_number
 from quantmill.data.io.table import FILE_NAMES, Table, open_table
-from quantmill.data.source import Sample, Source, counted, listed
+from quantmill.data.source import Annotations, Sample, Source, counted, listed
 from quantmill.progress import track
-from quantmill.storage import file_digest
+from quantmill.storage import file_digest, json_digest
 
 LABEL_FILE = "labels.csv"
 _SYSTEM_FILES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?|dev|eval(uation)?|calib(ration)?", re.IGNORECASE)
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECASE)  # As in train2017 or dev-clean.
+SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT.pattern})(?![a-z])", re.IGNORECASE)  # As in train2017 or dev-clean.
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,16 @@ class FileSource(Source):
             self.warnings.append(self.warning.format(files=files, names=listed(suspect)))
         truth = b"" if labels is None else labels.values.tobytes() + str(len(labels.classes)).encode()
         self.digest = hashlib.sha256(repr(transform).encode() + b"".join(self._hashes) + truth).hexdigest()
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self._root, self._names)
+
+    def annotate(self, annotations: Annotations | None) -> None:
+        if annotations is None:
+            return
+        self.annotations, self.digest = annotations, json_digest([self.digest, annotations.digest])
+        self.settings_used |= {"labels"}
 
     @abstractmethod
     def is_suspect(self, path: Path) -> bool:
@@ -127,6 +137,14 @@ def label_files(listing: Listing, column: str | int | None, warnings: list[str])
     return everything, Labels(np.searchsorted(classes, folders).astype(np.int64), tuple(classes))
 
 
+def warn_of_unlabelled(annotations: Annotations | None, listing: Listing, warnings: list[str]) -> None:
+    if annotations and (names := [name for at, name in enumerate(listing.names) if at not in annotations.by_index]):
+        warnings.append(
+            f"{annotations.origin} has no labels for {counted(len(names), 'file')}, which the score leaves out: "
+            f"{listed(names)}."
+        )
+
+
 def _below_splits(listing: Listing, warnings: list[str]) -> list[list[str]]:
     """Return the folders above each file, less those such as train/ and val/, which divide a set and name no class."""
     paths = [name.split("/")[:-1] for name in listing.names]
@@ -146,13 +164,13 @@ def _below_splits(listing: Listing, warnings: list[str]) -> list[list[str]]:
 
 def _are_splits(folders: list[str]) -> bool:
     """One such word among other names is a class: train beside bus, or freight_train beside bullet_train."""
-    words = [found[1].lower() for name in folders if (found := _SPLIT_WORD.search(name))]
+    words = [found[1].lower() for name in folders if (found := SPLIT_WORD.search(name))]
     all_named_so = len(words) == len(folders) and (len(set(words)) > 1 or len(folders) == 1)
     return all_named_so or sum(bool(_SPLIT.fullmatch(name)) for name in folders) > 1
 
 
 def _from_table(listing: Listing, table: Table, column: Any, warnings: list[str]) -> tuple[list[int], Labels] | None:
-    finder = _FileIndex(listing.names)
+    finder = FileIndex(listing.names)
     head = table.head()
     hits = [sum(finder.find(cells[place]) is not None for cells in head) for place in range(len(table.names))]
     named = table.find(FILE_NAMES)
@@ -196,7 +214,7 @@ def _label_column(table: Table, column: Any, file_column: int, warnings: list[st
     return others[0] if len(others) == 1 else None
 
 
-class _FileIndex:
+class FileIndex:
     """Finds a file by its path or, where that is unambiguous, in another letter case, folder or without its suffix."""
 
     def __init__(self, names: list[str]) -> None:
@@ -205,6 +223,11 @@ class _FileIndex:
         self._loose = {
             key: at for at, name in enumerate(names) for key in self._keys(name, stem=True) if uses[key] == 1
         }
+        self._stems = {name.rpartition(".")[0]: index for index, name in enumerate(names)}
+
+    def find_stem(self, path: str) -> int | None:
+        """Find a file by its path without the suffix."""
+        return self._stems[path] if path in self._stems else self.find(path)
 
     def find(self, cell: str) -> int | None:
         if cell in self._places:

@@ -75,10 +75,10 @@ def _definition(name: str) -> dict[str, Any]:
     if path.is_file() and path.name != "vocab.txt":
         return dict(json.loads(path.read_text(encoding="utf-8-sig")))
     home = str(path.parent) if path.is_file() else name
-    if not path.is_file() and (file := _fetch(home, "tokenizer.json")):
+    if not path.is_file() and (file := fetch_file(home, "tokenizer.json")):
         return dict(json.loads(file.read_text(encoding="utf-8-sig")))
-    if file := _fetch(home, "vocab.txt"):
-        config = _fetch(home, "tokenizer_config.json")
+    if file := fetch_file(home, "vocab.txt"):
+        config = fetch_file(home, "tokenizer_config.json")
         return _word_pieces(file, json.loads(config.read_text(encoding="utf-8")) if config else {})
     raise InputError(
         f"data.tokenizer={name} has no tokenizer.json or vocab.txt, on this machine or on huggingface.co. "
@@ -86,7 +86,7 @@ def _definition(name: str) -> dict[str, Any]:
     )
 
 
-def _fetch(home: str, file: str) -> Path | None:
+def fetch_file(home: str, file: str) -> Path | None:
     folder = Path(home).expanduser()
     if folder.is_dir() or folder.is_absolute() or folder.suffix == ".json" or home.startswith("."):
         return folder / file if (folder / file).is_file() else None

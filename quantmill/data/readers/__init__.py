@@ -1,12 +1,14 @@
 """One file a format. A reader is `reader(path, *, request)`, where `request` is optional, and returns the samples."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from quantmill.data.io.folders import Listing
 from quantmill.data.source import Columns
+from quantmill.errors import InputError
 from quantmill.graph.interface import Interface
 from quantmill.plugins import Registry
 from quantmill.settings.data import DataSettings
@@ -22,7 +24,15 @@ class Request:
     columns: Columns | None = None  # For the evaluation data: the columns that were read from the data.
     listing: Listing = field(default_factory=lambda: Listing(Path(), []))
     warnings: list[str] = field(default_factory=list)
+    config: Mapping[str, Any] = field(default_factory=dict)  # As `Source.config`.
+    section: str = "data"  # Or "eval", for messages.
 
     @property
     def files(self) -> list[Path]:
         return [self.listing.root / name for name in self.listing.names]
+
+    def given_labels(self) -> Path:
+        path = Path(os.path.expanduser(str(self.settings.labels)))  # noqa: PTH111 (pathlib raises on an unknown user)
+        if not path.exists():
+            raise InputError(f"{self.section}.labels is {path}, which does not exist. Check the path.")
+        return path

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +14,17 @@ import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
 from quantmill.data.io.folders import FileSource
+from quantmill.data.io.transcripts import find_transcripts
 from quantmill.data.readers import READERS, Request
-from quantmill.data.source import counted
+from quantmill.data.source import Annotations, counted, listed
 from quantmill.errors import InputError
 from quantmill.graph.interface import Interface, TensorSpec
 from quantmill.settings.data import DataSettings
 
 _FRAME, _HOP, _BANDS, _FRAMES = 400, 160, 80, 3000  # Whisper's STFT.
-_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")
 _MAX_RATE = 768_000
+_LONGEST_TRANSCRIBED = 60  # Seconds. The memory that attention takes grows with the square of the length.
 _BLOCK = 2**22
 _UNKNOWN_SIZE = 0x7FFF0000  # A recorder that writes to a pipe cannot know the size, and states 2 or 4 GiB.
 # libsndfile shortens a truncated WAV or OGG file to what is there, and says so only in its log.
@@ -78,16 +80,43 @@ class AudioTransform:
         return ", ".join([f"mono at {self.rate} Hz", length, *steps])
 
 
-@READERS.register("audio", suffixes=_SUFFIXES, labels_csv=True)
+@READERS.register("audio", suffixes=AUDIO_SUFFIXES, labels_csv=True)
 class AudioSource(FileSource):
     warning = "Found {files} cut short: {names}. What is left of a truncated recording is used; copy it again."
 
     def __init__(self, path: str, *, request: Request) -> None:
         self._spec, data = _audio_input(request.interface, request.listing.root), request.settings
         self._transform = _transform(self._spec, data)
-        super().__init__(request.listing, data.label_column, self._transform)
+        transcribes, warnings = bool(request.config.keys() & {"alphabet", "generates"}), list[str]()
+        transcripts = find_transcripts(request.listing, request, transcribes, warnings)
+        is_whole = transcribes and transcripts is not None
+        if is_whole and not self._transform.padded:
+            longest = round(max(_LONGEST_TRANSCRIBED, data.seconds) * self._transform.rate)
+            self._transform = replace(self._transform, length=longest)
+        # Without is_folder, neither labels.csv nor the speakers' folders are taken for classes.
+        listing = replace(request.listing, is_folder=False) if is_whole else request.listing
+        super().__init__(listing, data.label_column, self._transform)
+        self.warnings += warnings
         self.description = f"{counted(len(self), 'recording')}, {self._transform}"
-        self.settings_used = frozenset(["sample_rate", "standardize"] + ["seconds"] * (not self._transform.padded))
+        used = {
+            "seconds": not self._transform.padded,
+            "mel_bands": self._transform.mel_bands is not None and self._transform.mel_bands == data.mel_bands,
+            "tokenizer": "alphabet" in request.config,
+        }
+        self.settings_used = frozenset(["sample_rate", "standardize", *(name for name in used if used[name])])
+        self.annotate(self._of_whole_recordings(transcripts) if transcripts and is_whole else transcripts)
+
+    def _of_whole_recordings(self, transcripts: Annotations) -> Annotations | None:
+        """A transcript does not fit a recording of which the model hears only a part."""
+        seconds = self._transform.length / self._transform.rate
+        files = {index: _open_recording(self._root / self._names[index]) for index in transcripts.by_index}
+        cut = dict.fromkeys(index for index, file in files.items() if file.frames / file.rate > seconds)
+        if cut:
+            self.warnings.append(
+                f"Left out of the score, as over {seconds:g} s: {listed([self._names[index] for index in cut])}. "
+                "Split such recordings, and their transcripts."
+            )
+        return replace(transcripts, by_index={at: text for at, text in transcripts.by_index.items() if at not in cut})
 
     def is_suspect(self, path: Path) -> bool:
         return _open_recording(path).truncated
@@ -118,11 +147,13 @@ def _audio_input(interface: Interface, root: Path) -> TensorSpec:
 
 
 def _transform(spec: TensorSpec, data: DataSettings) -> AudioTransform:
+    assert data.sample_rate
     shape = spec.shape or (None,)
     # Models like wav2vec2, which are trained on standardized clips, are exported with this name.
     standardized = spec.name == "input_values" if data.standardize is None else data.standardize
     if _takes_features(spec):
-        return AudioTransform(data.sample_rate, _FRAMES * _HOP, True, standardized, fixed(shape[1]) or _BANDS)
+        bands = fixed(shape[1]) or data.mel_bands or _BANDS
+        return AudioTransform(data.sample_rate, _FRAMES * _HOP, True, standardized, bands)
     length = fixed(shape[1] if len(shape) == 3 and shape[2] == 1 else shape[-1])
     most = max(1, round(data.seconds * data.sample_rate))
     return AudioTransform(data.sample_rate, length or most, length is not None, standardized, None)

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quantmill.data.input_shapes import fixed, is_float
 from quantmill.data.io.folders import FileSource
+from quantmill.data.io.image_labels import find_image_labels, without_masks
 from quantmill.data.readers import READERS, Request
 from quantmill.data.source import counted
 from quantmill.errors import InputError
@@ -26,11 +27,26 @@ MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _LETTERBOX_GREY = 114
 _WHITE_16 = 65535
+_ORIENTATION, _TURNED = 0x0112, (5, 6, 7, 8)
 _IMAGENET_CROP, _IMAGENET_RESIZE = 224, 256
 _SLIGHTLY_LARGER = _IMAGENET_RESIZE / _IMAGENET_CROP
-_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DEFAULT_SIDE = 224  # For a dynamic size. A multiple of 32 suits networks that halve the image five times.
+
+
+class Placement(NamedTuple):
+    """Where a photo lies in the model's input. Sizes are (width, height)."""
+
+    photo: tuple[int, int]
+    resized: tuple[int, int]
+    corner: tuple[int, int]  # Of the resized photo: positive in a letterbox, and negative where it is cropped.
+    input: tuple[int, int]
+
+    def to_photo(self, corners: np.ndarray) -> np.ndarray:
+        """Turn rows of left, top, right and bottom from the input's pixels into the photo's."""
+        photo, resized, corner = (np.tile(pair, 2) for pair in (self.photo, self.resized, self.corner))
+        return np.asarray(((corners - corner) * photo / resized).clip(0, photo))
 
 
 @dataclass(frozen=True)
@@ -44,9 +60,10 @@ class ImageTransform:
     pixel_max: float | None  # None for an integer input, which takes the bytes as they are.
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    max_side: int | None = None
 
     def load(self, path: Path) -> np.ndarray:
-        with _open_image(path) as file:
+        with open_image(path) as file:
             image = self._sized(_upright(file, {1: "L", 3: "RGB", 4: "RGBA"}[self.channels]), path)
             pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
         if self.bgr:
@@ -57,39 +74,48 @@ class ImageTransform:
             values = (values.astype(np.float32, order="C") / np.float32(255 / self.pixel_max) - mean) / std
         return values.transpose(1, 2, 0) if self.channels_last else values
 
+    @property
+    def is_letterbox(self) -> bool:
+        return str(self.resize).startswith("letterbox")
+
+    def place(self, size: tuple[int, int]) -> Placement:
+        height, width = self._resized(size[1], size[0])
+        rows, columns = self.crop or (height, width)
+        corner = -round((width - columns) / 2), -round((height - rows) / 2)
+        if self.is_letterbox:
+            corner = ((columns - width) // 2, (rows - height) // 2) if self.resize == "letterbox" else (0, 0)
+        return Placement(size, (width, height), corner, (columns, rows))
+
     def _sized(self, image: "Image", path: Path) -> "Image":
         from PIL import Image
 
-        height, width = self._resized(image.height, image.width)
+        _, (width, height), (left, top), (columns, rows) = self.place(image.size)
         if height * width > MAX_PIXELS:
             raise InputError(f"{path} would be resized to {height}x{width}, above the limit. Remove it, or crop it.")
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        if self.crop is None:
-            return image
-        rows, columns = self.crop
-        if self.resize == "letterbox":
+        if self.is_letterbox:
             canvas = Image.new(image.mode, (columns, rows), (*[_LETTERBOX_GREY] * 3, 255)[: self.channels])
-            canvas.paste(image, ((columns - width) // 2, (rows - height) // 2))
+            canvas.paste(image, (left, top))
             return canvas
         if height < rows or width < columns:
             raise InputError(
                 f"With resize={self.resize}, {path} is {height}x{width}, too small to crop to {rows}x{columns}. "
                 "Raise the resize, or set it to auto."
             )
-        top, left = round((height - rows) / 2), round((width - columns) / 2)
-        return image.crop((left, top, left + columns, top + rows))
+        return image.crop((-left, -top, columns - left, rows - top))
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if isinstance(self.resize, list):
             return self.resize[0], self.resize[1]
         if isinstance(self.resize, int):
-            return _with_shorter_side(height, width, self.resize)
+            fitting = round((self.max_side or MAX_PIXELS) * min(height, width) / max(height, width))
+            return _with_shorter_side(height, width, max(min(self.resize, fitting), 1))
         if self.resize == "none" or self.crop is None:
             return height, width
         if self.resize == "stretch":
             return self.crop
         ratios = height / self.crop[0], width / self.crop[1]
-        ratio = max(ratios) if self.resize == "letterbox" else min(ratios)
+        ratio = max(ratios) if self.is_letterbox else min(ratios)
         if self.resize == "auto" and 1 <= ratio <= _SLIGHTLY_LARGER:
             return height, width
         if self.resize == "auto" and ratio > 1 and self.crop == (_IMAGENET_CROP, _IMAGENET_CROP):
@@ -98,12 +124,14 @@ class ImageTransform:
 
     def __str__(self) -> str:
         size = "" if self.crop is None else f"{self.crop[0]}x{self.crop[1]}"
+        limit = f" and at most {self.max_side}" if self.max_side else ""
         steps = {
             "auto": f"resized if need be and centre-cropped to {size}",
             "none": f"centre-cropped to {size}" if size else "at their own size",
             "stretch": f"stretched to {size}",
             "letterbox": f"letterboxed to {size}",
-        }.get(str(self.resize), f"resized to {self.resize}" + (size and f" and centre-cropped to {size}"))
+            "letterbox_top_left": f"letterboxed to {size} at the top left",
+        }.get(str(self.resize), f"resized to {self.resize}{limit}" + (size and f" and centre-cropped to {size}"))
         colours = "grey" if self.channels == 1 else ("BGR" if self.bgr else "RGB") + "A" * (self.channels == 4)
         values = f"0 to {self.pixel_max or 255:g}"
         if any(self.mean) or set(self.std) != {1}:
@@ -112,7 +140,7 @@ class ImageTransform:
         return f"{steps}, {colours}, {'NHWC' if self.channels_last else 'NCHW'}, {values}"
 
 
-@READERS.register("image", suffixes=_SUFFIXES, labels_csv=True)
+@READERS.register("image", suffixes=IMAGE_SUFFIXES, labels_csv=True)
 class ImageSource(FileSource):
     warning = (
         "Found {files} that will be nearly black: {names}. In a 16- or 32-bit image, 65535 is white, and these "
@@ -122,18 +150,48 @@ class ImageSource(FileSource):
     def __init__(self, path: str, *, request: Request) -> None:
         self._spec, data = _image_input(request.interface, request.listing.root), request.settings
         self._transform = _transform(self._spec, data)
-        super().__init__(request.listing, data.label_column, self._transform)
+        super().__init__(without_masks(request.listing, data), data.label_column, self._transform)
         self.description = f"{counted(len(self), 'image')}, {self._transform}"
         used = {
             "interpolation": data.resize != "none",
             "pixel_max": is_float(self._spec),
             "channel_order": self._transform.channels > 1,
             "layout": not _is_plane(self._spec),
+            "max_side": isinstance(data.resize, int),
         }
         self.settings_used = frozenset(["resize", "crop", "mean", "std", *(name for name in used if used[name])])
+        self.annotate(find_image_labels(self.listing, request, self._size, self.warnings))
+
+    @property
+    def input_name(self) -> str:
+        return self._spec.name
+
+    @property
+    def is_channels_last(self) -> bool:
+        return self._transform.channels_last
+
+    def size_of(self, pixels: np.ndarray) -> tuple[int, int]:
+        """Return the width and the height of a batch."""
+        height, width = pixels.shape[-3:-1] if self.is_channels_last else pixels.shape[-2:]
+        return width, height
+
+    def placement(self, index: int) -> Placement:
+        return self._transform.place(self._size(index))
+
+    def photo(self, index: int) -> "Image":
+        with open_image(self._root / self._names[index]) as file:
+            return _upright(file, "RGB")
+
+    def _size(self, index: int) -> tuple[int, int]:
+        """As the photo is shown, which its EXIF orientation may turn."""
+        with open_image(self._root / self._names[index]) as file:
+            with suppress(Exception):  # Damaged EXIF raises all kinds of errors.
+                if file.getexif().get(_ORIENTATION, 1) in _TURNED and file.format != "TIFF":  # Pillow turns a TIFF.
+                    return file.height, file.width
+            return file.size
 
     def is_suspect(self, path: Path) -> bool:
-        with _open_image(path) as image:
+        with open_image(path) as image:
             return _uses_few_bits(image)
 
     def load(self, path: Path) -> dict[str, np.ndarray]:
@@ -192,6 +250,7 @@ def _crop(spec: TensorSpec, declared: tuple[Dimension, ...], data: DataSettings)
 
 
 def _transform(spec: TensorSpec, data: DataSettings) -> ImageTransform:
+    assert data.pixel_max and data.interpolation
     channels_last, channels, declared = _geometry(spec, data.layout)
     bgr = data.channel_order == "bgr" and channels > 1
     unset = data.mean is None and data.std is None
@@ -208,7 +267,10 @@ def _transform(spec: TensorSpec, data: DataSettings) -> ImageTransform:
         mean, std = (part[::-1] if bgr else part for part in (_IMAGENET_MEAN, _IMAGENET_STD))
     pixel_max = data.pixel_max if is_float(spec) else None
     crop = _crop(spec, declared, data)
-    return ImageTransform(data.resize, crop, data.interpolation, channels, bgr, channels_last, pixel_max, mean, std)
+    limit = data.max_side if isinstance(data.resize, int) else None
+    return ImageTransform(
+        data.resize, crop, data.interpolation, channels, bgr, channels_last, pixel_max, mean, std, limit
+    )
 
 
 def _per_channel(key: str, given: Any, neutral: float, channels: int) -> tuple[float, ...]:
@@ -221,7 +283,7 @@ def _per_channel(key: str, given: Any, neutral: float, channels: int) -> tuple[f
 
 
 @contextmanager
-def _open_image(path: Path) -> Iterator["ImageFile"]:
+def open_image(path: Path) -> Iterator["ImageFile"]:
     """Open an image, reading only its header. Any failure to decode it names the file."""
     from PIL import Image
 

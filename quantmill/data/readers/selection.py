@@ -73,7 +73,7 @@ def _as_source(content: Any, request: Request, what: str) -> Source:
     if isinstance(content, Source):
         return content
     if request.settings.tokenizer and isinstance(content, list | tuple) and all(isinstance(x, str) for x in content):
-        return TextSource(from_strings(list(content)), request.interface, request.settings, what)
+        return TextSource(from_strings(list(content)), request, what)
     return open_object(content, request.interface, what, request.columns)
 
 
@@ -112,18 +112,25 @@ def _open_folder(root: Path, request: Request) -> Source:
         raise InputError(f"{root} holds no samples{only}. Give a folder with {_formats()}.")
     # Annotations and transcripts often lie beside the samples, and may outnumber them.
     media = [kind for kind in found if not READERS.traits(kind).get("sidecar")]
-    kind = max(media if media and not request.settings.tokenizer else found, key=lambda kind: len(found[kind]))
+    takes_text = request.settings.tokenizer and not request.config.keys() & {"alphabet", "found_tokenizer"}
+    kind = max(media if media and not takes_text else found, key=lambda kind: len(found[kind]))
     labels = [name for name in names if name.lower() == LABEL_FILE and READERS.traits(kind).get("labels_csv")]
     skipped = sorted(set(names) - {*found[kind], *labels}, key=lambda name: (_format_of(name) not in media, name))
-    summary = (
-        f"Read {counted(len(found[kind]), f'{kind} file')} in {root}, and skipped {len(skipped):,}: {listed(skipped)}."
-    )
+
+    def summary() -> str:
+        read = counted(len(set(names) - {*skipped, *labels, *annotations}), f"{kind} file")
+        return f"Read {read} in {root}, and skipped {len(skipped):,}: {listed(skipped)}."
+
+    annotations: set[str] = set()
     try:
         source = _read(READERS[kind], str(root), replace(request, listing=Listing(root, found[kind])), str(root))
     except InputError as error:
         if skipped and kind not in media:  # The real samples may be in a format that is not read.
-            raise InputError(f"{error} {summary}") from error
+            raise InputError(f"{error} {summary()}") from error
         raise
-    source.warnings += [summary] if skipped else []
+    files = source.annotations.files if source.annotations else ()
+    annotations |= {file.relative_to(root).as_posix() for file in files if file.is_relative_to(root)}
+    skipped = [name for name in skipped if name not in annotations]
+    source.warnings += [summary()] if skipped else []
     source.settings_used |= {"label_column"} if labels else set()
     return source

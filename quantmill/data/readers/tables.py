@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,15 @@ def read_table(path: str, *, request: Request) -> Source:
     wanted = [*(data.columns or []), data.label_column, *(spec.name for spec in interface.inputs)]
     table = joined([open_table(file, warnings, wanted) for file in request.files], Path(path))
     data = with_columns(data, request.columns, table)
-    if data.tokenizer:
-        return TextSource(from_table(table, data, warnings), interface, data, str(table.path))
+    # A tokenizer that only lies beside the model does not turn a table of token numbers into text.
+    if data.tokenizer and not ("found_tokenizer" in request.config and _holds_only_numbers(table)):
+        corpus = from_table(table, data, warnings, "generates" in request.config)
+        return TextSource(corpus, replace(request, settings=data), str(table.path))
     return _numbers(table, interface, data, warnings)
+
+
+def _holds_only_numbers(table: Table) -> bool:
+    return all(isinstance(cell, list) or is_number(cell) for cells in table.head() for cell in cells)
 
 
 def _numbers(table: Table, interface: Interface, data: DataSettings, warnings: list[str]) -> Source:

@@ -1,5 +1,6 @@
 """Downloads a model's folder from Hugging Face: `hf://owner/repo`, with an optional revision and subfolder."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,20 @@ def download_folder(uri: str, patterns: Sequence[str] = COMPANIONS) -> Path:
             f"Cannot download {repository} from Hugging Face: {first_line(error)}. "
             "Check the name, the network and, for a private model, HF_TOKEN."
         ) from error
+
+
+def configs_beside(file: Path) -> Path:
+    """Return the folder with a graph's tokenizer and configs. A published export keeps its graphs in onnx/."""
+    is_nested = file.parent.name == "onnx" and not (file.parent / "config.json").is_file()
+    return file.parents[is_nested]
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    """A file that is absent is an empty config."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"{file} cannot be read: {first_line(error)}. Export or download the model again.") from error
 
 
 def folder_at_commit(uri: str) -> str:

@@ -11,7 +11,7 @@ from quantmill.settings import Override, Precision
 from quantmill.settings.run import POOR_SQNR_DB
 from quantmill.stages.report.commands import overrides_word, pattern_for
 from quantmill.stages.report.run import Run
-from quantmill.stages.report.verdict import latency_reading, score_reading
+from quantmill.stages.report.verdict import is_poor, latency_reading, score_reading
 
 _MAX_RAISED = 3
 _MIN_SHARE = 0.1  # Of the error, for a layer to be worth an override of its own.
@@ -40,8 +40,8 @@ def advise(run: Run) -> list[Advice]:
 
 def _lacks_accuracy(run: Run) -> bool:
     score = score_reading(run)
-    is_poor = run.findings.metrics["sqnr_db"] < POOR_SQNR_DB or (score is not None and score.tone == "warn")
-    return is_poor or bool(run.misses("min_sqnr_db") or run.misses("max_drop"))
+    scores_lower = score is not None and score.tone == "warn"
+    return is_poor(run) or scores_lower or bool(run.misses("min_sqnr_db") or run.misses("max_drop"))
 
 
 def _can_run(run: Run, precision: str) -> bool:
@@ -56,12 +56,17 @@ def _search(run: Run) -> Iterator[Advice]:
     settings, sqnr_db = run.settings, run.findings.metrics["sqnr_db"]
     if run.findings.details.get("search", {}).get("kind") == "search":
         return
-    if run.missed and settings.gate.max_drop is not None and not run.data.select.has_labels:
+    has_task = "task" in run.findings.details
+    if run.missed and settings.gate.max_drop is not None and not (has_task or run.data.select.has_labels):
         yield Advice("Let the search meet the gates", "For gate.max_drop, search=auto needs labels in data.path.")
     elif run.missed:
         by_size = ("search.objective=size",) if run.misses("max_size_mb") else ()
         why = f"It looks for the {'smallest' if by_size else 'fastest'} mix of precisions that meets them."
         yield Advice("Let the search meet the gates", why, ("search=auto", *by_size))
+    elif has_task and _lacks_accuracy(run):
+        points = 1 if "score" in run.findings.metrics else 100 - run.findings.details["task"]["floor"]
+        why = f"The search looks for the fastest mix of precisions that keeps the {run.findings.score_name}."
+        yield Advice("Say what you need", why, ("search=auto", f"gate.max_drop={points:g}"))
     elif _lacks_accuracy(run):
         goal = math.ceil(max(sqnr_db + _WORTHWHILE_DB, POOR_SQNR_DB))
         why = f"The search looks for the fastest mix of precisions that reaches {goal} dB."

@@ -14,6 +14,7 @@ from quantmill.errors import first_line
 from quantmill.settings.run import POOR_KL, POOR_SQNR_DB
 from quantmill.stages.report import charts
 from quantmill.stages.report.advice import advise
+from quantmill.stages.report.answers import changed_answers
 from quantmill.stages.report.commands import command
 from quantmill.stages.report.run import Run
 from quantmill.stages.report.verdict import latency_reading, score_reading, verdict
@@ -82,7 +83,7 @@ def _context(run: Run) -> dict[str, Any]:
         "safe_db": POOR_SQNR_DB,
         "charts": charts if run.is_verified and find_spec("pygal") else None,
         "search_cost": _search_cost(findings.details.get("search")),
-        "changed": _changed_samples(run),
+        "changed": changed_answers(run) if "task" in findings.details else _changed_samples(run),
         "advice": [(item, item.words and command(run, item.words, "next")) for item in advise(run)],
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from quantmill.settings.run import POOR_KL, POOR_SQNR_DB
 from quantmill.stages.report.run import Run
 from quantmill.stages.verify.stopwatch import MIN_REAL_SPEEDUP
+from quantmill.stages.verify.task_figures import is_far_from_float
 
 _FEWEST_UNITS = 30  # A bootstrap of fewer gives intervals that are too narrow.
 _NEGLIGIBLE = 0.01  # Of the float score, where no gate says what matters.
@@ -29,7 +30,7 @@ def verdict(run: Run) -> Reading:
     if stated:
         return Reading("good", {1: "Meets its gate", 2: "Meets both gates"}.get(stated, f"Meets all {stated} gates"))
     metrics = run.findings.metrics
-    if metrics["kl"] > POOR_KL if run.is_chat else metrics["sqnr_db"] < POOR_SQNR_DB:
+    if metrics["kl"] > POOR_KL if run.is_chat else is_poor(run):
         return Reading("warn", "Far from the float model")
     if score is not None and score.tone == "warn":
         return Reading("warn", "Scores below the float model")
@@ -38,6 +39,12 @@ def verdict(run: Run) -> Reading:
     if metrics["size_ratio"] < 1:
         return Reading("warn", "Close to the float model, but larger")
     return Reading("good", "Close to the float model")
+
+
+def is_poor(run: Run) -> bool:
+    """By the task's own figure, where there is one."""
+    findings = run.findings
+    return is_far_from_float(findings) if "task" in findings.details else findings.metrics["sqnr_db"] < POOR_SQNR_DB
 
 
 def score_reading(run: Run) -> Reading | None:

@@ -9,11 +9,12 @@ from pathlib import Path
 from quantmill.data import Split, first
 from quantmill.graph import SourceModel
 from quantmill.graph.analysis.compared_tensors import compared_names
-from quantmill.metrics import make_scorer
+from quantmill.metrics.selection import find_task, make_judge, make_scorer
+from quantmill.metrics.task import TaskScorer
 from quantmill.ort_session import Runner
 from quantmill.settings import GateSettings, Settings
 from quantmill.stages.export import MODEL_FILE, export
-from quantmill.stages.search.held_out import Accuracy, HeldOut, unseen
+from quantmill.stages.search.held_out import Accuracy, HeldOut, spare_db_of_task, unseen
 from quantmill.stages.search.space import START, Choice, Space
 from quantmill.stages.search.spliced_text import spliced
 from quantmill.stages.search.trials import Trial
@@ -28,19 +29,26 @@ _WORTH_COLLECTING = 5e6  # Bytes.
 
 
 class FileEvaluator:
-    def __init__(self, space: Space, settings: Settings, source: SourceModel, data: Split, as_served: bool) -> None:
-        """With `as_served`, outputs that follow a selection count with the file's own selection too."""
+    def __init__(
+        self, space: Space, settings: Settings, source: SourceModel, data: Split, as_served: bool, by_default: bool
+    ) -> None:
+        """With `as_served`, outputs that follow a selection count with the file's own selection too.
+
+        `by_default` says that the gate is not the user's.
+        """
         self._space, self._settings, self._source = space, settings, source
         gate, model = settings.gate, space.plans[START].model
         self.minds_speed = (
             settings.search.objective == "speed" or gate.min_speedup is not None or not gate.is_on_accuracy
         )
         # A score needs many samples, and calibration never read the labels of its own.
+        task = find_task(settings.eval, data.select, source.interface)
+        self.allowed_disagreement = _allowed_disagreement(task, gate, data, settings, by_default)
         scores = gate.max_drop is not None
         self.samples = (
             unseen(data, _SAMPLES_TO_SCORE, _SAMPLES_TO_SCORE) if scores else unseen(data, _SAMPLES, _MIN_SAMPLES)
         )
-        scorer = functools.partial(make_scorer, settings.eval, self.samples, source.interface)
+        scorer = functools.partial(make_judge, settings.eval, self.samples, source.interface)
         run_float = float_runner(model, source)
         names = compared_names(model.ir)
         self.held_out = HeldOut(self.samples, names, run_float, scorer if scores else lambda: None, model.ir, as_served)
@@ -68,7 +76,8 @@ class FileEvaluator:
         size_mb, speedup = figures["size_mb"], figures.get("speedup")
         shares = [size_mb / (gate.max_size_mb or math.inf), SPEED_MARGIN * (gate.min_speedup or 0) / (speedup or 1)]
         excess = max(max(shares) - 1, 0)
-        return Trial(choice, accuracy, _spare_db(gate, accuracy), size_mb, figures.get("latency_ms"), speedup, excess)
+        spare_db = _spare_db(gate, accuracy, self.allowed_disagreement)
+        return Trial(choice, accuracy, spare_db, size_mb, figures.get("latency_ms"), speedup, excess)
 
     def _evaluate(self, run: Runner, run_served: Runner | None) -> Accuracy:
         accuracy, margin_db = self.held_out.evaluate(run, run_served), self._settings.search.margin_db
@@ -81,9 +90,21 @@ class FileEvaluator:
         return accuracy
 
 
-def _spare_db(gate: GateSettings, accuracy: Accuracy) -> float | None:
+def _allowed_disagreement(
+    task: TaskScorer | None, gate: GateSettings, data: Split, settings: Settings, by_default: bool
+) -> float | None:
+    """Where the gate is on a score and the search has no labels, agreement stands in for that score."""
+    if task is None or task.is_labelled or gate.max_drop is None:
+        return None
+    is_on_score = by_default or make_scorer(settings.eval, data.verify, data.verify.interface) is not None
+    return gate.max_drop * task.tolerance if is_on_score else None
+
+
+def _spare_db(gate: GateSettings, accuracy: Accuracy, allowed_disagreement: float | None) -> float | None:
     spare = [] if gate.min_sqnr_db is None else [accuracy.safe_sqnr_db - gate.min_sqnr_db]
-    if gate.max_drop is not None and accuracy.sure_drop is not None:
+    if allowed_disagreement is not None:
+        spare.append(spare_db_of_task(accuracy, allowed_disagreement))
+    elif gate.max_drop is not None and accuracy.sure_drop is not None:
         # A score says little more than which way to go.
         too_much_db = 10 * math.log10(max(accuracy.sure_drop / max(gate.max_drop, _MIN_DROP), 1))
         is_met = accuracy.sure_drop <= gate.max_drop

@@ -1,28 +1,22 @@
-"""The default fallback: the fewest layers at higher precision that bring an 8-bit model up to `search.floor_db`."""
+"""The default fallback: the fewest layers at higher precision that bring an 8-bit model up to its floor."""
 
 import numpy as np
 import torch
 
 from quantmill.backends import Backend
 from quantmill.data import Split, first
-from quantmill.executor import TorchExecutor
 from quantmill.findings import Findings
-from quantmill.graph.analysis.compared_tensors import compared_names
-from quantmill.graph.analysis.selections import held_names
-from quantmill.quantization import Plan
 from quantmill.settings import Precision, Settings
 from quantmill.stages.refine.float_fallback import slower_in_integers
-from quantmill.stages.rng import repeatable
 from quantmill.stages.search import costs
-from quantmill.stages.search.held_out import HeldOut, unseen
+from quantmill.stages.search.floors import SqnrFloor, TaskFloor, deciding_task
 from quantmill.stages.search.outcome import Outcome, changes
 from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
 from quantmill.stages.search.space import FLOAT, START, Choice, Space, weight_policy
-from quantmill.stages.search.spliced_text import spliced
 from quantmill.stages.search.trials import Trial, explore
 
-_SAMPLES, _SAMPLES_TO_WEIGH = 32, 16
+_SAMPLES_TO_WEIGH = 16
 _MAX_FLOAT_WEIGHTS = 0.3
 _COSTS = {"w8": 1.0, "w8a16": 1.05, FLOAT: 2.5}  # Of one layer: activations go before weights.
 _COST_OF_FOLLOWER = 0.02
@@ -31,21 +25,9 @@ _MIN_GAIN_DB = 1.0  # For which a model that stays under the floor is still made
 
 @torch.no_grad()
 def fall_back(replanner: Replanner, settings: Settings, data: Split, device: torch.device | str) -> Outcome:
-    """Evaluated in simulation, so that the result is the same on every processor."""
-    floor_db, plan, samples = settings.search.floor_db, replanner.with_overrides(), unseen(data, _SAMPLES)
-    assert floor_db is not None
-    samples = spliced(samples) or samples
-    names, in_float = compared_names(plan.model.ir), TorchExecutor(plan.model, device)
-    held = held_names(plan.model.ir)
-    with repeatable(in_float.device):
-        held_out = HeldOut(samples, names, lambda feed: in_float.run(feed, names + held), model=plan.model.ir)
-
-    def evaluate(choice: Choice, candidate: Plan) -> Trial:
-        executor = TorchExecutor(candidate, device)
-        accuracy = held_out.evaluate(lambda feed: executor.run(feed, names))
-        return Trial(choice, accuracy, accuracy.sure_sqnr_db - floor_db)
-
-    start = evaluate({}, plan)
+    plan, task = replanner.with_overrides(), deciding_task(settings, data)
+    floor = TaskFloor(plan, settings, data, device, task) if task else SqnrFloor(plan, settings, data, device)
+    start, samples = floor.trial({}, plan), floor.samples
     if start.meets:
         return Outcome(plan, Findings())
     space = Space(replanner, settings, _activation_fallbacks(settings))
@@ -53,32 +35,33 @@ def fall_back(replanner: Replanner, settings: Settings, data: Split, device: tor
     errors = costs.errors(space, settings.target, first(samples, _SAMPLES_TO_WEIGH), device)
 
     def measure(choice: Choice) -> Trial:
-        return evaluate(choice, replanner.with_overrides(space.overrides(choice)))
+        return floor.trial(choice, replanner.with_overrides(space.overrides(choice)))
 
     trials = explore(space, start, objective, errors, lambda trial: limits, measure)
 
-    best_db = max(trial.accuracy.sqnr_db for trial in trials)
-    enough_db = floor_db if best_db >= floor_db else best_db - _MIN_GAIN_DB
-    good = [trial for trial in trials if trial.meets] or [each for each in trials if each.accuracy.sqnr_db >= enough_db]
-    chosen = min(good, key=lambda trial: objective @ space.vector(trial.choice))
+    best_db = max(map(floor.above_db, trials))
+    enough_db = 0 if best_db >= 0 else best_db - _MIN_GAIN_DB
+    good = [trial for trial in trials if trial.meets] or [each for each in trials if floor.above_db(each) >= enough_db]
+    final = chosen = min(good, key=lambda trial: objective @ space.vector(trial.choice))
     outcome = Outcome.of(space, trials, chosen, "fallback", "accuracy")
-    before, after = start.accuracy.sqnr_db, chosen.accuracy.sqnr_db
     if chosen.choice:
         # Conversions around the new float layers can cost all that the integer kernels beside them save.
         if settings.refine.method == "auto" and (slow := slower_in_integers(outcome.plan, settings, samples, device)):
             outcome.plan = replanner.with_overrides(outcome.overrides, slow)
-            after = evaluate(chosen.choice, outcome.plan).accuracy.sqnr_db
-        why = "under" if before < floor_db else f"too near, on {len(held_out)} samples, to"
+            final = floor.trial(chosen.choice, outcome.plan)
+        why = "under" if floor.above_db(start) < 0 else f"too near, on {len(floor)} samples, to"
         outcome.findings.notes.append(
-            f"Fell back to higher precision: {changes(space, chosen.choice)}. The simulated SQNR was {before:.1f} dB, "
-            f"{why} the floor of {floor_db:g} dB, and is now {after:.1f} dB. search.floor_db=null switches this off."
+            f"Fell back to higher precision: {changes(space, chosen.choice)}. The simulated {floor.measure} was "
+            f"{floor.figure(start)}, {why} the floor of {floor.floor}, and is now {floor.figure(final)}. "
+            "search.floor_db=null switches this off."
         )
         outcome.plan.fallback = outcome.findings.details["fallback"] = dict(chosen.choice)
-    if after < floor_db:
+    if floor.above_db(final) < 0:
+        goal = f"an {floor.measure} of {floor.floor}" if task else floor.floor
         outcome.findings.warnings.append(
-            f"The fallback cannot reach {floor_db:g} dB while most layers stay on integer kernels and "
-            f"{1 - _MAX_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {after:.1f} dB in simulation. "
-            f"To go further, use search=auto gate.min_sqnr_db={floor_db:g}."
+            f"The fallback cannot reach {goal} while most layers stay on integer kernels and "
+            f"{1 - _MAX_FLOAT_WEIGHTS:.0%} of the weights in 8 bits: it gives {floor.figure(final)} in simulation. "
+            f"To go further, use search=auto {floor.remedy}."
         )
     return outcome
 

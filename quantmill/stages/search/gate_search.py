@@ -15,6 +15,7 @@ from quantmill.graph.nodes import name_of
 from quantmill.settings import GateSettings, Precision, Settings
 from quantmill.stages.search import costs, latency_costs
 from quantmill.stages.search.evaluator import SPEED_MARGIN, FileEvaluator
+from quantmill.stages.search.floors import deciding_task
 from quantmill.stages.search.outcome import Outcome, changes
 from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.solver import Limit
@@ -34,14 +35,15 @@ _WIDTHS = (2, 3, 4, 6, 8)  # Tried on a target that takes any.
 def meet_gates(
     replanner: Replanner, settings: Settings, source: SourceModel, data: Split, device: torch.device | str
 ) -> Outcome:
-    as_served, settings = settings.gate.min_sqnr_db is not None, _gated(settings)
+    as_served, by_default = settings.gate.min_sqnr_db is not None, not settings.gate.stated()
+    settings = _gated(settings, data)
     if settings.gate.min_speedup is not None and backend_of(settings.target).version() is None:
         raise InputError(
             f"The search cannot judge gate.min_speedup, as the runtime of target={settings.target.name} is not where "
             "it runs. Set placement.search to a pool that has it, or leave the gate out."
         )
     space = Space(replanner, settings, precisions_to_try(settings))
-    evaluator = FileEvaluator(space, settings, source, data, as_served)
+    evaluator = FileEvaluator(space, settings, source, data, as_served, by_default)
     problem = Problem(space, settings, evaluator, device)
     trials = explore(space, evaluator.measure({}), problem.objective, problem.errors, problem.limits, evaluator.measure)
     if as_served and not any(trial.meets for trial in trials):
@@ -80,12 +82,12 @@ def _with_exact_selections(space: Space, problem: "Problem", evaluator: FileEval
     return explore(space, start, *costs, lambda trial: [pinned, *problem.limits(trial)], evaluator.measure)
 
 
-def _gated(settings: Settings) -> Settings:
+def _gated(settings: Settings, data: Split) -> Settings:
     """With no gate stated, a search meets the floor, which it measures itself."""
     if settings.gate.stated():
         return settings
-    gate, verify = GateSettings(settings.search.floor_db), dataclasses.replace(settings.verify, method="auto")
-    return dataclasses.replace(settings, gate=gate, verify=verify)
+    gate = GateSettings(max_drop=1.0) if deciding_task(settings, data) else GateSettings(settings.search.floor_db)
+    return dataclasses.replace(settings, gate=gate, verify=dataclasses.replace(settings.verify, method="auto"))
 
 
 def precisions_to_try(settings: Settings) -> list[str]:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from quantmill.data import Batch, Samples, Split
 from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.graph.analysis.selections import Selections, held_names, holding
-from quantmill.metrics import Scorer, score_changes
+from quantmill.metrics import Scorer
+from quantmill.metrics.comparison import Drop, disagreement, score_drop
 from quantmill.ort_session import Runner
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.selected_outputs import aligned
@@ -21,6 +22,7 @@ Values = Mapping[str, Any]
 
 _MAX_BYTES = 1e9  # Of the inputs and float outputs that are kept. A language model's logits are large.
 _MIN_MARGIN_DB, _MAX_FOR_CHANCE_DB, _MAX_FOR_SHIFT_DB = 0.25, 4.0, 4.0
+_LEAST_POINTS, _LONGEST_STEP_DB = 1e-3, 12.0
 _ERRORS_OF_SQNR = 2  # Standard errors.
 _ONLY_TIES_CHANGE_DB = 30.0  # From here up, the answers that change are near ties, which fall either way.
 
@@ -31,6 +33,7 @@ class Accuracy(NamedTuple):
     safe_sqnr_db: float  # Also with that for data in which hard samples are more common.
     drop: float | None = None
     sure_drop: float | None = None
+    disagreement: float | None = None  # For a known task: 100 less the agreement.
 
 
 def unseen(data: Split, most: int, least: int = 0) -> Samples:
@@ -84,7 +87,10 @@ class HeldOut:
         sqnr_db, sure_db, safe_db = map(min, zip(*by_output, strict=True))
         if scorer is None or self._float_scorer is None:
             return Accuracy(sqnr_db, sure_db, safe_db)
-        return Accuracy(sqnr_db, sure_db, safe_db, *_drop_and_bound(self._float_scorer, scorer, sqnr_db))
+        lost, apart = score_drop(self._float_scorer, scorer), disagreement(self._float_scorer, scorer)
+        if (drop := lost or apart) is None:
+            return Accuracy(sqnr_db, sure_db, safe_db)
+        return Accuracy(sqnr_db, sure_db, safe_db, drop.points, _bound(drop, sqnr_db), apart.points if apart else None)
 
 
 def _by_sample(
@@ -119,12 +125,15 @@ def _with_margins(parts: list[ErrorSums]) -> tuple[float, float, float]:
     return sqnr_db, sure_db, sure_db - min(max(skew_db, 0), _MAX_FOR_SHIFT_DB)
 
 
-def _drop_and_bound(before: Scorer, after: Scorer, sqnr_db: float) -> tuple[float, float]:
+def _bound(drop: Drop, sqnr_db: float) -> float:
     """One standard error only: a few changed answers make it so large that two would pass next to nothing."""
-    drop = (before.result()["score"] - after.result()["score"]) * (1 if after.higher_is_better else -1)
-    if not math.isfinite(drop):
-        return math.inf, math.inf
-    changes = score_changes(before, after)
-    error = 0.0 if changes is None else float(np.std(changes[np.isfinite(changes)]))
-    is_chance = sqnr_db >= _ONLY_TIES_CHANGE_DB and drop <= 2 * error
-    return drop, drop if is_chance else drop + error
+    if not math.isfinite(drop.points):
+        return math.inf
+    is_chance = sqnr_db >= _ONLY_TIES_CHANGE_DB and drop.points <= 2 * drop.standard_error
+    return drop.points if is_chance else drop.points + drop.standard_error
+
+
+def spare_db_of_task(accuracy: Accuracy, allowed: float) -> float:
+    """Answers change about in proportion to the amplitude of the noise."""
+    ratio = max(allowed, _LEAST_POINTS) / max(accuracy.disagreement or 0, _LEAST_POINTS)
+    return min(max(20 * math.log10(ratio), -_LONGEST_STEP_DB), _LONGEST_STEP_DB)

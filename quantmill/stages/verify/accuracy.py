@@ -31,6 +31,7 @@ from quantmill.stages.verify.rules import check_rules
 from quantmill.stages.verify.runners import exported_runners, float_runner
 from quantmill.stages.verify.selection_check import SelectionCheck
 from quantmill.stages.verify.simulation import SimulationCheck, compare_steps, samples_to_simulate
+from quantmill.stages.verify.task_figures import is_far_from_float
 from quantmill.stages.verify.work import affordable_samples, work_by_node
 from quantmill.storage import file_digest
 
@@ -66,10 +67,12 @@ def verify(
     findings = Findings.merged(findings, _simulate(plan, target, cases, device))
     release_weights(plan.model)
     sqnr_db = findings.metrics.get("held_sqnr_db", findings.metrics["sqnr_db"])
-    analysed = len(samples) if sqnr_db < POOR_SQNR_DB else affordable  # A poor result is worth the time.
+    has_task = "task" in findings.details  # Its own figure then says whether the result is poor.
+    is_poor = is_far_from_float(findings) if has_task else sqnr_db < POOR_SQNR_DB
+    analysed = len(samples) if is_poor else affordable  # A poor result is worth the time.
     # Without the float weights, the analysis would blame the activations for all the error.
     diagnosis = Findings(notes=[_NOT_TRACED]) if load_float else diagnose(plan, samples, analysed, device)
-    if sqnr_db < POOR_SQNR_DB:
+    if is_poor and sqnr_db < POOR_SQNR_DB:
         simulated_db = findings.details.get("departure", {}).get("simulated_db", 0)
         why = _runtime_cause(findings, simulated_db) if simulated_db >= POOR_SQNR_DB else causes(diagnosis)
         findings.warnings.append(

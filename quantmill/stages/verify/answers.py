@@ -1,7 +1,6 @@
 """The two models' predictions: their scores, how often they agree, and the samples on which they differ most."""
 
 import heapq
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,14 +11,15 @@ from quantmill.data import Batch, Samples
 from quantmill.data.token_roles import embedding, token_roles
 from quantmill.findings import Findings
 from quantmill.graph.interface import Interface
-from quantmill.metrics import make_scorer, score_changes
 from quantmill.metrics.accuracy import Accuracy, class_numbers
+from quantmill.metrics.selection import make_judge
+from quantmill.metrics.task import TaskScorer
 from quantmill.settings import EvalSettings
 from quantmill.stages.sqnr import ErrorSums, as_numbers
 from quantmill.stages.verify.evidence import FloatOutputs
+from quantmill.stages.verify.task_figures import score_findings
 
 _SHOWN = 8
-_INTERVAL = 2.5, 97.5
 
 
 class Answers:
@@ -27,7 +27,7 @@ class Answers:
 
     def __init__(self, interface: Interface, samples: Samples, evaluation: EvalSettings, compared: list[str]) -> None:
         self._output, self._compared = interface.outputs[0].name, compared
-        self._scorers = [make_scorer(evaluation, samples, interface) for _ in ("float", "quantized")]
+        self._scorers = [make_judge(evaluation, samples, interface) for _ in ("float", "quantized")]
         self._classified = self._scorers[0].output if isinstance(self._scorers[0], Accuracy) else None
         self._embeds = self._classified is None and "ids" in token_roles(interface) and bool(embedding(interface))
         self._same = self._total = self._seen = self._flipped = 0
@@ -77,18 +77,9 @@ class Answers:
         before, after = self._scorers
         if before is None or after is None:
             return findings
-        for prefix, scorer in (("float_", before), ("", after)):
-            scores = scorer.result()
-            findings.metrics |= {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
-        changes = score_changes(before, after)
-        findings.score_name = after.name
-        findings.details["chance_warning"] = before.chance_warning()
-        findings.details["score"] = {
-            "higher_is_better": after.higher_is_better,
-            "units": after.units,
-            "interval": None if changes is None else np.percentile(changes, _INTERVAL).tolist(),
-        }
-        return findings
+        if isinstance(after, TaskScorer):  # Its own agreement takes the place of that of the highest output.
+            findings.metrics.clear()
+        return Findings.merged(findings, score_findings(before, after))
 
 
 def _least_changed_last(change: dict[str, Any]) -> tuple[bool, float]:
