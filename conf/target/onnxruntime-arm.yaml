@@ -1,7 +1,7 @@
 # ONNX Runtime on Arm, whose fastest kernels take int8 activations and int8 weights.
 name: onnxruntime-arm
 runtime: onnxruntime
-precisions: [w8a8]
+precisions: [w8a8, fp16]
 weights: {symmetric: true, signed: true, per_channel: true}
 activations: {symmetric: false, signed: true}
 rules:

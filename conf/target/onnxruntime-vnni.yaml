@@ -1,7 +1,7 @@
 # ONNX Runtime on x86 with VNNI: as onnxruntime, with full-range weights, which saturate on other x86 processors.
 name: onnxruntime-vnni
 runtime: onnxruntime
-precisions: [w8a8, w8a16, w4a8, w2, w4, w8]
+precisions: [w8a8, w8a16, w4a8, w2, w4, w8, fp16]
 weights: {symmetric: true, signed: true, per_channel: true, block_size: 32}
 activations: {symmetric: false, signed: false}
 edge_bits: 8

@@ -1,7 +1,7 @@
 # ONNX Runtime's CPU kernels: uint8 activations, int8 weights, int32 biases.
 name: onnxruntime
 runtime: onnxruntime
-precisions: [w8a8, w8a16, w4a8, w2, w4, w8]
+precisions: [w8a8, w8a16, w4a8, w2, w4, w8, fp16]
 # Without VNNI, x86 adds two neighbouring products in 16 bits: 255 x 128 still fits.
 weights: {symmetric: true, signed: true, per_channel: true, block_size: 32, pair_limit: 128}
 activations: {symmetric: false, signed: false}

@@ -1,7 +1,7 @@
 # TensorRT's explicit quantization: signed and symmetric, on the inputs of layers only, with float biases.
 name: tensorrt
 runtime: tensorrt
-precisions: [w8a8, fp8, w4]
+precisions: [w8a8, fp8, w4, fp16]
 weights: {symmetric: true, signed: true, per_channel: true, block_size: 64}
 activations: {symmetric: true, signed: true}
 rules:

@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from quantmill.backends.kernel_costs import AnyProcessor, Processor
 from quantmill.backends.qdq.writer import Writer
+from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel
 from quantmill.graph.analysis.operands import weight_indices
@@ -40,8 +41,10 @@ class Backend:
     timed_on_cpu = True  # False for an accelerator, whose latency is always wall time.
     is_emulated = False  # Its results are the hardware's, but its time says nothing.
     plans_for_cpu = False  # Whether layers too small to gain from a CPU's integer kernels stay in float.
+    uses_cuda = False  # It runs on torch's current GPU, whose lock a stage then holds.
     has_dynamic_scales = False
     runs_chat_models = False  # They need MatMulNBits and GatherBlockQuantized.
+    samples: Samples | None = None  # Those that the file is about to run on, where the caller knows them.
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -30,7 +30,7 @@ from quantmill.errors import InputError
 from quantmill.findings import some_of
 from quantmill.graph import clone_model, save_onnx
 from quantmill.graph.analysis.operands import activation_bounds, permutation, stored_weight, weight_indices
-from quantmill.graph.editor import Editor, constant_of, input_at, is_op, nodes_of, operand
+from quantmill.graph.editor import Editor, constant_of, input_at, is_op, nodes_of, operand, rank_of
 from quantmill.graph.io.fixed_shapes import fed_inputs
 from quantmill.graph.nodes import name_of
 from quantmill.graph.passes.constant_folding import fold_constants
@@ -38,6 +38,7 @@ from quantmill.graph.passes.dead_code import remove_dead_code
 from quantmill.graph.passes.fused_ops import split_fused_ops
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.qdq_removal import remove_qdq
+from quantmill.graph.passes.shape_inference import annotate
 
 PARAM, WEIGHTS, TABLE, INTERFACE = "model.param", "model.bin", "model.table", "model.json"
 NO_BATCH_AXIS = 233  # ncnn's own mark.
@@ -81,9 +82,9 @@ def _to_float(model: ir.Model) -> dict[str, Int8]:
             editor.bypass(node, [operand(node, 0)])
     for node in nodes_of(model, "QuantizeLinear"):
         clip, scale = operand(node, 0).producer(), _int8_scale(node)
-        if clip is not None and is_op(clip, "Clip") and scale is not None and scale.size == 1:
-            if np.allclose(activation_bounds(clip), (-127 * scale.item(), 127 * scale.item())):  # As ncnn saturates.
-                node.replace_input_with(0, operand(clip, 0))
+        limit = 127 * scale.max() if scale is not None else np.nan  # Where ncnn saturates by itself.
+        if clip is not None and is_op(clip, "Clip") and np.allclose(activation_bounds(clip), (-limit, limit)):
+            node.replace_input_with(0, operand(clip, 0))
     for node in nodes_of(model, "Conv", "Gemm", "MatMul"):
         weight = operand(node, 1).producer()
         weight = operand(weight, 0).producer() if weight is not None and is_op(weight, "Transpose") else weight
@@ -92,9 +93,26 @@ def _to_float(model: ir.Model) -> dict[str, Int8]:
             found[name_of(node)] = Int8(name_of(node), scale.item(), scales.ravel())
     remove_qdq(model)
     split_fused_ops(model)
+    annotate(model)
     fold_constants(model)
+    _pool_strided_slices(model)
     remove_dead_code(model)
     return found
+
+
+def _pool_strided_slices(model: ir.Model) -> None:
+    """ncnn's Crop has no steps. A pool over one pixel has, as in the Focus layer of YOLOv5 and YOLOX."""
+    editor = Editor(model)
+    for node in nodes_of(model, "Slice"):
+        axes, steps = constant_of(input_at(node, 3)), constant_of(input_at(node, 4))
+        if steps is None or rank_of(operand(node, 0)) != 4 or steps.min() < 1 or steps.max() == 1:
+            continue
+        strides = np.ones(4, int)
+        strides[np.arange(len(steps)) if axes is None else axes] = steps
+        if strides[:2].max() == 1:
+            editor.set_constant(node, 4, np.ones_like(steps), "steps")
+            editor.append(node.outputs[0], "MaxPool", kernel_shape=[1, 1], strides=strides[2:].tolist())
+            node.outputs[0].shape = None
 
 
 def _int8_scale(node: ir.Node | None) -> np.ndarray | None:
@@ -184,8 +202,8 @@ def _require_known(layers: list[Layer], model: ir.Model) -> None:
         named.append(f"{kind} ({some_of(nodes)})" if nodes else kind)
     if named:
         raise InputError(
-            f"ncnn has no layer for {some_of(named, 10)}. Export the model without those ops, as by leaving its pre- or "
-            f"post-processing to your program. {_SHAPES_ADVICE}."
+            f"ncnn has no layer for {some_of(named, 10)}. Export the model without those ops, as by leaving its "
+            f"pre- or post-processing to your program. {_SHAPES_ADVICE}."
         )
 
 

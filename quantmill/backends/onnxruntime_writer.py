@@ -6,7 +6,7 @@ import onnx_ir as ir
 import torch
 
 from quantmill.backends.qdq.activations import OPAQUE_COPY, absorbs
-from quantmill.backends.qdq.containers import container
+from quantmill.backends.qdq.containers import container, fits_float16
 from quantmill.backends.qdq.parameters import Parameter
 from quantmill.backends.qdq.writer import Writer
 from quantmill.graph.editor import (
@@ -18,9 +18,12 @@ from quantmill.graph.editor import (
     only_consumer,
     operand,
     rank_of,
+    retype,
+    set_attributes,
     set_input,
     take_attribute,
 )
+from quantmill.graph.passes.fused_ops import CONTRIB
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
 from quantmill.settings import Target
 
@@ -47,6 +50,9 @@ class OnnxRuntimeWriter(Writer):
         if operation.inputs[0].policy.dynamic and operation.reads_integers:
             weight = self.parameters.encoded(node, _with_outputs_last(node, self.parameter(operation, 1)))
             self._write_matmul_integer(node, self._dynamic_quantizer(node).outputs, weight)
+            return
+        if node.name in self.in_float16 and _fits_nbits(operation):
+            self._write_nbits(node, operation)
             return
         super().write_operation(node, operation)
         if self.target.integer_kernels and operation.reads_integers and _would_absorb_an_add(operation.node):
@@ -127,6 +133,19 @@ class OnnxRuntimeWriter(Writer):
         node.op_type = "Add"
         node.attributes.clear()
 
+    def _write_nbits(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
+        """Only some providers form this op from a DQ and a MatMul, so a file for GPUs and browsers names it."""
+        parameter, bias = self.parameter(operation, 1), input_at(node, 2)
+        policy, (values, scale) = parameter.config.policy, self.parameters.for_nbits(parameter)
+        outputs, blocks, _ = values.const_value.shape.numpy()  # type: ignore[union-attr]
+        node.attributes.clear()
+        retype(node, "MatMulNBits", [operand(node, 0), values, scale], CONTRIB)
+        size = policy.block_size or 0
+        set_attributes(node, K=blocks * size, N=outputs, bits=container(policy).bitwidth, block_size=size)
+        self.editor.model.opset_imports.setdefault(CONTRIB, 1)
+        if bias is not None:
+            self.in_float16.add(str(self.editor.append(node.outputs[0], "Add", [bias]).producer().name))  # type: ignore[union-attr]
+
     def _write_dynamic_lstm(self, node: ir.Node, operation: OperationQuantizationConfig) -> None:
         """The kernel wants the gates last, and a scale for each direction."""
         for index in (1, 2):
@@ -186,6 +205,19 @@ def _with_outputs_last(node: ir.Node, parameter: Parameter) -> Parameter:
     if not take_attribute(node, "transB", 0):
         return parameter
     return parameter._replace(order=(parameter.order or [0, 1])[::-1])
+
+
+def _fits_nbits(operation: OperationQuantizationConfig) -> bool:
+    if not is_op(operation.node, "Gemm", "MatMul") or attribute(operation.node, "alpha", 1.0) != 1:
+        return False
+    root = operation.inputs[1].dominated_by
+    is_plain = root.policy.symmetric and root.policy.signed and attribute(operation.node, "beta", 1.0) == 1
+    return (
+        root.rounds
+        and root.policy.block_size in (16, 32, 64, 128, 256)
+        and is_plain
+        and fits_float16(root.encoding()[0].numpy())
+    )
 
 
 def _is_16_bit_product(operation: OperationQuantizationConfig) -> bool:

@@ -88,10 +88,10 @@ class QNN(Backend):
             findings.notes.append("The whole graph ran on the HTP backend, with no fallback to the CPU.")
         else:
             named = some_of([f"'{name}' ({why})" for name, why in refused.items()], _MAX_NAMED)
+            cause = f"they refuse {named}" if refused else failure
             findings.warnings.append(
-                f"The graph does not run whole on the HTP backend's integer kernels{f', which refuse {named}' * bool(refused)}"
-                f"{f': {failure}' * (not refused)}. It was scored with float16 kernels and a fallback to the CPU. "
-                "Serve it so, or change those ops."
+                f"The graph does not run whole on the HTP backend's integer kernels: {cause}. It was scored with "
+                "float16 kernels and a fallback to the CPU. Serve it so, or change those ops."
             )
         if free := [value for value in fed_inputs(plan.model.ir) if value.shape is None or value.shape.is_dynamic()]:
             sizes = ", ".join(f"{value.name}: {list(feed[str(value.name)].shape)}" for value in free)

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 import torch
 
 from quantmill import ops
 from quantmill.backends.base import Backend
-from quantmill.findings import VerificationError
+from quantmill.backends.qdq.writer import Writer
+from quantmill.backends.tensorrt_engine import Engine
+from quantmill.errors import InputError
 from quantmill.graph.analysis.operands import permutation
 from quantmill.graph.editor import attribute, constant_of, input_at, is_op, nodes_of, operand
 from quantmill.ort_session import Runner
-from quantmill.settings.target import BACKENDS
+from quantmill.settings.target import BACKENDS, Rule
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
@@ -23,10 +24,21 @@ _BYTE_TYPES = (ir.DataType.INT8, ir.DataType.FLOAT8E4M3FN)
 _BLOCK_SIZES = (64, 128)
 
 
+class _Writer(Writer):
+    quantizes_in_float16 = True  # A strongly typed engine takes a layer's float type from its scales.
+
+
 @BACKENDS.register("tensorrt")
 class TensorRT(Backend):
+    writer = _Writer
     unavailable = "TensorRT did not run, as it needs its package and a GPU: the file was checked against its rules"
     timed_on_cpu = False
+    uses_cuda = True
+
+    def fitted_rule(self, node: ir.Node, rule: Rule) -> Rule | str:
+        if rule.blocks and (size := self.target.weights.block_size) not in _BLOCK_SIZES:
+            raise InputError(f"target.weights.block_size is {size}, which TensorRT has no kernel for. Give 64 or 128.")
+        return rule
 
     def check(self, model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
         """TensorRT's documented rules, beyond the formats that its target file states."""
@@ -44,17 +56,13 @@ class TensorRT(Backend):
         return f"TensorRT {tensorrt.__version__} on {torch.cuda.get_device_name()}"
 
     def open(self, model: Path, threads: int) -> Runner:
-        """An engine is built for each shape of the inputs, at the first call with it. torch holds the buffers."""
-        engines: dict[object, tuple[Any, Any]] = {}
+        return Engine(model, self._expected_feeds)
 
-        def run(feed: Mapping[str, Any]) -> dict[str, Any]:
-            shapes = {name: tuple(array.shape) for name, array in feed.items()}
-            if (key := tuple(shapes.items())) not in engines:
-                engine = _build(model, shapes)
-                engines[key] = engine, engine.create_execution_context()
-            return _execute(*engines[key], feed)
-
-        return run
+    def _expected_feeds(self) -> Iterator[Mapping[str, Any]]:
+        """Any batch of the samples lies between these: each sample alone, and a full batch."""
+        if self.samples is not None:
+            yield next(self.samples.take([0] * self.samples.batch_size).batches()).inputs
+            yield from (batch.inputs for batch in self.samples.with_batch_size(1).batches())
 
 
 def _quantizer_faults(node: ir.Node) -> Iterator[str]:
@@ -92,41 +100,3 @@ def _layer_faults(layer: ir.Node) -> Iterator[str]:
     wanted = 1 - outputs if attribute(source, "block_size", 0) else outputs
     if attribute(source, "axis", 1) % quantized.ndim != wanted:
         yield f"has its weight's scales along axis {attribute(source, 'axis', 1)}, and not {wanted}"
-
-
-def _build(model: Path, shapes: Mapping[str, tuple[int, ...]]) -> Any:
-    import tensorrt
-
-    logger = tensorrt.Logger(tensorrt.Logger.ERROR)
-    builder = tensorrt.Builder(logger)
-    network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = tensorrt.OnnxParser(network, logger)
-    if not parser.parse_from_file(str(model)):
-        raise VerificationError(f"TensorRT cannot parse {model.name}: {parser.get_error(0)}")
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    for name in (network.get_input(index).name for index in range(network.num_inputs)):
-        profile.set_shape(name, shapes[name], shapes[name], shapes[name])
-    config.add_optimization_profile(profile)
-    built = builder.build_serialized_network(network, config)
-    if built is None:
-        raise VerificationError(f"TensorRT cannot build an engine from {model.name}. Its log above says why.")
-    return tensorrt.Runtime(logger).deserialize_cuda_engine(built)
-
-
-def _execute(engine: Any, context: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
-    import tensorrt
-
-    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-    types = {name: tensorrt.nptype(engine.get_tensor_dtype(name)) for name in names}
-    inputs = {
-        name: torch.from_numpy(np.array(feed[name], types[name], order="C")).cuda() for name in feed.keys() & types
-    }
-    for name, tensor in inputs.items():
-        context.set_input_shape(name, tuple(tensor.shape))
-    shapes = {name: tuple(context.get_tensor_shape(name)) for name in names if name not in inputs}
-    outputs = {name: torch.from_numpy(np.empty(shape, types[name])).cuda() for name, shape in shapes.items()}
-    for name, tensor in (inputs | outputs).items():
-        context.set_tensor_address(name, tensor.data_ptr())
-    if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
-        raise VerificationError("TensorRT built an engine, but cannot run it. Its log above says why.")
-    return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

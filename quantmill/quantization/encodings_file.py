@@ -12,7 +12,7 @@ from quantmill.errors import InputError, first_line
 from quantmill.output_ownership import ARRAYS, ARRAYS_OWNER, ENCODINGS
 from quantmill.storage import write_versioned_json
 
-ENCODINGS_FORMAT = 2  # It only adds references and `float16_values`, so a file without those still says 1.
+ENCODINGS_FORMAT = 2  # It only adds references, `float16_values` and `packed`, so a file without those still says 1.
 CHAT_ENCODINGS_FORMAT = 3  # It has `layers`, and no plan.
 _MAX_NUMBERS = 250_000  # About 3 MB of text.
 _MIN_MOVED = 256
@@ -32,7 +32,7 @@ def write_encodings_file(content: dict[str, Any], folder: Path) -> None:
             holder[key] = array.tolist()
     if arrays:
         save_file(arrays, folder / ARRAYS, {ARRAYS_OWNER: content.get("model_sha256", "")})
-    is_new = arrays or any("float16_values" in parts for parts in content.get("stored", {}).values())
+    is_new = arrays or any(parts.keys() & {"float16_values", "packed"} for parts in content.get("stored", {}).values())
     write_versioned_json(folder / ENCODINGS, ENCODINGS_FORMAT if is_new else 1, content)
 
 

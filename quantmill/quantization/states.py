@@ -29,4 +29,5 @@ class State(enum.Enum):
 class Platform(enum.Enum):
     QUANTIZED = "quantized"
     FLOAT = "float"
+    FLOAT16 = "float16"  # Unless export finds that it needs float32.
     SHAPE = "shape"  # Shapes, indices and masks, which must stay exact.

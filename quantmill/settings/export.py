@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from quantmill.errors import InputError
+from quantmill.errors import InputError, require_choice
 from quantmill.settings.precision import Precision
 from quantmill.settings.target import Target
 
 LOWEST_OPSET = 13  # The first with a scale for each channel.
-FLOAT8_OPSET = 19
+FLOAT8_OPSET = FLOAT16_SCALES_OPSET = 19
 BLOCKS_OPSET = 21  # Also the first with 4- and 16-bit integers.
 
 
@@ -15,9 +15,18 @@ BLOCKS_OPSET = 21  # Also the first with 4- and 16-bit integers.
 class ExportSettings:
     opset: int | None = None  # By default, the lowest that suffices.
     encodings: str | None = None  # The encodings.json of an earlier run, to export again without calibrating.
+    float_type: str = "float32"  # Of all that is not quantized.
+
+    def __post_init__(self) -> None:
+        require_choice("export.float_type", self.float_type, ["float32", "float16"])
 
     def require_fits(self, target: Target, precision: str) -> None:
-        """Refuse an opset that is too low whatever the model is."""
+        """Refuse a float type that the target lacks, and an opset that is too low whatever the model is."""
+        if self.float_type == "float16" and "fp16" not in target.precisions:
+            raise InputError(
+                f"export.float_type=float16 does not run on target={target.name}, whose precisions lack fp16. "
+                "Leave it out, or use target=onnxruntime, onnxruntime-cuda or tensorrt."
+            )
         needed = _opset_for(target, target.precision(precision))
         if self.opset is not None and self.opset < needed:
             raise InputError(
@@ -27,6 +36,8 @@ class ExportSettings:
 
 
 def _opset_for(target: Target, precision: Precision) -> int:
+    if precision.is_float16:
+        return LOWEST_OPSET
     if precision.is_float8:
         return FLOAT8_OPSET
     if precision.activation_bits is None:

@@ -24,14 +24,16 @@ def device_name(setting: str) -> str:
 
 
 @contextmanager
-def claimed_device(setting: str) -> Iterator[torch.device]:
-    if not (gpus := _gpus(setting)):
+def claimed_device(setting: str, for_runtime: bool = False) -> Iterator[torch.device]:
+    """The claimed GPU is also the current one. With `for_runtime`, one is claimed even if torch is to use the CPU."""
+    if not (gpus := _gpus(setting) or (_gpus("auto") if for_runtime else [])):
         yield torch.device("cpu")
         return
     # By UUID, as an index means another card under another CUDA_VISIBLE_DEVICES.
     with first_free([f"gpu-{torch.cuda.get_device_properties(index).uuid}" for index in gpus]) as position:
         try:
-            yield torch.device("cuda", gpus[position])
+            with torch.cuda.device(gpus[position]):
+                yield torch.device("cuda", gpus[position]) if _gpus(setting) else torch.device("cpu")
         finally:
             torch.cuda.empty_cache()
 

@@ -1,5 +1,6 @@
 """The ONNX types that hold each policy's quantized values."""
 
+import numpy as np
 import onnx_ir as ir
 
 from quantmill.errors import InputError
@@ -7,6 +8,7 @@ from quantmill.numerics import NumberFormat, Policy, Rounding
 from quantmill.quantization import Plan, State, TensorQuantizationConfig
 from quantmill.settings.export import BLOCKS_OPSET, FLOAT8_OPSET, LOWEST_OPSET
 
+_DEAD_SCALE = 1e-12
 _INTEGER_TYPES = {
     True: (ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT16, ir.DataType.INT32),
     False: (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16),
@@ -24,6 +26,12 @@ def opset_for(policy: Policy) -> int:
     if policy.block_size is not None or container(policy).bitwidth in (4, 16):
         return BLOCKS_OPSET
     return LOWEST_OPSET if policy.format is NumberFormat.INTEGER else FLOAT8_OPSET
+
+
+def fits_float16(scales: np.ndarray) -> bool:
+    """Whether each scale is within a hundredth of a float16. A dead channel's may be anything."""
+    with np.errstate(over="ignore"):
+        return bool(((np.abs(scales.astype(np.float16) - scales) <= scales / 100) | (scales < _DEAD_SCALE)).all())
 
 
 def require_exportable(plan: Plan) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 import torch
 
+from quantmill.backends.qdq import nbits
 from quantmill.backends.qdq.containers import container
 from quantmill.backends.qdq.editor import ExportEditor
 from quantmill.graph.editor import operand
@@ -27,11 +28,15 @@ class ParameterWriter:
         self.min_bits = 4  # Narrower weights are cast up on loading.
         self.shares_values = True  # Whether parameters whose quantized values are equal may be one tensor.
         self._stored: dict[str, ir.Value] = {}  # Each parameter's quantized values, by its name.
+        self._packed: dict[str, list[ir.Value]] = {}  # Those in the layout of MatMulNBits, with their scales.
         self._scales: list[tuple[str, ir.Value]] = []
 
     def names(self) -> dict[str, dict[str, str]]:
         """Return the names of each parameter's values and scale, once unused nodes have been removed."""
-        return {
+        packed = {
+            name: {"packed": name_of(values), "scale": name_of(scale)} for name, (values, scale) in self._packed.items()
+        }
+        return packed | {
             name: {"codes": name_of(self._stored[name]), "scale": name_of(scale)}
             for name, scale in self._scales
             if scale.is_initializer()
@@ -62,6 +67,20 @@ class ParameterWriter:
         for op_type, other in self._rescaling(parameter):
             value = self._editor.before(node, op_type, [value, other])
         return value
+
+    def for_nbits(self, parameter: Parameter) -> list[ir.Value]:
+        """Return symmetric blocks and their scales, as MatMulNBits takes them."""
+        variable, config, _ = parameter
+        if variable.name not in self._packed:
+            policy, (scale, zero_point) = config.policy, config.encoding()
+            parts = quantize(variable.value, scale, zero_point, policy), scale
+            quantized, scale = (part if policy.axis == 1 else part.T for part in parts)
+            blocks = nbits.packed(quantized.numpy(), container(policy).bitwidth, policy.block_size or 0)
+            self._packed[variable.name] = [
+                self._editor.constant(f"{variable.name}_codes", blocks),
+                self._editor.stored(f"{variable.name}_scale", scale.contiguous(), shared=False),
+            ]
+        return self._packed[variable.name]
 
     def write_lookup(self, gather: ir.Node, parameter: Parameter) -> None:
         """Gather first, so that only the rows in use are dequantized."""

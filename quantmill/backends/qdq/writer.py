@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from quantmill.backends.qdq.activations import OPAQUE_COPY, ActivationWriter
+from quantmill.backends.qdq.containers import fits_float16
 from quantmill.backends.qdq.editor import ExportEditor
 from quantmill.backends.qdq.parameters import Parameter, ParameterWriter
 from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
-from quantmill.graph.editor import is_op, operand, set_attributes
+from quantmill.graph.editor import constant_of, is_op, operand, set_attributes
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State
 from quantmill.settings import Target
@@ -16,11 +17,24 @@ class Writer:
     """Plain QDQ. A backend subclasses it where its runtime fuses another form better."""
 
     shares_dequantize = True  # Most runtimes fuse a Q only if it has a single DQ.
+    quantizes_in_float16 = False  # Whether Q and DQ may have float16 scales. If not, integer ops keep float32 ports.
 
     def __init__(self, model: ir.Model, plan: Plan, target: Target) -> None:
         self.plan, self.target, self.editor = plan, target, ExportEditor(model)
         self.activations = ActivationWriter(self.editor, target.integer_kernels, self.shares_dequantize)
         self.parameters = ParameterWriter(self.editor)
+        self.in_float16: set[str] = set()  # The names of the nodes that are to compute so.
+
+    def float16_nodes(self) -> list[ir.Node]:
+        """Once all is written, return the nodes to convert. A Q, a DQ or a copy follows the ops that it serves."""
+        nodes = list(self.editor.model.graph.all_nodes())
+        if not self.quantizes_in_float16:
+            integer = {name for name, item in self.plan.operations.items() if _has_integer_activations(item)}
+            return [node for node in nodes if node.name in self.in_float16 and node.name not in integer]
+        chosen = {node for node in nodes if node.name in self.in_float16 or _can_follow(node, self.plan)}
+        while misfits := {node for node in chosen if not chosen.issuperset(_tied_to(node, self.plan))}:
+            chosen -= misfits
+        return [node for node in nodes if node in chosen]
 
     def write(self, node: ir.Node) -> None:
         operation = self.plan.operations.get(name_of(node))
@@ -60,6 +74,26 @@ class Writer:
         variable, transpose = self.plan.variable(stored_weight(value) or value), value.producer()
         order = None if transpose is None else permutation(transpose, variable.value.ndim)
         return Parameter(variable, operation.inputs[index], order)
+
+
+def _has_integer_activations(operation: OperationQuantizationConfig) -> bool:
+    ports = (port for port in operation.ports() if port.config.state is not State.FP32)
+    return any(not (port.value.is_initializer() or stored_weight(port.value)) for port in ports)
+
+
+def _can_follow(node: ir.Node, plan: Plan) -> bool:
+    """Whether the writer added the node, and any scale of it survives float16. That of a dead channel need not."""
+    scale = constant_of(operand(node, 1)) if is_op(node, "DequantizeLinear", "QuantizeLinear") else None
+    return node.name not in plan.platforms and (scale is None or fits_float16(scale))
+
+
+def _tied_to(node: ir.Node, plan: Plan) -> list[ir.Node]:
+    """A Cast between a DQ and its layer, or between a Q and its DQ, would keep the two from fusing."""
+    before = [other for other in node.predecessors() if is_op(other, "DequantizeLinear")]
+    if node.name in plan.platforms:
+        return before if node.name in plan.operations else []
+    quantizers = [other for other in node.predecessors() if is_op(other, "QuantizeLinear")]
+    return [*before, *quantizers, *node.successors()]
 
 
 def _has_float_weight(operation: OperationQuantizationConfig) -> bool:

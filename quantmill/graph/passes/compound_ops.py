@@ -22,7 +22,7 @@ from quantmill.graph.editor import (
 from quantmill.graph.passes.fused_ops import CONTRIB
 from quantmill.graph.passes.opset_upgrade import convert_opset
 
-_LAYER_NORM_OPSET, _GELU_OPSET = 17, 20
+LAYER_NORM_OPSET, _GELU_OPSET = 17, 20
 _ELEMENTWISE: dict[str, Callable[..., torch.Tensor]] = {
     "Add": torch.add,
     "Div": torch.div,
@@ -36,7 +36,7 @@ _MAX_STEPS = 5  # Between a Gelu's Erf or Tanh and either of its ends.
 
 def fuse_layer_norms(model: ir.Model) -> None:
     found = {node: match for node in nodes_of(model, "Div") if (match := _normalized(node)) is not None}
-    editor = Editor(convert_opset(model, _LAYER_NORM_OPSET) if found else model)
+    editor = Editor(convert_opset(model, LAYER_NORM_OPSET) if found else model)
     for node, (source, epsilon) in found.items():
         node, gain = _with_vector(node, "Mul")
         node, shift = _with_vector(node, "Add")

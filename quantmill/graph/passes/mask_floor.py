@@ -30,7 +30,7 @@ def floor_masks_for_integers(model: ir.Model, probe: Mapping[str, Any] | None) -
     _drop_nan_guards(editor)
 
 
-def floor_masks(model: ir.Model, depth: float) -> None:
+def floor_masks(model: ir.Model, depth: float, keeps_infinity: bool = False) -> None:
     """Bring the constants that hide scores to the magnitude `depth`."""
     found, editor = maskings(model), Editor(model)
     values, nodes = mask_values(model, found), {item.node for item in found}
@@ -38,18 +38,20 @@ def floor_masks(model: ir.Model, depth: float) -> None:
         producer = value.producer()
         if producer is not None and is_op(producer, "ConstantOfShape"):
             if (fill := attribute(producer, "value")) is not None and (
-                new := _floored(fill.numpy(), depth)
+                new := _floored(fill.numpy(), depth, keeps_infinity)
             ) is not None:
                 set_attributes(producer, value=ir.tensor(new))
-        elif (content := constant_of(value)) is not None and (new := _floored(content, depth)) is not None:
+        elif (content := constant_of(value)) is not None and (
+            new := _floored(content, depth, keeps_infinity)
+        ) is not None:
             floored = editor.constant(f"{value.name}_floored", new)
             for node, index in list(value.uses()):
                 if node in nodes or node.outputs[0] in values:
                     node.replace_input_with(index, floored)
 
 
-def _floored(content: np.ndarray, depth: float) -> np.ndarray | None:
-    hides = np.abs(content) >= max(HIDING, depth)
+def _floored(content: np.ndarray, depth: float, keeps_infinity: bool) -> np.ndarray | None:
+    hides = (np.abs(content) >= max(HIDING, depth)) & ~(np.isinf(content) & keeps_infinity)
     return np.where(hides, np.copysign(depth, content), content).astype(content.dtype) if hides.any() else None
 
 

@@ -27,6 +27,7 @@ from quantmill.stages.dispatch.overrides import overridden
 
 UNFUSED_ADVICE = "Give the model as it was before ONNX Runtime's optimizer."
 SLOWER_IN_INTEGERS = "its integer kernels would save less time than the conversions around them cost"
+FROM_CONSTANTS = "it is computed from shapes and constants alone"
 _FUSED_LAYERS = (
     "Attention",
     "EmbedLayerNormalization",
@@ -94,12 +95,15 @@ class Selection:
             self._fall_back_lone_depthwise_layers()
 
     def _choose(self, node: ir.Node, precision: Precision | None) -> None:
-        if fused_weight_count(node):
+        is_float16 = precision is not None and precision.is_float16
+        if fused_weight_count(node) and not is_float16:
             self._leave_float(node, "it is a fused com.microsoft op")
         elif any(value in self._exact for value in node.outputs):
             self.left_out[node] = Platform.SHAPE, "it feeds a shape, an index or a mask"
         elif not any(value in self._computed for value in node.outputs):
-            self.left_out[node] = Platform.SHAPE, "it is computed from shapes and constants alone"
+            self.left_out[node] = Platform.SHAPE, FROM_CONSTANTS
+        elif is_float16:
+            self.left_out[node] = Platform.FLOAT16, "the precision is fp16"
         elif precision is None:
             # The fallback and the search write late overrides too, which the user never gave.
             cause = "mixed precision" if node in self._overridden_late else "an override"

@@ -28,7 +28,7 @@ def dispatch(
     `in_float` names the ops that compute in float for speed.
     """
     selection = Selection(model.ir, target, precision, overrides, in_float)
-    if not selection.choices:
+    if not selection.choices and all(platform is not Platform.FLOAT16 for platform, _ in selection.left_out.values()):
         raise InputError(_nothing_to_quantize(selection, target, bool(overrides)))
     operations = ConfigBuilder(selection.choices, target).operations
     plan = Plan(model, {}, {})

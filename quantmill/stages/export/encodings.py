@@ -18,7 +18,8 @@ import torch
 from google.protobuf.message import DecodeError
 
 from quantmill import ops
-from quantmill.backends.qdq.containers import require_exportable
+from quantmill.backends.qdq import nbits
+from quantmill.backends.qdq.containers import container, require_exportable
 from quantmill.errors import InputError, first_line
 from quantmill.graph import Interface, PreparedModel, clone_model
 from quantmill.graph.io import protos, validation
@@ -26,7 +27,7 @@ from quantmill.graph.io.annotations import strip_annotations
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.writer import is_large, to_proto
 from quantmill.graph.nodes import name_of
-from quantmill.numerics import along, extremes, valid_scale
+from quantmill.numerics import Policy, along, extremes, valid_scale
 from quantmill.output_ownership import ARRAYS
 from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.quantization.encodings_file import ENCODINGS_FORMAT, resolve_arrays, write_encodings_file
@@ -184,13 +185,13 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
         tensor = found.get("values")
         if (halved := found.get("float16_values")) is not None:
             tensor = ir.Tensor(halved.numpy().astype(np.float32), name=name)
-        if found.get("codes") is not None:
-            quantized = torch.from_numpy(found["codes"].numpy().astype(np.float32))  # type: ignore[union-attr]
+        if found.keys() & {"codes", "packed"}:
             root, policy = roots[name], roots[name].policy
+            quantized, scale = _stored_values(found, policy)
             shape = extremes(quantized, policy)[0].shape
             if root.encoding()[0].shape != shape:
                 raise ValueError(f"{root.id} has the wrong number of scales: it takes {list(shape) or 'one'}")
-            scale = ops.to_torch(found["scale"]).reshape(shape)
+            scale = scale.reshape(shape)
             offset = torch.tensor(content["code_offsets"].get(name, 0), dtype=scale.dtype).expand(shape)
             plan.tuned[name] = quantized.sub_(along(offset, quantized, policy)).mul_(along(scale, quantized, policy))
             tensor = ir.Tensor(plan.tuned[name].numpy(), name=name) if tensor is None else tensor
@@ -202,6 +203,15 @@ def _plan_from(content: dict[str, Any], proto: onnx.ModelProto, tensors: Mapping
     _require_room_for_biases(plan)
     require_exportable(plan)
     return plan
+
+
+def _stored_values(found: Mapping[str, Any], policy: Policy) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a parameter's quantized values and its scales, in its own layout."""
+    scale = ops.to_torch(found["scale"]).float()
+    if "codes" in found:
+        return torch.from_numpy(found["codes"].numpy().astype(np.float32)), scale
+    quantized = torch.from_numpy(nbits.unpacked(found["packed"].numpy(), container(policy).bitwidth))
+    return (quantized, scale) if policy.axis == 1 else (quantized.T.contiguous(), scale.T)
 
 
 def _require_usable(root: TensorQuantizationConfig) -> None:

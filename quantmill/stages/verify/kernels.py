@@ -13,6 +13,8 @@ from quantmill.stages.verify.work import Work
 
 
 def check_kernels(plan: Plan, backend: Backend, exported: Path, feed: Mapping[str, Any], work: Work) -> Findings:
+    if not plan.operations:
+        return Findings()
     if (counted := backend.count_kernels(exported, feed)) is None:
         return backend.placement(plan, exported, feed)
     (kernels, fused), runtime = counted, backend.version()

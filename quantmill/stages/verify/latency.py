@@ -14,6 +14,7 @@ from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.graph.io.reader import read_model
+from quantmill.graph.passes.downcast import emulate_float16
 from quantmill.memory import trim_heap
 from quantmill.settings import Target
 from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count
@@ -66,7 +67,10 @@ def timing_findings(timing: Timing, backend: Backend, advice: Callable[[], str])
 
 def speed_advice(backend: Backend, exported: Path, feed: Mapping[str, Any], threads: int) -> str:
     """Say why the file is not faster, and what to do."""
-    if any(map(fused_weight_count, read_model(exported).graph.all_nodes())):
+    model = read_model(exported)
+    if backend.timed_on_cpu and emulate_float16(model, rounds=False):
+        return "Most CPUs have no float16 kernels. It pays on a GPU, so time the file there."
+    if any(map(fused_weight_count, model.graph.all_nodes())):
         return f"Its fused com.microsoft ops run in float. {UNFUSED_ADVICE}"
     if not backend.target.integer_kernels:
         return f"target={backend.target.name} is only simulated here, so time the file on its own hardware."

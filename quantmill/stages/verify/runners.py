@@ -10,6 +10,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill.backends import Backend, backend_of
+from quantmill.data import Samples
 from quantmill.graph import PreparedModel, SourceModel, clone_model, save_onnx
 from quantmill.graph.analysis.compared_tensors import compared_names
 from quantmill.graph.analysis.selections import Selections, held_names, holding
@@ -17,6 +18,7 @@ from quantmill.graph.editor import Editor, input_at, is_op, operand, replace_inp
 from quantmill.graph.io.inline_weights import MAX_PARSED_BYTES
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
+from quantmill.graph.passes.downcast import emulate_float16
 from quantmill.ort_session import Runner, blaming_samples, open_session, processor_saturates, runner_of, session_options
 from quantmill.settings import Target
 
@@ -38,26 +40,30 @@ def float_runner(
     return blaming_samples(runner_of(session_exposing((load_float() if load_float else model).ir, inner)))
 
 
-def exported_runners(model: PreparedModel, target: Target, exported: Path) -> tuple[Runner, Runner | None]:
+def exported_runners(
+    model: PreparedModel, target: Target, exported: Path, samples: Samples | None = None
+) -> tuple[Runner, Runner | None]:
     """Return the file with the float model's selections and noise, and, if it makes selections, with its own.
 
     Both are fed the held values beside the inputs.
     """
     selections, inner = Selections(model.ir), _inside(model, compared_names(model.ir))
     held, noise = selections.held_names, selections.noise_names
-    run_held = _open(model, backend_of(target), exported, inner, held)
+    backend = backend_of(target, samples)
+    run_held = _open(model, backend, exported, inner, held)
     if held == noise:
         return run_held, None
-    run, own = _open(model, backend_of(target), exported, [], noise), set(held) - set(noise)
+    run, own = _open(model, backend, exported, [], noise), set(held) - set(noise)
     return run_held, lambda feed: run({name: value for name, value in feed.items() if name not in own})
 
 
 def _open(model: PreparedModel, backend: Backend, exported: Path, inner: list[str], fed: list[str]) -> Runner:
     """A file for other hardware must not be blamed for the shortcuts that ONNX Runtime takes on this one."""
-    exact = not backend.is_served_here()
-    if not (inner or fed or exact):
+    exact, variant = not backend.is_served_here(), read_model(exported)
+    is_emulated = not backend.has_own_runtime() and emulate_float16(variant)
+    if not (inner or fed or exact or is_emulated):
+        del variant
         return backend.open(exported, 0)
-    variant = read_model(exported)
     _make_inputs(variant, model.ir, fed)
     if backend.has_own_runtime():
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -18,6 +19,7 @@ from quantmill.graph.analysis.compared_tensors import between_selections
 from quantmill.graph.analysis.operands import stored_weight, weight_indices
 from quantmill.graph.editor import is_op, operand
 from quantmill.graph.nodes import name_of
+from quantmill.graph.passes.downcast import emulate_float16
 from quantmill.memory import trim_heap
 from quantmill.numerics import NumberFormat
 from quantmill.ort_session import runner_of
@@ -33,6 +35,7 @@ _MAX_STEPS = 2.0  # Fused kernels round once where the simulation rounds twice, 
 _MAX_MEAN_STEPS = 0.05  # A missing Q moves values by a quarter of a step.
 _STATE_STEPS = 60  # So the mean may be about ten times the expected error.
 _FLOAT_ERROR = 2e-5  # Of a tensor's largest value: sums in another order.
+_FLOAT16_ERROR = 1e-3  # The file's scales and constants are then rounded.
 _MAX_SIMULATED = 16
 _MIN_SIMULATED_VALUES = 4096  # With fewer, two SQNRs differ by chance.
 # Kernels differ from the simulation by a step here and there, which moves the error about but does not double it.
@@ -45,6 +48,7 @@ _FLOAT_NOISE_DB = 60.0
 class _Mismatch:
     """How far one tensor is from its simulation, in steps, beyond what float32 accounts for."""
 
+    float_error: float = _FLOAT_ERROR
     largest: float = 0.0
     total: float = 0.0
     count: int = 0
@@ -57,7 +61,7 @@ class _Mismatch:
             return
         if not expected.numel():
             return
-        slack = _FLOAT_ERROR * max(-float(expected.amin()), float(expected.amax())) / step
+        slack = self.float_error * max(-float(expected.amin()), float(expected.amax())) / step
         steps = (expected - actual).abs_().div_(step)
         self.largest = max(self.largest, float(steps.max()) - slack)
         # Where whole steps are common, what shows a fault is a value off the grid.
@@ -79,9 +83,12 @@ def compare_steps(plan: Plan, exported: ir.Model, samples: Samples, device: torc
     """Raise `VerificationError` at the first tensor that does not match."""
     operations = [item for item in plan.operations.values() if item.node.graph is plan.model.ir.graph]
     names = _shared_tensors(plan, operations, exported)
+    if not names:
+        return Findings({"compared_tensors": 0, "max_departure_steps": 0.0})
+    float_error = _FLOAT16_ERROR if emulate_float16(exported, rounds=False) else _FLOAT_ERROR
     results = _file_values(exported, names, first(samples, _SAMPLES))
     trim_heap()
-    executor, mismatches = TorchExecutor(plan, device), defaultdict[str, _Mismatch](_Mismatch)
+    executor, mismatches = TorchExecutor(plan, device), defaultdict[str, _Mismatch](partial(_Mismatch, float_error))
     with repeatable(executor.device):
         for seen in results:
             for operation in operations:

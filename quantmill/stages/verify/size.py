@@ -105,6 +105,8 @@ def _bytes_with_external_data(model: Path) -> int:
 def _why_float(plan: Plan, node: ir.Node) -> str | None:
     """Only nodes that hold weights are worth a note; `encodings.json` has the reason for every other."""
     operation = plan.operations.get(name_of(node))
+    if plan.platforms[name_of(node)] is Platform.FLOAT16:
+        return None
     if operation is None:
         return plan.reasons[name_of(node)] if weight_indices(node) or _holds_a_large_matrix(node) else None
     if Backend.expects_integer_kernel(operation):
