@@ -11,7 +11,8 @@ from benchmarks.workspace import Workspace, parser_for, required
 from quantmill.settings import choice_names
 
 _NAMES = ("resnet18", "distilbert-sst2")
-_FILES = {name: dict(target=name) for name in choice_names("target")} | {
+_ELSEWHERE = ("ncnn", "onnxruntime-cuda", "qnn")  # In qnn.py and runtimes.py.
+_FILES = {name: dict(target=name) for name in choice_names("target") if name not in _ELSEWHERE} | {
     "tensorrt-fp8": dict(target="tensorrt", precision="fp8")
 }
 

@@ -16,7 +16,7 @@ _OPSET = 21  # The recipe fuses a LayerNormalization only from opset 17 on, and 
 
 
 def recipe(model: str, samples: str, batch_size: int, bits: int, output: str) -> Record:
-    """As its documentation has it, with a scale for each channel of a weight."""
+    """As its documentation has it, with per-channel weights for a CNN. With those, MiniLM does not run whole."""
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 
@@ -30,9 +30,9 @@ def recipe(model: str, samples: str, batch_size: int, bits: int, output: str) ->
     onnx.save(onnx.version_converter.convert_version(onnx.load(model), _OPSET), lifted)
     source = prepared if qnn_preprocess_model(lifted, prepared, fuse_layernorm=True) else lifted
     activations = QuantType.QUInt16 if bits == 16 else QuantType.QUInt8
-    config = get_qnn_qdq_config(
-        source, Reader(), activation_type=activations, weight_type=QuantType.QInt8, per_channel=True
-    )
+    has_attention = any(node.op_type == "Softmax" for node in onnx.load(source).graph.node)
+    weights = {} if has_attention else dict(weight_type=QuantType.QInt8, per_channel=True)
+    config = get_qnn_qdq_config(source, Reader(), activation_type=activations, **weights)
     quantize(source, output, config)
     return {}
 

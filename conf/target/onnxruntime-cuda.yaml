@@ -1,6 +1,6 @@
 # ONNX Runtime's CUDA provider. It fuses no int8 layers, so it gains from float16 and from weights in blocks.
 name: onnxruntime-cuda
-runtime: cuda
+runtime: onnxruntime-cuda
 precisions: [fp16, w4, w8]
 weights: {symmetric: true, signed: true, per_channel: true, block_size: 32}
 activations: {symmetric: true, signed: true}

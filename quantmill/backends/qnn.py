@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantmill.backends.base import Backend
+from quantmill.backends.qdq.axes import wrong_axes
 from quantmill.backends.qdq.containers import container
 from quantmill.backends.qdq.writer import Writer
 from quantmill.backends.qnn_encodings import CONVERTER_FILES, write_converter_files
@@ -63,6 +64,9 @@ class QNN(Backend):
     writer = _Writer
     unavailable = "QNN did not run, as it is not installed (pip install onnxruntime-qnn)"
     is_emulated = True
+
+    def check(self, model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
+        return wrong_axes(model)
 
     def version(self) -> str | None:
         try:

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from quantmill.backends.qdq.editor import ExportEditor, put_tuned_floats
 from quantmill.backends.qdq.versions import set_opset
 from quantmill.graph import clone_model, save_onnx
-from quantmill.graph.analysis.operands import activation_indices, permutation, stored_weight, weight_indices
+from quantmill.graph.analysis.operands import permutation, stored_weight, weight_indices
 from quantmill.graph.editor import operand
 from quantmill.graph.nodes import name_of
 from quantmill.quantization import OperationQuantizationConfig, Plan, State, TensorQuantizationConfig
@@ -56,11 +56,11 @@ class _Encoder:
         if node.op_type == "Transpose" and stored_weight(operation.node.outputs[0]):
             return
         weights = weight_indices(operation.node)
-        for index in (*weights, *activation_indices(operation.node)):
-            value, config = operand(operation.node, index), operation.inputs[index]
-            if config.derived_from:
+        for index in range(len(operation.inputs)):
+            if operation.inputs[index].state is State.FP32:
                 continue
-            if (index in weights or value.is_initializer()) and config.state is not State.FP32:
+            value, config = operand(operation.node, index), operation.inputs[index]
+            if index in weights or value.is_initializer():
                 node.replace_input_with(index, self._weight(value, config))
             elif config.rounds:
                 self._encode_input(node, index, value, config)
@@ -81,7 +81,8 @@ class _Encoder:
             else:
                 weight = self._editor.constant(f"{value.name}_rounded", tensor)
             self._quantized_weights[value] = weight
-            self.parameters[name_of(weight)] = config
+            if not config.derived_from:  # Converters derive a bias's encoding as we do.
+                self.parameters[name_of(weight)] = config
         return self._quantized_weights[value]
 
     def _encode_input(self, node: ir.Node, index: int, value: ir.Value, config: Config) -> None:

@@ -8,17 +8,15 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from quantmill import ops
 from quantmill.backends.base import Backend
+from quantmill.backends.qdq.axes import wrong_axes
 from quantmill.backends.qdq.writer import Writer
 from quantmill.backends.tensorrt_engine import Engine
 from quantmill.errors import InputError
-from quantmill.graph.analysis.operands import permutation
-from quantmill.graph.editor import attribute, constant_of, input_at, is_op, nodes_of, operand
+from quantmill.graph.editor import attribute, input_at, is_op, nodes_of, operand
 from quantmill.ort_session import Runner
 from quantmill.settings.target import BACKENDS, Rule
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 _BYTE_TYPES = (ir.DataType.INT8, ir.DataType.FLOAT8E4M3FN)
 _BLOCK_SIZES = (64, 128)
@@ -45,8 +43,9 @@ class TensorRT(Backend):
         for node in nodes_of(model, *_INTEGER_OPS):
             yield node, f"is a {node.op_type}, which TensorRT does not parse"
         rules = {"QuantizeLinear": _quantizer_faults, "DequantizeLinear": _dequantizer_faults}
-        for node in nodes_of(model, *rules, *_LAYERS):
-            yield from ((node, fault) for fault in rules.get(node.op_type, _layer_faults)(node))
+        for node in nodes_of(model, *rules):
+            yield from ((node, fault) for fault in rules[node.op_type](node))
+        yield from wrong_axes(model)
 
     def version(self) -> str | None:
         if importlib.util.find_spec("tensorrt") is None or not torch.cuda.is_available():
@@ -83,20 +82,3 @@ def _dequantizer_faults(node: ir.Node) -> Iterator[str]:
             yield "has int4 weights that are not a matrix in blocks of 64 or 128"
     elif quantized.dtype not in _BYTE_TYPES:
         yield "stores a type other than int8, int4 or float8"
-
-
-def _layer_faults(layer: ir.Node) -> Iterator[str]:
-    source = operand(layer, 1).producer()
-    transpose = source if is_op(source, "Transpose") else None
-    source = source if transpose is None else operand(transpose, 0).producer()
-    quantized = constant_of(operand(source, 0)) if source is not None and is_op(source, "DequantizeLinear") else None
-    if source is None or quantized is None:
-        return
-    scale = constant_of(operand(source, 1))
-    if scale is None or scale.size == 1:
-        return
-    outputs = quantized.ndim - 1 if is_op(layer, "MatMul") else ops.weight_axis(layer, 1) or 0
-    outputs = outputs if transpose is None else permutation(transpose, quantized.ndim)[outputs]
-    wanted = 1 - outputs if attribute(source, "block_size", 0) else outputs
-    if attribute(source, "axis", 1) % quantized.ndim != wanted:
-        yield f"has its weight's scales along axis {attribute(source, 'axis', 1)}, and not {wanted}"

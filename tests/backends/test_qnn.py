@@ -96,6 +96,7 @@ def test_the_encodings_applied_to_the_float_model_give_the_simulation(network, d
     old, new = (json.loads((folder / f"encodings-{layout}.json").read_text()) for layout in ("0.6.1", "1.0.0"))
     model = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)
+    constants = {item.name for item in model.graph.initializer}
     assert not {"QuantizeLinear", "DequantizeLinear"} & {node.op_type for node in model.graph.node}
     assert sqnr_db(simulated, run(rounded_as_the_layout_says(model, old["activation_encodings"]), feed)[0]) > 50
     for side in ("activation_encodings", "param_encodings"):
@@ -103,8 +104,10 @@ def test_the_encodings_applied_to_the_float_model_give_the_simulation(network, d
             name: [(item["scale"], item["offset"]) for item in channels] for name, channels in old[side].items()
         }
     stored = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
-    assert {item["name"] for item in new["param_encodings"]} == {name for name in stored if stored[name].ndim > 1}
-    assert all(item["is_sym"] and set(item["offset"]) == {-(2 ** (item["bw"] - 1))} for item in new["param_encodings"])
+    biases = {node.input[2] for node in model.graph.node if len(node.input) > 2}
+    assert {item["name"] for item in new["param_encodings"]} == constants - biases - {"one"}
+    weights = [item for item in new["param_encodings"] if stored[item["name"]].ndim > 1]
+    assert all(item["is_sym"] and set(item["offset"]) == {-(2 ** (item["bw"] - 1))} for item in weights)
 
 
 @pytest.mark.skipif("AIMET_PYTHON" not in os.environ, reason="set AIMET_PYTHON to a Python that has aimet-onnx")

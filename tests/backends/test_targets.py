@@ -64,7 +64,8 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
     is_fused = target_of(target).runtime == "onnxruntime" and backend_of(target_of(target)).is_served_here()
     assert sqnr_db(run(case.proto, case.feed)[0], run(path, case.feed, optimize=is_fused)[0]) > least_db
     findings = case.verified(plan, path)
-    assert findings.metrics["sqnr_db"] > least_db and findings.metrics["compared_tensors"] >= 3
+    assert findings.metrics["sqnr_db"] > least_db
+    assert findings.metrics["compared_tensors"] >= 3 or precision == "fp16"
     assert not [warning for warning in findings.warnings if "End to end" in warning]
     if (
         precision.endswith("a8")
@@ -77,9 +78,9 @@ def test_every_pair_gives_a_file_that_runs_and_passes_verification(network, targ
 @pytest.mark.parametrize("target", ["npu-pow2", "qnn", "tensorrt"])
 def test_a_run_says_what_ran_and_times_only_that(target, tmp_path):
     result = quantmill.quantize(residual_cnn(), images(), target=target, output_dir=tmp_path)
-    is_timed = backend_of(target_of(target)).version() is not None
-    assert result.metrics["sqnr_db"] > 30 and ("speedup" in result.metrics) == is_timed
-    assert is_timed != any("did not run" in note for note in result.notes)
+    backend = backend_of(target_of(target))
+    assert result.metrics["sqnr_db"] > 30 and ("speedup" in result.metrics) == backend.can_time()
+    assert (backend.version() is None) == any("did not run" in note for note in result.notes)
     assert (tmp_path / "qnn").exists() == (target == "qnn")
 
 
@@ -134,10 +135,15 @@ def test_tensorrt_rounds_the_skip_input_and_leaves_nothing_between_the_conv_and_
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(backend_of(target_of("tensorrt")).version() is None, reason="needs TensorRT and a GPU")
-def test_tensorrt_builds_and_runs_an_engine(tmp_path):
-    result = quantmill.quantize(residual_cnn(), images(), target="tensorrt", output_dir=tmp_path, **QUICK)
-    assert result.metrics["sqnr_db"] > 30 and result.metrics["speedup"] > 0
+@pytest.mark.parametrize(
+    ("target", "precision"), [pair for pair in PAIRS if pair[0] in ("tensorrt", "onnxruntime-cuda")]
+)
+def test_a_gpus_runtime_runs_and_times_its_file(target, precision, tmp_path):
+    if backend_of(target_of(target)).version() is None:
+        pytest.skip("needs a GPU and its runtime")
+    settings = dict(target=target, precision=precision, output_dir=tmp_path)
+    result = quantmill.quantize(transformer(), token_ids(), **settings, **QUICK)
+    assert result.metrics["sqnr_db"] > 14 and result.metrics["speedup"] > 0
 
 
 def test_every_scale_of_npu_pow2_is_one_power_of_two():

@@ -91,14 +91,11 @@ def test_a_changed_scale_of_one_block():
     file.fails("first at the tensor 'k'")
 
 
-@pytest.mark.parametrize(
-    ("target", "message"),
-    [("qnn", "first at the tensor 'c2'"), ("tensorrt", "'C2' has its weight's scales along axis 1, and not 0")],
-)
-def test_a_wrong_axis(target, message):
+@pytest.mark.parametrize("target", ["qnn", "tensorrt"])
+def test_a_wrong_axis(target):
     file = cnn(target)
     file.maker(file.node("C2").input[1]).attribute[0].i = 1
-    file.fails(message)
+    file.fails("'C2' has its weight's scales along axis 1, and not 0")
 
 
 def test_an_unsigned_type_for_tensorrt():

@@ -14,8 +14,8 @@ from quantmill.settings.target import BACKENDS
 _PROVIDER = "CUDAExecutionProvider"
 
 
-@BACKENDS.register("cuda")
-class Cuda(Backend):
+@BACKENDS.register("onnxruntime-cuda")
+class OnnxRuntimeCuda(Backend):
     writer = OnnxRuntimeWriter
     unavailable = "The CUDA provider did not run, as it needs onnxruntime-gpu and a GPU"
     timed_on_cpu = False
