@@ -29,7 +29,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--files", nargs="+", choices=_FILES, default=list(_FILES))
     workspace = Workspace(options := parser.parse_args())
-    for file, name in ((file, name) for file in options.files for name in _FILES[file][1]):
+    for file, name in [(kind, model) for kind in options.files for model in _FILES[kind][1]]:
         folder, settings = options.work / file / name, _settings(workspace, name) | _FILES[file][0]
         made = workspace.job("ours.quantize", folder / "quantize.json", settings=settings, output_dir=folder)
         metrics = required(made, f"Quantizing {name}")["metrics"]

@@ -42,6 +42,7 @@ class Backend:
     is_emulated = False  # Its results are the hardware's, but its time says nothing.
     plans_for_cpu = False  # Whether layers too small to gain from a CPU's integer kernels stay in float.
     uses_cuda = False  # It runs on torch's current GPU, whose lock a stage then holds.
+    quantizes_each_input = False  # Every layer converts a float input itself, so an op before it breaks no fusion.
     has_dynamic_scales = False
     runs_chat_models = False  # They need MatMulNBits and GatherBlockQuantized.
     samples: Samples | None = None  # Those that the file is about to run on, where the caller knows them.

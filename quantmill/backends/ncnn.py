@@ -37,6 +37,7 @@ _TOLERANCE = 0.03  # On Arm, its float layers compute in float16.
 class Ncnn(Backend):
     files = tuple(f"{_FOLDER}/{name}" for name in (PARAM, WEIGHTS, TABLE, INTERFACE))
     unavailable = "ncnn did not run, as it is not installed (pip install ncnn pnnx)"
+    quantizes_each_input = True
 
     def version(self) -> str | None:
         try:
@@ -48,7 +49,7 @@ class Ncnn(Backend):
         weight = stored_weight(operand(node, 1)) if is_op(node, "Conv", "Gemm", "MatMul") else None
         if weight is None:
             return rule
-        shape = np.shape(constant_of(weight))
+        shape = np.asarray(constant_of(weight)).shape
         if len(shape) != (4 if is_op(node, "Conv") else 2) or attribute(node, "transA"):
             return "ncnn has int8 layers only for 2-D convolutions and dense layers"
         is_grouped = 1 < attribute(node, "group", 1) < shape[0]  # The channels of a group share a scale.

@@ -1,5 +1,6 @@
 """From an ONNX model, in float or QDQ, to ncnn's files. pnnx converts the float graph, and knows no encodings."""
 
+import bisect
 import hashlib
 import importlib
 import importlib.util
@@ -30,9 +31,19 @@ from quantmill.errors import InputError
 from quantmill.findings import some_of
 from quantmill.graph import clone_model, save_onnx
 from quantmill.graph.analysis.operands import activation_bounds, permutation, stored_weight, weight_indices
-from quantmill.graph.editor import Editor, constant_of, input_at, is_op, nodes_of, operand, rank_of
+from quantmill.graph.editor import (
+    Editor,
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    nodes_of,
+    operand,
+    rank_of,
+    set_attributes,
+)
 from quantmill.graph.io.fixed_shapes import fed_inputs
-from quantmill.graph.nodes import name_of
+from quantmill.graph.nodes import name_of, subgraphs
 from quantmill.graph.passes.constant_folding import fold_constants
 from quantmill.graph.passes.dead_code import remove_dead_code
 from quantmill.graph.passes.fused_ops import split_fused_ops
@@ -44,15 +55,8 @@ PARAM, WEIGHTS, TABLE, INTERFACE = "model.param", "model.bin", "model.table", "m
 NO_BATCH_AXIS = 233  # ncnn's own mark.
 
 _TRIAL_SIZES = 64, 128  # pnnx runs the graph on two sizes of a free dimension, to see which shapes follow it.
-_TYPES = {
-    "FLOAT": "f32",
-    "FLOAT16": "f16",
-    "DOUBLE": "f64",
-    "INT64": "i64",
-    "INT32": "i32",
-    "UINT8": "u8",
-    "BOOL": "bool",
-}
+_TYPES = dict(FLOAT="f32", FLOAT16="f16", DOUBLE="f64", INT64="i64", INT32="i32", UINT8="u8", BOOL="bool")
+_MIN_ROWS = 16
 _SHAPES_ADVICE = "If its inputs have free dimensions, fix them with model.shapes"
 
 
@@ -61,7 +65,7 @@ def convert(model: ir.Model, folder: Path) -> None:
     normalize(model := clone_model(model))
     encodings = _to_float(model)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        layers, script = _run_pnnx(model, Path(scratch))
+        layers, script = _converted_layers(model, Path(scratch))
     for layer in layers:
         as_inner_product(layer)
     _assign(layers, model, encodings)
@@ -96,6 +100,9 @@ def _to_float(model: ir.Model) -> dict[str, Int8]:
     annotate(model)
     fold_constants(model)
     _pool_strided_slices(model)
+    _lengthen_tables(model)
+    for node in nodes_of(model, "Pad"):  # pnnx knows no default for it.
+        set_attributes(node, mode=attribute(node, "mode", "constant"))
     remove_dead_code(model)
     return found
 
@@ -113,6 +120,16 @@ def _pool_strided_slices(model: ir.Model) -> None:
             editor.set_constant(node, 4, np.ones_like(steps), "steps")
             editor.append(node.outputs[0], "MaxPool", kernel_shape=[1, 1], strides=strides[2:].tolist())
             node.outputs[0].shape = None
+
+
+def _lengthen_tables(model: ir.Model) -> None:
+    """pnnx runs the graph on small random ids, and crashes on one beyond a table, such as that of token types."""
+    editor = Editor(model)
+    for node in nodes_of(model, "Gather"):
+        table = constant_of(operand(node, 0))
+        is_lookup = operand(node, 1).is_graph_input() and not attribute(node, "axis")
+        if is_lookup and table is not None and table.ndim == 2 and len(table) < _MIN_ROWS:
+            editor.set_constant(node, 0, np.pad(table, ((0, _MIN_ROWS - len(table)), (0, 0))), "table")
 
 
 def _int8_scale(node: ir.Node | None) -> np.ndarray | None:
@@ -153,36 +170,58 @@ def batch_names(model: ir.Model) -> set[str | None]:
 def _trial_shapes(model: ir.Model, free: int) -> str:
     shapes, batch = [], batch_names(model)
     for value in fed_inputs(model):
-        if value.shape is None or value.dtype is None or value.dtype.name not in _TYPES:
+        if not value.shape or value.dtype is None or value.dtype.name not in _TYPES:
             raise InputError(
-                f"ncnn takes tensors of numbers with a known rank, and '{value.name}' is none. {_SHAPES_ADVICE}."
+                f"ncnn takes tensors of numbers with one or more axes, and '{value.name}' is none. {_SHAPES_ADVICE}."
             )
-        sizes = [
-            size if isinstance(size, int) else 1 if axis == 0 or size.value in batch else free
-            for axis, size in enumerate(value.shape)
-        ]
+        axes = enumerate(value.shape)
+        sizes = (
+            size if isinstance(size, int) else free if axis and size.value not in batch else 1 for axis, size in axes
+        )
         shapes.append(f"[{','.join(map(str, sizes))}]{_TYPES[value.dtype.name]}")
     return ",".join(shapes)
 
 
-def _run_pnnx(model: ir.Model, folder: Path) -> tuple[list[Layer], str]:
+def _converted_layers(model: ir.Model, folder: Path) -> tuple[list[Layer], str]:
     """Return the layers, and the script in which pnnx shows how to run them."""
-    save_onnx(model, folder / "model.onnx")
+    if branching := [f"{node.op_type} ('{node.name}')" for node in model.graph if subgraphs(node)]:
+        raise _no_layer(branching)
+    if not _run_pnnx(model, folder):
+        node = _first_failing(model)
+        raise InputError(
+            f"pnnx fails to convert the model for ncnn, first at the {node.op_type} node '{node.name}'. "
+            f"{_SHAPES_ADVICE}. Otherwise export it without that op, or use another target."
+        )
+    _require_known(layers := read_layers(folder / "model.ncnn.param"), model)
+    try:
+        read_weights(layers, folder / "model.ncnn.bin")
+    except ValueError as error:
+        raise InputError(f"pnnx wrote a model that quantmill cannot read: {error}. Use another target.") from error
+    return layers, (folder / "model_ncnn.py").read_text(encoding="utf-8")
+
+
+def _run_pnnx(model: ir.Model, folder: Path) -> bool:
     first, second = (_trial_shapes(model, size) for size in _TRIAL_SIZES)
     command = [_pnnx(), "model.onnx", "fp16=0", f"inputshape={first}", *[f"inputshape2={second}"] * (first != second)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    try:
-        if done.returncode or not (folder / "model_ncnn.py").is_file():
-            raise ValueError(f"it ended with '{[*['no message'], *done.stderr.strip().splitlines()][-1][:300]}'")
-        _require_known(layers := read_layers(folder / "model.ncnn.param"), model)
-        read_weights(layers, folder / "model.ncnn.bin")
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(
-            f"pnnx cannot convert the model for ncnn: {error}. {_SHAPES_ADVICE}, or use another target."
-        ) from error
-    return layers, (folder / "model_ncnn.py").read_text(encoding="utf-8")
+    save_onnx(model, folder / "model.onnx")
+    done = subprocess.run(command, cwd=folder, capture_output=True)
+    return not done.returncode and (folder / "model_ncnn.py").is_file()
+
+
+def _first_failing(model: ir.Model) -> ir.Node:
+    """pnnx crashes without naming an op, so bisect the graph."""
+
+    def fails(place: int) -> bool:
+        part = clone_model(model)
+        nodes = list(part.graph)[: place + 1]
+        made = [value for node in nodes for value in node.outputs]
+        part.graph.outputs[:] = [value for value in made if set(value.consumers()).isdisjoint(nodes)]
+        remove_dead_code(part)
+        part.graph.inputs[:] = [value for value in part.graph.inputs if value.uses()]
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return not _run_pnnx(part, Path(folder))
+
+    return model.graph[bisect.bisect_left(range(len(model.graph) - 1), True, key=fails)]
 
 
 def _pnnx() -> str:
@@ -198,13 +237,18 @@ def _require_known(layers: list[Layer], model: ir.Model) -> None:
     index_of, named = importlib.import_module("ncnn").layer_to_index, []
     for kind in dict.fromkeys(layer.kind for layer in layers if index_of(layer.kind) < 0):
         plain = re.split(r"[.:]", kind)[-1].replace("_", "").lower()
+        plain = "cast" if plain == "to" else plain
         nodes = [f"'{node.name}'" for node in model.graph.all_nodes() if node.op_type.lower() == plain]
         named.append(f"{kind} ({some_of(nodes)})" if nodes else kind)
     if named:
-        raise InputError(
-            f"ncnn has no layer for {some_of(named, 10)}. Export the model without those ops, as by leaving its "
-            f"pre- or post-processing to your program. {_SHAPES_ADVICE}."
-        )
+        raise _no_layer(named)
+
+
+def _no_layer(named: list[str]) -> InputError:
+    return InputError(
+        f"ncnn has no layer for {some_of(named, 10)}. Export the model without those ops, as by leaving its pre- or "
+        f"post-processing to your program. {_SHAPES_ADVICE}."
+    )
 
 
 def _interface(model: ir.Model, script: str) -> dict[str, Any]:

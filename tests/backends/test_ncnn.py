@@ -8,7 +8,7 @@ import pytest
 import quantmill
 from quantmill import TorchExecutor
 from quantmill.errors import InputError
-from tests.support.models import images, model_from, normal, residual_cnn, sqnr_db, weight
+from tests.support.models import images, model_from, normal, residual_cnn, run, sqnr_db, weight
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("pnnx"), reason="needs the ncnn extra")
 QUICK = dict(target="ncnn", calibration="minmax", refine="none")
@@ -63,3 +63,15 @@ def test_an_op_that_does_not_convert_is_named_before_calibration(tmp_path, monke
     text = "g (float[N,3,8,8] x) => (float[N,4,8,8] y) { c = Conv(x, w)  y = Hardmax(c) }"
     with pytest.raises(InputError, match=r"ncnn has no layer for Hardmax \('Y'\)"):
         quantmill.quantize(model_from(text, w=weight(4, 3, 1, 1)), images(), output_dir=tmp_path, **QUICK)
+
+
+def test_centering_gains_a_bit_after_a_relu_and_leaves_the_float_model_as_it_was(tmp_path):
+    text = """g (float[N,8,6,6] x) => (float[N,8,3,3] y) {
+        r = Relu(x)  c = Conv<pads=[1,1,0,0], strides=[2,2], group=8>(r, w)  s = Relu(c)  y = Conv(s, v, b)
+    }"""
+    model, data = model_from(text, w=weight(8, 1, 3, 3), v=weight(8, 8, 1, 1), b=normal(8)), normal(160, 8, 6, 6)
+    settings = dict(target="ncnn", calibration="minmax", output_dir=tmp_path)
+    plain, centered = (quantmill.quantize(model, data, refine=name, **settings) for name in ("none", "centering"))
+    assert centered.metrics["sqnr_db"] > plain.metrics["sqnr_db"] + 3 and centered.metrics["simulation_sqnr_db"] > 55
+    in_float = TorchExecutor(centered.plan).run({"x": data}, quantized=False)["y"]
+    assert sqnr_db(run(model, {"x": data})[0], in_float) > 100

@@ -14,7 +14,8 @@ def encoder(mask):
     text = f"""g (int64[N,S] ids, int64[N,S] mask) => (float[N,S,32] y) {{
         e = Gather(table, ids)  rows = Unsqueeze(mask, second)  {_MASKS[mask]}
         mean = ReduceMean<axes=[-1]>(e)  c = Sub(e, mean)  p = Pow(c, two)  var = ReduceMean<axes=[-1]>(p)
-        safe = Add(var, epsilon)  root = Sqrt(safe)  unit = Div(c, root)  scaled = Mul(unit, gain)  n = Add(scaled, shift)
+        safe = Add(var, epsilon)  root = Sqrt(safe)  unit = Div(c, root)  gained = Mul(unit, gain)
+        n = Add(gained, shift)
         q = MatMul(n, wq)  k = MatMul(n, wk)  v = MatMul(n, wv)  kt = Transpose<perm=[0,2,1]>(k)
         s = MatMul(q, kt)  cooled = Div(s, six)  masked = Add(cooled, bias)  soft = Softmax(masked)
         bad = IsNaN(soft)  shares = Where(bad, zero, soft)  mixed = MatMul(shares, v)

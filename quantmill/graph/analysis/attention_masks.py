@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -16,19 +16,25 @@ Interval = tuple[float, float]
 
 _PRODUCTS = ("Einsum", "Gemm", "MatMul")
 _MASKING = ("Add", "Max", "Sub", "Where")
-_ARITHMETIC = {"Add": operator.add, "Max": max, "Min": min, "Mul": operator.mul, "Sub": operator.sub}
+_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+    "Add": operator.add,
+    "Max": max,
+    "Min": min,
+    "Mul": operator.mul,
+    "Sub": operator.sub,
+}
 
 
 class Masking(NamedTuple):
-    """An op between a product and a Softmax, whose input at `index` comes from no product."""
+    """An op between a product and a Softmax, whose input at `port` comes from no product."""
 
     node: ir.Node
-    index: int
+    port: int
     scores: ir.Value
 
     @property
     def mask(self) -> ir.Value:
-        return operand(self.node, self.index)
+        return operand(self.node, self.port)
 
 
 def maskings(model: ir.Model) -> list[Masking]:
@@ -62,7 +68,7 @@ def mask_ranges(model: ir.Model) -> dict[ir.Value, Interval]:
     ranges = {value: span for value in mask_values(model, found) if (span := _interval(value, known))}
     for item in found:
         if span := ranges.get(item.mask):
-            low = -span[1] if is_op(item.node, "Sub") and item.index == 1 else span[0]
+            low = -span[1] if is_op(item.node, "Sub") and item.port == 1 else span[0]
             ranges[item.node.outputs[0]] = min(low, 0.0), 0.0
     return ranges
 

@@ -40,12 +40,11 @@ def fuse_layer_norms(model: ir.Model) -> None:
     for node, (source, epsilon) in found.items():
         node, gain = _with_vector(node, "Mul")
         node, shift = _with_vector(node, "Add")
-        width = source.shape[-1] if source.shape else None
-        if gain is None and shift is None and not isinstance(width, int):
-            continue
         if gain is None:
-            size = width if shift is None else np.size(constant_of(shift))
-            gain = editor.constant(f"{node.name}_gain", np.ones(size, np.float32))
+            shape = (shift or source).shape
+            if not shape or not isinstance(width := shape[-1], int):
+                continue
+            gain = editor.constant(f"{node.name}_gain", np.ones(width, np.float32))
         retype(node, "LayerNormalization", [source, gain, shift])
         set_attributes(node, epsilon=epsilon)
 

@@ -26,7 +26,7 @@ def floor_masks_for_integers(model: ir.Model, probe: Mapping[str, Any] | None) -
     for item in found:
         if is_op(item.node, "Add") and _is_fed(item.mask):
             bounds = [editor.constant(f"{item.node.name}_floor", np.array(end, np.float32)) for end in (-depth, depth)]
-            item.node.replace_input_with(item.index, editor.before(item.node, "Clip", [item.mask, *bounds]))
+            item.node.replace_input_with(item.port, editor.before(item.node, "Clip", [item.mask, *bounds]))
     _drop_nan_guards(editor)
 
 

@@ -1,6 +1,6 @@
 """Chooses the ops that compute in float16. What would overflow, or lose too much on the samples, stays in float32."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -108,7 +108,7 @@ def _overflowing(model: PreparedModel, samples: Samples) -> list[ir.Value]:
 
 def _too_sensitive(model: PreparedModel, samples: Samples, wide: set[ir.Value]) -> list[ir.Value]:
     """Return the fewest tensors without whose rounding the rest is within the budget, estimated to first order."""
-    errors, batches = Counter[Any](), 0
+    errors, batches = defaultdict[ir.Value, float](float), 0
 
     def count(value: ir.Value, tensor: torch.Tensor, gradient: torch.Tensor) -> None:
         errors[value] += float((tensor.half().float() - tensor).mul_(gradient).nan_to_num_(0, 0, 0).square_().sum())
@@ -132,8 +132,8 @@ def _too_sensitive(model: PreparedModel, samples: Samples, wide: set[ir.Value]) 
             if isinstance(total, torch.Tensor) and total.requires_grad:
                 total.backward()
             batches += 1
-    chosen, rest = [], errors.total()
-    for value, error in errors.most_common():
+    chosen, rest = [], sum(errors.values())
+    for value, error in sorted(errors.items(), key=lambda item: -item[1]):
         if rest <= _MAX_ERROR * batches:
             break
         chosen.append(value)

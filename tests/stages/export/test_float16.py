@@ -34,7 +34,8 @@ def output_types(path):
 
 
 def in_true_float16(path, feed):
-    assert emulate_float16(model := ir.load(path))
+    model = ir.load(path)
+    assert emulate_float16(model)
     return run(ir.to_proto(model), feed)[0]
 
 
