@@ -1,14 +1,15 @@
 """The public flow of one run. Deployments store this module's path."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 from prefect import flow
 
 from quantmill.errors import InputError
 from quantmill.flows.config.composition import settings_from
-from quantmill.pipeline.chat_stages import stages_for
 from quantmill.pipeline.gates import GateError
-from quantmill.pipeline.state import run_stages
+from quantmill.pipeline.runs import run_all
+from quantmill.pipeline.state import RunState
 from quantmill.result import Result
 from quantmill.tasks.faults import ServiceError, explaining_faults
 from quantmill.tasks.stage_tasks import TASKS
@@ -38,9 +39,24 @@ def quantize(
         with watched_flow_run(), explaining_faults():
             skip_late_runs()
             with started(settings_from(config or {}, overrides or []), trial or {}) as start:
-                stages = list(stages_for(start.inputs.chat is not None).values())
-                return finish(run_stages(stages, start, lambda stage, state: TASKS[stage.name](state)))
+                return finish(run_all(start, lambda stage, state: TASKS[stage.name](state), _as_subflow))
     except GateError as miss:
         return cast(Result, failed(miss, "GateMissed", str(miss)))  # Prefect raises the error of a returned state.
     except (InputError, ServiceError) as error:
         return cast(Result, failed(error))
+
+
+def _as_subflow(name: str, work: Callable[[], RunState]) -> RunState:
+    """For each graph of an encoder and a decoder. A closure, as Prefect sends parameters to its server."""
+    states = []
+
+    @flow(name="quantmill-graph", flow_run_name=name, persist_result=False)
+    def graph() -> Any:
+        try:
+            states.append(work())
+        except (InputError, ServiceError) as error:
+            return failed(error)
+        return None
+
+    graph()
+    return states[0]

@@ -8,7 +8,7 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, State
 
 from quantmill.errors import InputError
-from quantmill.pipeline.chat_stages import stages_for
+from quantmill.pipeline.runs import ALL_STAGES
 from quantmill.pipeline.stage import Decisions
 from quantmill.pipeline.state import RunState
 from quantmill.settings import Settings, build
@@ -65,5 +65,5 @@ def _compute(request: dict[str, Any]) -> None:
                 raise TransientError("The store has lost an earlier stage. Give every host the same QUANTMILL_STORE.")
             state = RunState(runner, settings, inputs, artifacts, build(Decisions, request["decisions"]))
             for name in request["stages"]:
-                if state.needs(stages_for(inputs.chat is not None)[name]):
+                if state.needs(ALL_STAGES[name]):
                     state = TASKS[name].with_options(retries=0)(state)  # The run that asked does the retrying.

@@ -16,18 +16,22 @@ from quantmill.chat.plan import read_plan
 from quantmill.errors import InputError
 from quantmill.findings import Findings
 from quantmill.graph import save_onnx
+from quantmill.graph.io.model_folder import is_chat_model, open_folder
 from quantmill.graph.io.source import at_hub_commit
+from quantmill.output_ownership import holds_several_graphs
 from quantmill.pipeline import stages
-from quantmill.pipeline.chat_stages import CHAT_STAGES
+from quantmill.pipeline.folder_inputs import require_room_to_mirror
 from quantmill.pipeline.gates import require_measurable
 from quantmill.pipeline.inputs import choose_device, open_inputs
 from quantmill.pipeline.memory_runner import MemoryRunner
 from quantmill.pipeline.outputs import check_output_dir
 from quantmill.pipeline.publish import publish, require_gates
+from quantmill.pipeline.runs import run_all
 from quantmill.pipeline.state import RunState, run_stages
 from quantmill.quantization import Plan
 from quantmill.quantization.plan import ENCODINGS_FILE, Origin
 from quantmill.result import Result
+from quantmill.seq2seq.plan import read_encoder_plan
 from quantmill.settings import Settings, TrainSettings, changed, with_pin
 from quantmill.settings.keywords import settings_from_keywords
 from quantmill.settings.model_path import chat_hint, is_model_folder
@@ -47,8 +51,8 @@ def quantize(model: Any, data: Any = None, *, eval: Any = None, **settings: Any)
     """Quantize a model, verify the exported file and write it to `output_dir`.
 
     Args:
-        model: A path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`. A chat model is a folder, or
-            `hf://owner/repo`.
+        model: A path, an `hf://` URI, an `onnx.ModelProto` or an `nn.Module`. A published model is its folder,
+            or `hf://owner/repo`.
         data: Calibration samples: a path, an array, a map from input names to arrays, or a sequence of samples.
             A chat model needs none.
         eval: Samples to verify on, in the same forms. By default, a part of `data` is held out.
@@ -61,9 +65,9 @@ def quantize(model: Any, data: Any = None, *, eval: Any = None, **settings: Any)
         VerificationError: The exported file does not compute what was simulated.
     """
     with _started(settings, dict(model=model, data=data, eval=eval), writes=True) as (state, workspace):
-        if state.inputs.chat is not None:
-            return require_gates(publish(run_stages(list(CHAT_STAGES.values()), state)))
-        state = run_stages(list(stages.STAGES.values()), state)
+        state = run_all(state)
+        if "plan" not in state.artifacts:  # Several graphs, whose plan is read from the files.
+            return require_gates(publish(state))
         return _finish(state, _origin(state, workspace, Findings()))
 
 
@@ -78,8 +82,10 @@ def prepare(model: Any, data: Any, **settings: Any) -> Plan:
     Returns:
         A calibrated and refined plan, to read, change, simulate with `TorchExecutor`, train and `export`.
     """
-    if is_model_folder(model):
+    if is_chat_model(model):
         raise InputError("prepare() takes no chat model, as its weights are never in memory together. Use quantize().")
+    if is_model_folder(model) and open_folder(os.fspath(model)).generates:
+        raise InputError("prepare() makes the plan of one graph, and this is an encoder and a decoder. Use quantize().")
     with _started(settings, dict(model=model, data=data), writes=False) as (state, workspace):
         state = run_stages(stages.stages_between(stages.read, stages.replan), state)
         return replace(state.plan, origin=_origin(state, workspace, state.findings))
@@ -101,7 +107,10 @@ def export(plan: Plan, data: Any, *, eval: Any = None, **settings: Any) -> Resul
     if not isinstance(plan, Plan) or plan.origin is None:
         raise InputError("export() needs a plan from prepare(), load_plan(), a module's finalize() or a result's plan.")
     if plan.origin.is_chat:
-        raise InputError("A chat model's plan is for reading and simulating. To change it, quantize with overrides.")
+        raise InputError(
+            "The plan of a chat model, or of an encoder and a decoder, is for reading and simulating. To change it, "
+            "quantize with overrides."
+        )
     origin, base = plan.origin, _for_new_data(plan.origin.settings)
     path, findings = settings.pop("model__path", None), origin.findings
     if plan._awaits_finalize:
@@ -135,10 +144,11 @@ def load_plan(output_dir: str | os.PathLike[str]) -> Plan:
     """
     folder = Path(output_dir).expanduser()
     settings = read_saved(folder / "config.yaml")
-    if is_chat_output(folder):
-        return replace(read_plan(folder), origin=Origin(settings, None, has_float_weights=False, is_chat=True))
+    if holds_several_graphs(folder):
+        plan = read_plan(folder) if is_chat_output(folder) else read_encoder_plan(folder, settings.target)
+        return replace(plan, origin=Origin(settings, None, has_float_weights=False, is_chat=True))
     plan, path = read_encodings(folder / ENCODINGS_FILE, None, settings.target), settings.model.path
-    is_at_hand = path is not None and (path.startswith("hf://") or Path(path).is_file())
+    is_at_hand = path is not None and (path.startswith("hf://") or Path(path).exists())
     plan.origin = Origin(settings, path if is_at_hand else None, has_float_weights=False)
     return plan
 
@@ -177,6 +187,8 @@ def _started(
     try:
         inputs = open_inputs(settings, workspace.path, **{name: given[name] for name in given.keys() - paths.keys()})
         require_measurable(settings, inputs)
+        if writes and inputs.folder is not None:
+            require_room_to_mirror(inputs.folder, settings)
         kept = inputs.source.path
         yield RunState(MemoryRunner(workspace.path, device), settings, inputs), workspace
     finally:

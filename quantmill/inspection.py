@@ -8,20 +8,31 @@ import onnx_ir as ir
 
 from quantmill import ops
 from quantmill.chat.source import open_chat
+from quantmill.data.published import Published
 from quantmill.graph import Interface, load_model, open_model
 from quantmill.graph.analysis.operands import activation_indices, weight_indices
+from quantmill.graph.io.hub import configs_beside
+from quantmill.graph.io.model_folder import ModelFolder, is_chat_model, open_folder
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import NumberFormat, Policy
+from quantmill.pipeline.folder_inputs import exported_folder
 from quantmill.quantization import OperationQuantizationConfig, Plan, Platform, State
 from quantmill.settings import Settings, choice_names
 from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.dispatch import dispatch
 
+_DATA_FOR = {"tokenizer": "texts.txt", "sample_rate": "recordings/", "mean": "images/"}  # By a published setting.
+
 
 def describe_model(path: str, settings: Settings, workspace: Path) -> str:
-    if is_model_folder(path):
+    if is_chat_model(path):
         return _describe_chat_model(path, settings)
-    source = open_model(path, trust=settings.model.trust, workspace=workspace)
+    if is_model_folder(path) and (folder := open_folder(path, settings.model.trust)).generates:
+        return _describe_seq2seq(path, folder, settings)
+    graph: str | Path = path
+    if is_model_folder(path):
+        graph = (folder := exported_folder(path, settings.model.trust, workspace)).path / folder.graphs[0]
+    source = open_model(graph, trust=settings.model.trust, workspace=workspace)
     model = load_model(source, probe=None, rewritten=settings.target.rewritten_ops)
     plan = dispatch(model, settings.target, settings.precision, settings.overrides)
     stored = sum(value.const_value.size for value in model.ir.graph.initializers.values() if value.const_value)
@@ -30,7 +41,7 @@ def describe_model(path: str, settings: Settings, workspace: Path) -> str:
         "Inputs": [str(spec) for spec in source.interface.inputs],
         "Outputs": [str(spec) for spec in source.interface.outputs],
         f"Ops on target={settings.target.name} at precision={settings.precision}": _op_rows(plan),
-        "To start": _command(path, source.interface, settings),
+        "To start": _command(path, source.interface, Published(configs_beside(source.path)), settings),
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
 
@@ -43,6 +54,19 @@ def _describe_chat_model(path: str, settings: Settings) -> str:
         f"{path}: a chat model, as {kind} of {chat.size / 1e6:,.1f} MB, for up to {chat.context_length:,} tokens\n\n"
         f"To start\n  quantmill {shlex.quote(f'model.path={path}')}{trust} precision=w4\n"
         "  with data.path=texts.txt, if you have text like that which it will see"
+    )
+
+
+def _describe_seq2seq(path: str, folder: ModelFolder, settings: Settings) -> str:
+    size, config = (
+        sum(file.stat().st_size for file in folder.weights()),
+        Published(folder.path).config("preprocessor_config.json"),
+    )
+    data = "recordings/" if "sampling_rate" in config else "images/" if config else "texts.txt"
+    trust = " model.trust=true" if settings.model.trust else ""
+    return (
+        f"{path}: an encoder and a decoder, as {', '.join(folder.graphs) or 'a checkpoint'} of {size / 1e6:,.1f} MB\n\n"
+        f"To start\n  quantmill {shlex.quote(f'model.path={path}')}{trust} data.path={data}"
     )
 
 
@@ -80,10 +104,13 @@ def _described(policy: Policy, side: str) -> str:
     return f"{kind} {side}" + (f" in blocks of {policy.block_size}" if policy.block_size else "")
 
 
-def _command(path: str, interface: Interface, settings: Settings) -> list[str]:
+def _command(path: str, interface: Interface, published: Published, settings: Settings) -> list[str]:
     names = [spec.name for spec in interface.inputs]
     shape = (interface.inputs[0].shape or ()) if len(names) == 1 else ()
-    if "input_ids" in names:
+    taken = published.settings_for(settings.data, interface)[1]
+    if found := next((path for name, path in _DATA_FOR.items() if name in taken), None):
+        data, advice = f"data.path={found}", "which are preprocessed as the files beside the model say"
+    elif "input_ids" in names:
         data, advice = "data.path=texts.txt data.tokenizer=OWNER/NAME", "with the model's Hugging Face tokenizer"
     elif len(shape) == 4 and {shape[1], shape[3]} & {1, 3}:
         data, advice = "data.path=images/", "with data.mean and data.std as in training, if not ImageNet's"

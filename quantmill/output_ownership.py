@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +21,7 @@ ARRAYS_OWNER = "quantmill.model_sha256"  # The key in its metadata.
 PARETO_PLOT = "pareto.png"
 STAGING_PREFIX = ".partial-"
 EXTRA_DIGESTS = "files_sha256"  # The key in encodings.json for a backend's extra files.
+MODEL_NAME = "model_file"  # The key for the graph's path, where it mirrors another name than model.onnx.
 # Release 0.1.0 recorded no digests for these, and wrote them whenever the target's runtime was qnn.
 _UNRECORDED = ("qnn/model.onnx.data", "qnn/model.onnx", "qnn/encodings-0.6.1.json", "qnn/encodings-1.0.0.json")
 _MODEL_DIGESTS = {"model.onnx": "model_sha256", "model.onnx.data": "data_sha256"}
@@ -82,10 +84,8 @@ def _is_own(folder: Path, name: str, encodings: list[dict[str, Any]]) -> bool:
     if name == PARETO_PLOT:
         image = file.read_bytes()
         return image[16:24] == _PLOT_PIXELS and b"Software\0Matplotlib" in image
-    if name in _MODEL_DIGESTS:
-        digests = [content.get(_MODEL_DIGESTS[name]) for content in encodings]
-    else:
-        digests = [content.get(EXTRA_DIGESTS, {}).get(name) for content in encodings]
+    digests = [content.get(EXTRA_DIGESTS, {}).get(name) for content in encodings]
+    digests += [content.get(_MODEL_DIGESTS[name]) for content in encodings if name in _MODEL_DIGESTS]
     if any(digests) and file_digest(file) in digests:
         return True
     # The staged encodings.json of this very run says nothing of the released files that are there.
@@ -104,3 +104,15 @@ def _json(file: Path) -> dict[str, Any]:
         if file.is_file() and isinstance(content := json.loads(file.read_bytes()), dict):
             return content
     return {}
+
+
+def holds_several_graphs(folder: Path) -> bool:
+    """Whether it is the output of a chat model, or of an encoder and a decoder."""
+    with suppress(OSError), (folder / ENCODINGS).open("rb") as file:
+        return bool(re.search(rb'"format_version": ?3\b', file.read(_START_OF_HEADER)))  # The file may be large.
+    return False
+
+
+def recorded_files(folder: Path) -> list[str]:
+    """Name the files of such an output, other than model.onnx and its data."""
+    return list(_json(folder / ENCODINGS)[EXTRA_DIGESTS])

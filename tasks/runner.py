@@ -13,15 +13,19 @@ from typing import Any
 
 import torch
 
+from quantmill.graph.io.checkpoint import export_checkpoint, exporter_version
+from quantmill.graph.io.model_folder import is_chat_model, open_folder
 from quantmill.memory import release_memory
+from quantmill.pipeline.folder_inputs import require_data
 from quantmill.pipeline.inputs import Inputs, open_inputs
 from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
 from quantmill.pipeline.state import Output, RunState
 from quantmill.quantization import Plan
-from quantmill.settings import Settings
+from quantmill.settings import Settings, changed
+from quantmill.settings.model_path import is_model_folder
 from quantmill.stages.training.checkpoint import steps_done
-from quantmill.storage import file_digest, json_digest, requiring_unchanged
+from quantmill.storage import file_digest, json_digest, requiring_unchanged, stamps_of
 from quantmill.tasks.cache.checkpoints import shared_checkpoints
 from quantmill.tasks.cache.fingerprint import engine_digest
 from quantmill.tasks.cache.results import cache_key, load_artifact, read_result, save_result
@@ -38,6 +42,7 @@ from quantmill.tasks.workers.input_transfer import send_inputs
 from quantmill.tasks.workers.placement import Placement
 
 _RESUMED = "resumed_at_step"
+_EXPORT = "export"
 
 logger = logging.getLogger("quantmill")
 
@@ -50,13 +55,35 @@ class CachedRunner:
         self.placement, self.workspace, self.spool, self._sweep = placement, workspace, spool, sweep
         self.cache = Store(home() / "store", SharedStore(url) if (url := shared_url()) else None, workspace, by)
         self.queued: list[str] = []  # Flow runs that a sweep has already started on this run's stages.
-        self._curves = CurveReader(spool)
+        self._curves, self._tag_prefix = CurveReader(spool), "stage"
 
     @functools.cached_property
     def local(self) -> Settings:
         """The settings, with paths on this host."""
         settings = self.placement.settings
-        return with_local_paths(settings, self.workspace, lambda: self._fetch("example", {}, _example).folder)
+        local = with_local_paths(settings, self.workspace, lambda: self._fetch("example", {}, _example).folder)
+        path, trust = str(local.model.path), local.model.trust
+        if not is_model_folder(path) or is_chat_model(path):
+            return local
+        require_data(local)
+        if (folder := open_folder(path, trust)).graphs:
+            return local
+
+        def export(draft: Path) -> str:
+            (draft / _EXPORT).mkdir()
+            return ", ".join(export_checkpoint(folder, str(settings.model.path), trust, draft / _EXPORT).graphs)
+
+        with requiring_unchanged(stamps_of(folder.files())):
+            key = {"checkpoint": folder.digest(code=trust), "trust": trust, "exporter": exporter_version()}
+            return changed(local, model__path=str(self._fetch("checkpoint", key, export).folder / _EXPORT))
+
+    def open_graph(self, name: str, settings: Settings) -> RunState:
+        runner = CachedRunner(
+            Placement(settings, self.placement.own_pool), self.workspace, self.spool, self.cache.by, self._sweep
+        )
+        runner._tag_prefix = f"stage.{Path(name).stem}"
+        with devices.computing(self._sweep):
+            return RunState(runner, settings, open_inputs(settings, self.workspace, is_quiet=True))
 
     def open_inputs(self, local: Settings) -> Inputs:
         with devices.computing(self._sweep), named_as(self.placement.settings.model.path, local.model.path):
@@ -102,7 +129,7 @@ class CachedRunner:
             "artifacts": {name: entry.name for name, entry in (state.artifacts if state else {}).items()},
             "decisions": dataclasses.asdict(decisions),
             "config": dataclasses.asdict(state.given if state else settings),
-            "inputs": send_inputs(self.local, self.cache.shared, self.workspace),
+            "inputs": send_inputs(self.local, self.cache.shared, self.workspace, state.inputs.data if state else None),
             "engine": engine_digest(),
             "by": self.cache.by,
             "sweep": self._sweep,
@@ -142,7 +169,7 @@ class CachedRunner:
 
     def _logged(self, name: str, entry: Entry, how: str) -> Entry:
         logger.info("%-10s %-20s %s", name, how, entry.summary)
-        self.spool.tag({f"stage.{name}": how.split()[0]})
+        self.spool.tag({f"{self._tag_prefix}.{name}": how.split()[0]})
         return entry
 
     def _compute(self, stage: Stage, state: RunState, folder: Path) -> str:

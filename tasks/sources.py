@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 import yaml
 
 from quantmill.errors import InputError
+from quantmill.output_ownership import holds_several_graphs
 from quantmill.settings import Settings, with_pin
 from quantmill.settings.model_path import chat_hint, is_model_folder
 from quantmill.tasks.cache.shared_store import open_url, reaching
@@ -98,9 +99,9 @@ def local_model(path: str, workspace: Path) -> str:
         return path
     found = _download(path, workspace)
     if found.is_dir():
-        from quantmill.chat.encodings import is_chat_output
-
-        return str(found if is_chat_output(found) else _onnx_file_in(found, path))
+        return str(
+            found if (found / "config.json").is_file() or holds_several_graphs(found) else _onnx_file_in(found, path)
+        )
     for location in _external_files(found):
         beside = (found.parent / location).resolve()
         if beside.is_relative_to(found.parent.resolve()):  # The engine refuses any other, with its reason.

@@ -10,9 +10,8 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
-from quantmill.pipeline.chat_stages import CHAT_STAGES
+from quantmill.pipeline.runs import ALL_STAGES
 from quantmill.pipeline.stage import Stage
-from quantmill.pipeline.stages import STAGES
 from quantmill.pipeline.state import RunState, run_stage
 from quantmill.tasks.faults import describe, explaining_faults, is_transient
 
@@ -60,4 +59,4 @@ def _task_for(stage: Stage) -> Task[[RunState], RunState]:
     return retried_task(run)
 
 
-TASKS = {name: _task_for(stage) for name, stage in (STAGES | CHAT_STAGES).items()}
+TASKS = {name: _task_for(stage) for name, stage in ALL_STAGES.items()}

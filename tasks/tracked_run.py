@@ -14,6 +14,7 @@ from prefect.runtime import flow_run
 from quantmill.backends import backend_of
 from quantmill.errors import InputError
 from quantmill.pipeline.chat_stages import reference_of
+from quantmill.pipeline.folder_inputs import require_room_to_mirror
 from quantmill.pipeline.gates import require_measurable, with_evidence
 from quantmill.pipeline.inputs import Inputs
 from quantmill.pipeline.outputs import check_output_dir
@@ -134,7 +135,11 @@ def register_trial(result: Result) -> Result:
             logger.warning("Nothing is registered, since the model or the samples changed after the trial. Run again.")
             return result
         state = RunState(CachedRunner(Placement(settings), workspace, Spool(), run.info.run_id), settings, inputs)
-        file, reference = Path(result.output_dir, MODEL_FILE), partial(reference_of, state)
+        is_folder = inputs.chat is not None or inputs.generates
+        file, reference = (
+            Path(result.output_dir, MODEL_FILE) if is_folder else result.model_path,
+            partial(reference_of, state),
+        )
         candidate = Candidate(settings, inputs, run.info.run_id, file, workspace, reference)
         return _with_registration(result, register(client, candidate))
 
@@ -186,6 +191,8 @@ def check_inputs(runner: CachedRunner) -> RunState:
     code_digests(dataclasses.asdict(settings))
     inputs = runner.open_inputs(runner.local)
     require_measurable(settings, inputs)
+    if inputs.folder is not None:
+        require_room_to_mirror(inputs.folder, settings)
     logger.info("%-10s %-20s %s", "inputs", "checked", inputs.data.description)
     return RunState(runner, settings, inputs)
 
@@ -203,7 +210,8 @@ def publish(state: RunState, tracker: Tracker) -> Result:
     written = [folder / name for name in result.files]
     tracker.log_files([file for path in written for file in (path, *path.rglob("*")) if file.is_file()], folder)
     interface = dataclasses.asdict(state.inputs.source.interface)
-    copy = state.settings.run.copy_model or state.inputs.chat is not None  # A reference loads only as a pyfunc.
+    # A reference loads only as a pyfunc, which cannot generate.
+    copy = state.settings.run.copy_model or state.inputs.chat is not None or state.inputs.generates
     tracker.model = {"folder": str(state.load("exported")), "interface": interface, "metrics": metrics}
     tracker.model |= {"description": describe_model(state.settings, result), "copy": copy}
     return dataclasses.replace(result, run_id=tracker.run_id)

@@ -42,10 +42,14 @@ def recordings(entry: Entry, part: str, count: int) -> list[np.ndarray]:
 def save_wavs(entry: Entry, part: str, count: int) -> Path:
     folder = entry.fresh_folder(part)
     for index, sound in enumerate(recordings(entry, part, count)):
-        with wave.open(str(folder / f"{index:04}.wav"), "wb") as file:
-            file.setparams((1, 2, _RATE, 0, "NONE", ""))
-            file.writeframes((np.clip(sound, -1, 1) * 32767).astype("<i2").tobytes())
+        save_wav(sound, folder / f"{index:04}.wav")
     return folder
+
+
+def save_wav(sound: np.ndarray, path: Path) -> None:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, _RATE, 0, "NONE", ""))
+        file.writeframes((np.clip(sound, -1, 1) * 32767).astype("<i2").tobytes())
 
 
 def piper(entry: Entry) -> Settings:

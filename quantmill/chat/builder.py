@@ -8,11 +8,12 @@ from pathlib import Path
 
 from quantmill.chat.feeds import Feeds
 from quantmill.chat.float_graph import read_float
-from quantmill.chat.folder import ExportFolder, read_config
+from quantmill.chat.folder import ExportFolder
 from quantmill.chat.source import ChatSource
 from quantmill.chat.writer import copy_companions
 from quantmill.errors import InputError
 from quantmill.graph import save_onnx
+from quantmill.graph.io.hub import read_config
 from quantmill.graph.io.inline_weights import copy_with_external_data
 from quantmill.graph.io.validation import checked_skeleton, external_files
 

@@ -9,12 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from quantmill.chat.folder import ExportFolder, companions
+from quantmill.chat.folder import ExportFolder
 from quantmill.chat.layers import Layer
 from quantmill.chat.packed import BlockFormat
-from quantmill.output_ownership import ENCODINGS, EXTRA_DIGESTS
+from quantmill.graph.io.hub import companions
+from quantmill.output_ownership import ENCODINGS, EXTRA_DIGESTS, holds_several_graphs, recorded_files
 from quantmill.quantization.encodings_file import CHAT_ENCODINGS_FORMAT
-from quantmill.storage import file_digest, json_digest, read_versioned_json, write_versioned_json
+from quantmill.storage import file_digest, json_digest, write_versioned_json
 
 _OWN_KEYS = {"model.onnx": "model_sha256", "model.onnx.data": "data_sha256"}
 
@@ -42,17 +43,11 @@ def write_encodings(folder: ExportFolder, layers: list[dict[str, Any]], target: 
 
 
 def is_chat_output(folder: Path) -> bool:
-    with suppress(OSError, ValueError, AttributeError):  # The reader of plans says what is wrong with the file.
-        content = json.loads((folder / ENCODINGS).read_bytes())
-        return content.get("format_version") == CHAT_ENCODINGS_FORMAT and "layers" in content
+    with suppress(OSError, ValueError):  # The reader of plans says what is wrong with the file.
+        return holds_several_graphs(folder) and "layers" in json.loads((folder / ENCODINGS).read_bytes())
     return False
-
-
-def extra_files(folder: Path) -> list[str]:
-    """Name the folder's files other than model.onnx and its data."""
-    return list(read_versioned_json(folder / ENCODINGS, CHAT_ENCODINGS_FORMAT)[EXTRA_DIGESTS])
 
 
 def model_files(folder: Path) -> list[Path]:
     """Return all that the runtime opens, and encodings.json."""
-    return [file for name in (*_OWN_KEYS, *extra_files(folder), ENCODINGS) if (file := folder / name).is_file()]
+    return [file for name in (*_OWN_KEYS, *recorded_files(folder), ENCODINGS) if (file := folder / name).is_file()]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.errors import InputError
-from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS, read_config
+from quantmill.graph.io.hub import OPTIMUM_GRAPHS, read_config
 
 GENAI_CONFIG = "genai_config.json"
 _WITH_PAST = OPTIMUM_GRAPHS[-1]
@@ -47,11 +47,6 @@ class ExportFolder:
 
     def config(self, name: str) -> dict[str, Any]:
         return read_config(self.path / name)
-
-
-def companions(folder: Path) -> list[Path]:
-    """Return the tokenizer's files, the configs and the licence."""
-    return sorted({file for pattern in COMPANIONS for file in folder.glob(pattern) if file.is_file()})
 
 
 def _genai_graph(file: Path) -> str:

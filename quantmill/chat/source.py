@@ -7,15 +7,14 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from quantmill.chat.feeds import Feeds
-from quantmill.chat.folder import GENAI_CONFIG, ExportFolder, companions, read_config
+from quantmill.chat.folder import GENAI_CONFIG, ExportFolder
 from quantmill.errors import InputError
 from quantmill.graph.io import validation
-from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS, download_folder
+from quantmill.graph.io.hub import COMPANIONS, OPTIMUM_GRAPHS, companions, download_folder, read_config
 from quantmill.settings.model_path import HUB_SCHEME
 from quantmill.storage import Stamps, file_digest, json_digest, stamps_of
 
 _WEIGHTS, _INDEX = "model*.safetensors", "model.safetensors.index.json"
-_DECODERS = "ForCausalLM", "LMHeadModel", "ChatGLM"  # Parts of an architecture's name.
 _USUAL_CONTEXT = 2048
 
 
@@ -36,7 +35,7 @@ def open_chat(location: str, trust: bool) -> ChatSource:
     checkpoint = sorted(folder.glob(_WEIGHTS)) if not (folder / GENAI_CONFIG).is_file() else []
     export = None if checkpoint else ExportFolder.find(folder)
     if export is None:
-        _require_decoder(folder, location)
+        _require_float(folder, location)
     if not (checkpoint or export):
         raise InputError(
             f"{location} holds neither safetensors weights nor an ONNX export of a decoder. Pickled weights can run "
@@ -62,21 +61,15 @@ def _download(uri: str, trust: bool) -> Path:
     if (folder / GENAI_CONFIG).is_file():
         wanted: Sequence[str] = [f"{ExportFolder.at(folder).graphs[0]}*"]
     else:
-        _require_decoder(folder, uri)
+        _require_float(folder, uri)
         if any(download_folder(uri, [*COMPANIONS, _WEIGHTS, _INDEX, *["*.py"] * trust]).glob(_WEIGHTS)):
             return folder
         wanted = [f"{prefix}{name}*" for prefix in ("", "onnx/") for name in OPTIMUM_GRAPHS]
     return download_folder(uri, wanted)
 
 
-def _require_decoder(folder: Path, location: str) -> None:
+def _require_float(folder: Path, location: str) -> None:
     config = read_config(folder / "config.json")
-    architecture = str(next(iter(config.get("architectures") or ()), "none"))
-    if not any(part in architecture for part in _DECODERS):
-        raise InputError(
-            f"{location} is not a decoder of text: the architecture in its config.json is {architecture}. "
-            "For any other model, give the path of an .onnx file."
-        )
     if config.get("quantization_config"):
         raise InputError(f"{location} is already quantized. Give the float model that it was made from.")
 

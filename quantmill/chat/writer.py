@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantmill.chat.float_graph import read_float
-from quantmill.chat.folder import GENAI_CONFIG, ExportFolder, companions, read_config
+from quantmill.chat.folder import GENAI_CONFIG, ExportFolder
 from quantmill.chat.input_scaling import divide
 from quantmill.chat.layers import Layer, layers_of
 from quantmill.chat.packed import TENSORS, PackedWeights
@@ -17,6 +17,7 @@ from quantmill.chat.rotary_tables import compute_rotary_tables
 from quantmill.graph import save_onnx
 from quantmill.graph.editor import Editor, input_at, retype, set_attributes
 from quantmill.graph.io.annotations import strip_annotations
+from quantmill.graph.io.hub import companions, read_config
 from quantmill.graph.nodes import name_of
 from quantmill.graph.passes.dead_code import remove_dead_code
 from quantmill.graph.passes.fused_ops import CONTRIB

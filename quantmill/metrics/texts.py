@@ -12,8 +12,7 @@ from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable
 from quantmill.metrics.task import Tally, TaskScorer, require_package
 from quantmill.settings.data import METRICS, EvalSettings
-
-TEXT_OUTPUT = "text"  # What generation gives.
+from quantmill.usage.generation import TEXT_OUTPUT
 
 _ADDED_TOKENS = 8  # A model may have a few more outputs than vocab.json has symbols.
 _CHANCE_WER, _CHANCE_CHRF, _MIN_WORDS = 90.0, 15.0, 20

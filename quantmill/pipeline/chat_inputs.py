@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from quantmill.backends import backend_of
-from quantmill.chat.folder import GENAI_CONFIG, companions
+from quantmill.chat.folder import GENAI_CONFIG
 from quantmill.chat.formats import KERNEL_BITS
 from quantmill.chat.source import ChatSource, open_chat
 from quantmill.chat.text import TOKENS, open_text
 from quantmill.data import Split
 from quantmill.errors import InputError
 from quantmill.graph import SourceModel
+from quantmill.graph.io.hub import companions
 from quantmill.output_ownership import require_own
 from quantmill.settings import Settings
 

@@ -4,10 +4,9 @@ import logging
 import math
 import shutil
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,8 +27,7 @@ from quantmill.chat.writer import write_folder
 from quantmill.data import Samples
 from quantmill.data.source import counted
 from quantmill.findings import Findings, some_of
-from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
-from quantmill.pipeline.stages import STAGES
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in
 from quantmill.pipeline.state import RunState, run_stages
 from quantmill.settings import Settings
 from quantmill.settings.run import POOR_KL
@@ -44,10 +42,7 @@ _SIZE_MARGIN = 1.002
 _LOGITS_AT_ONCE = 512  # Tokens.
 
 _log = logging.getLogger("quantmill")
-
-
-def stages_for(is_chat: bool) -> dict[str, Stage]:
-    return CHAT_STAGES if is_chat else STAGES
+_stage = partial(declared_in, CHAT_STAGES)
 
 
 def reference_of(state: RunState) -> tuple[ExportFolder, list[np.ndarray]]:
@@ -55,13 +50,6 @@ def reference_of(state: RunState) -> tuple[ExportFolder, list[np.ndarray]]:
     if "text" not in state.artifacts:
         state = run_stages([build, sample], state)
     return ExportFolder.at(state.load("decoder")), _windows(state.inputs.data.verify, state.load("text"), "verify")
-
-
-def _stage(placement: str, **declaration: Any) -> Callable[[Callable[..., StageResult]], Stage]:
-    def declare(function: Callable[..., StageResult]) -> Stage:
-        return CHAT_STAGES.setdefault(function.__name__, Stage(function, placement, **declaration))
-
-    return declare
 
 
 def _fills_a_size(settings: Settings) -> bool:

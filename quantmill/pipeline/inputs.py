@@ -20,11 +20,13 @@ from quantmill.data.published import Published
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
 from quantmill.graph.io.hub import configs_beside
+from quantmill.graph.io.model_folder import ModelFolder, is_chat_model
 from quantmill.memory import trim_heap
 from quantmill.metrics import make_scorer
 from quantmill.metrics.selection import find_task, make_judge, scoring_warnings
 from quantmill.ort_session import Runner, blaming_samples, open_session, runner_of, session_options, shapes_of
 from quantmill.pipeline.chat_inputs import open_chat_inputs
+from quantmill.pipeline.folder_inputs import exported_folder, open_seq2seq, require_data
 from quantmill.pipeline.input_files import stamp_inputs, stamps_of_labels
 from quantmill.settings import Settings
 from quantmill.settings.model_path import is_model_folder
@@ -39,8 +41,9 @@ from quantmill.stages.verify.evidence import (
     sample_flaws,
 )
 from quantmill.storage import Stamps, requiring_unchanged
+from quantmill.usage.generation import Generator
 
-_SAMPLES_TO_SCORE = 32
+_SAMPLES_TO_SCORE, _TEXTS_TO_SCORE = 32, 4
 _SAMPLES_TO_TRY = 2  # Verification runs these in the exported file first, which must not take the blame for them.
 _VALUES_TO_SCORE = 1 << 21  # Of inputs and outputs: a dozen photos, or the logits of one text.
 
@@ -62,6 +65,12 @@ class Inputs:
     has_float_weights: bool  # False for a plan that is read from encodings: only the source has them.
     chat: ChatSource | None = None  # With it, `data` holds only the user's text, and nothing has been run yet.
     task: list[Any] | None = None  # Where one is known: what decides how it is scored.
+    folder: ModelFolder | None = None  # The export that `output_dir` mirrors, if the model was given as a folder.
+
+    @property
+    def generates(self) -> bool:
+        """Whether the model is an encoder and a decoder. `source` then stands for the whole."""
+        return self.folder is not None and self.folder.generates
 
     @property
     def has_task(self) -> bool:
@@ -87,28 +96,31 @@ def open_inputs(
     data: Any = None,
     eval: Any = None,
     written_to: Sequence[Path] = (),
+    is_quiet: bool = False,
 ) -> Inputs:
-    """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`."""
+    """`model`, `data` and `eval` are objects in memory, which stand in for the paths in `settings`.
+
+    `is_quiet` is for samples that quantmill made itself, about which the user can do nothing.
+    """
     stamps = stamp_inputs(settings, [workspace, *written_to])
     with requiring_unchanged(stamps):
         inputs = _open(settings, workspace, stamps, model, data, eval)
+    for warning in () if is_quiet else inputs.logged:
+        _log.warning("%s", warning)
     trim_heap()
     return inputs
 
 
 def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data: Any, eval: Any) -> Inputs:
     in_memory = [name for name, value in dict(model=model, data=data, eval=eval).items() if value is not None]
-    if model is None and is_model_folder(settings.model.path):
+    if model is None and is_chat_model(settings.model.path):
         chat, source, split = open_chat_inputs(settings, data, eval)
         # Otherwise, half of the text or more is the model's own, which is always held out.
         is_all_given = split.has_eval or settings.data.generated_share == 0
         flaws = list(sample_flaws(split, trains=False)) if is_all_given else []
-        warnings, stamps = _logged([*split.warnings, *evidence_warnings(flaws, {})]), {**stamps, **source.stamps}
+        warnings, stamps = [*split.warnings, *evidence_warnings(flaws, {})], {**stamps, **source.stamps}
         return Inputs(source, split, {}, [], flaws, {}, warnings, stamps, in_memory, None, True, chat)
-    example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
-    location: Any = settings.model.path if model is None else model
-    source = open_model(location, trust=settings.model.trust, workspace=workspace, example=example)
-    published = Published(configs_beside(source.path) if settings.data.discover and model is None else None)
+    source, folder, published = _open_model(settings, workspace, model, data)
     split = open_data(
         settings.data,
         settings.eval,
@@ -118,16 +130,18 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
         eval_source=eval,
         published=published,
     )
-    session = _open_source(source)
-    split, probe, results = _probed(session, source, split)
-    results = copy.deepcopy(results)  # A result keeps all of its session's memory alive.
-    split = split.with_probe(
-        probe | {spec.name: item for spec, item in zip(session.get_outputs(), results, strict=True)}
-    )
+    probe, results = dict[str, np.ndarray](), list[Any]()
+    if folder is not None and folder.generates:
+        split, run = split.one_at_a_time(), blaming_samples(Generator(folder))
+    else:
+        session = _open_source(source)
+        split, probe, results = _probed(session, source, split)
+        results = copy.deepcopy(results)  # A result keeps all of its session's memory alive.
+        run, outputs = blaming_samples(runner_of(session)), (spec.name for spec in session.get_outputs())
+        split = split.with_probe(probe | dict(zip(outputs, results, strict=True)))
+        split = split.with_mask(find_mask(run, split.calibration))
     split = replace(split, warnings=(*split.warnings, *scoring_warnings(settings.eval, split.verify, source.interface)))
-    run = blaming_samples(runner_of(session))
-    split = split.with_mask(find_mask(run, split.calibration))
-    affordable = _affordable_samples(run, first(split.verify, _SAMPLES_TO_TRY))
+    affordable = _affordable_samples(run, first(split.verify, _SAMPLES_TO_TRY)) if probe else _TEXTS_TO_SCORE
     is_verified = settings.verify.method != "none" or settings.model.name
     details = _try_float_model(run, source, split, settings, affordable) if is_verified else {}
     trains = settings.train.method != "none"
@@ -137,11 +151,28 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
     flaws = list(sample_flaws(split, trains=trains)) if is_verified else []
     if is_verified:
         split = replace(split, warnings=(*split.warnings, *leakage_warnings(split, trains=trains)))
-    warnings = _logged([*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)])
+    warnings = [*split.warnings, *evidence_warnings(all_flaws(flaws, details, source.path), details)]
     stamps, encodings = {**stamps_of_labels(split), **stamps, **source.stamps}, settings.export.encodings
     restored = None if encodings is None else Path(encodings)
     inputs = Inputs(source, split, probe, results, flaws, details, warnings, stamps, in_memory, restored, not restored)
-    return replace(inputs, task=_task(settings, split))
+    return replace(inputs, task=_task(settings, split), folder=folder)
+
+
+def _open_model(
+    settings: Settings, workspace: Path, model: Any, data: Any
+) -> tuple[SourceModel, ModelFolder | None, Published]:
+    trust, discovers = settings.model.trust, settings.data.discover
+    if model is None and is_model_folder(settings.model.path):
+        require_data(settings, data is not None)
+        folder = exported_folder(str(settings.model.path), trust, workspace)
+        if folder.generates:
+            return open_seq2seq(folder, settings, workspace), folder, Published(folder.path, generates=True)
+        source = open_model(folder.path / folder.graphs[0], workspace=workspace)
+        return source, folder, Published(folder.path if discovers else None)
+    example = first_inputs(settings.data, data, model.forward) if isinstance(model, torch.nn.Module) else None
+    location: Any = settings.model.path if model is None else model
+    source = open_model(location, trust=trust, workspace=workspace, example=example)
+    return source, None, Published(configs_beside(source.path) if discovers and model is None else None)
 
 
 def _task(settings: Settings, split: Split) -> list[Any] | None:
@@ -154,12 +185,6 @@ def _task(settings: Settings, split: Split) -> list[Any] | None:
         evaluation.output,
         make_scorer(evaluation, split.verify, interface) is not None,
     ]
-
-
-def _logged(warnings: list[str]) -> list[str]:
-    for warning in warnings:
-        _log.warning("%s", warning)
-    return warnings
 
 
 def choose_device(name: str) -> torch.device:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from quantmill.graph.prepared import PreparedModel, release_weights
+from quantmill.pipeline.inputs import open_inputs
 from quantmill.pipeline.out_of_memory import watching_memory
 from quantmill.pipeline.stage import Context, Stage
 from quantmill.pipeline.state import Output, RunState
 from quantmill.quantization import Plan
+from quantmill.settings import Settings
 from quantmill.storage import requiring_unchanged
 
 
@@ -35,6 +37,9 @@ class MemoryRunner:
 
     def load(self, name: str, artifacts: Mapping[str, Any]) -> Any:
         return artifacts[name]
+
+    def open_graph(self, name: str, settings: Settings) -> RunState:
+        return RunState(self, settings, open_inputs(settings, self._workspace, is_quiet=True))
 
     def store(self, plan: Plan) -> Mapping[str, Any]:
         return {"model": plan.model, "plan": plan}

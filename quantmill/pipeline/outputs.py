@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from quantmill.errors import InputError
@@ -12,6 +13,7 @@ from quantmill.output_ownership import (
     ARRAYS,
     ENCODINGS,
     EXTRA_DIGESTS,
+    MODEL_NAME,
     STAGING_PREFIX,
     earlier_extra_files,
     own_files,
@@ -24,6 +26,14 @@ from quantmill.storage import file_digest, write_versioned_json
 _DATA_FILE = "model.onnx.data"
 _MODEL = (_DATA_FILE, "model.onnx", ARRAYS)
 _RECORDS = (ENCODINGS, "config.yaml", "metrics.json", "report.html")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """What `output_dir` takes over from a source that is a folder with one graph."""
+
+    graph: str = "model.onnx"
+    companions: Mapping[str, Path] = field(default_factory=dict)
 
 
 def check_output_dir(settings: Settings, extra_files: Sequence[str] = ()) -> None:
@@ -70,6 +80,7 @@ def write_outputs(
     settings: Settings,
     report: str | None = None,
     extra_files: Sequence[str] = (),
+    mirror: Mirror | None = None,
 ) -> list[Path]:
     """Write every file beside its place first, and only then rename, so that a failure leaves the old ones whole."""
     texts = {
@@ -81,8 +92,10 @@ def write_outputs(
         output_dir.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=output_dir))
         try:
-            staged = _stage(staging, export_folder, extra_files, texts)
-            require_own(output_dir, [*_MODEL, *_RECORDS, *extra_files])  # Again, as the run may have taken hours.
+            staged = _stage(staging, export_folder, extra_files, texts, mirror or Mirror())
+            require_own(
+                output_dir, {*_MODEL, *_RECORDS, *extra_files, *staged}
+            )  # Again, as the run may have taken hours.
             stale = own_files(output_dir, sorted({*_MODEL, *earlier_extra_files(output_dir)} - set(staged)))
             for name in staged:
                 (output_dir / name).parent.mkdir(parents=True, exist_ok=True)
@@ -102,14 +115,23 @@ def write_outputs(
     return list(dict.fromkeys(output_dir / Path(name).parts[0] for name in staged))
 
 
-def _stage(folder: Path, export_folder: Path, extra_files: Sequence[str], texts: Mapping[str, str]) -> list[str]:
-    names = [name for name in (*_MODEL, ENCODINGS, *extra_files) if (export_folder / name).exists()]
-    for name in names:
+def _stage(
+    folder: Path, export_folder: Path, extra_files: Sequence[str], texts: Mapping[str, str], mirror: Mirror
+) -> list[str]:
+    renamed = {"model.onnx": mirror.graph, _DATA_FILE: Path(mirror.graph).with_name(_DATA_FILE).as_posix()}
+    files = {renamed.get(name, name): export_folder / name for name in (*_MODEL, ENCODINGS, *extra_files)}
+    files = {name: file for name, file in files.items() if file.exists()} | dict(mirror.companions)
+    for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(export_folder / name, folder / name)
-    if digests := {name: file_digest(folder / name) for name in names if name in extra_files}:
-        encodings = json.loads((folder / ENCODINGS).read_bytes())
-        write_versioned_json(folder / ENCODINGS, encodings.pop("format_version"), encodings | {EXTRA_DIGESTS: digests})
+        shutil.copyfile(file, folder / name)
+    own, names = {*_MODEL, ENCODINGS} & files.keys(), list(files)
+    if "export.json" in mirror.companions and (empty := f"{mirror.graph}.data") not in files:
+        (folder / empty).touch()  # transformers asks for it, even if the graph does not.
+        names.append(empty)
+    if digests := {name: file_digest(folder / name) for name in names if name not in own}:
+        encodings = json.loads((folder / ENCODINGS).read_bytes()) | {EXTRA_DIGESTS: digests}
+        encodings |= {MODEL_NAME: mirror.graph} if mirror.graph != "model.onnx" else {}
+        write_versioned_json(folder / ENCODINGS, encodings.pop("format_version"), encodings)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="replace")  # A sample's file name may be any bytes.
     return [*names, *texts]

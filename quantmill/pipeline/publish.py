@@ -1,15 +1,16 @@
 """The end of a run: its gates, its report and its files in `output_dir`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from quantmill.backends import backend_of
-from quantmill.chat import encodings as chat_encodings
 from quantmill.chat.folder import ExportFolder
 from quantmill.errors import InputError
-from quantmill.pipeline.chat_stages import stages_for
+from quantmill.output_ownership import recorded_files
 from quantmill.pipeline.gates import GateError, missed_gates, score_sign, with_evidence
-from quantmill.pipeline.outputs import write_outputs
+from quantmill.pipeline.outputs import Mirror, write_outputs
+from quantmill.pipeline.runs import stages_for
 from quantmill.pipeline.state import RunState
 from quantmill.quantization.plan import ENCODINGS_FILE
 from quantmill.result import Result
@@ -22,8 +23,7 @@ _log = logging.getLogger("quantmill")
 
 def publish(state: RunState) -> Result:
     """Write the outputs, also where a gate is missed."""
-    is_chat = state.inputs.chat is not None
-    stages = stages_for(is_chat)
+    stages = stages_for(state.inputs)
     if left_out := [name for name, stage in stages.items() if name not in state.passed and state.needs(stage)]:
         raise InputError(
             f"The settings ask for stages that have not run: {', '.join(left_out)}. Call their tasks in order, or "
@@ -36,13 +36,21 @@ def publish(state: RunState) -> Result:
     missed = missed_gates(settings.gate, findings, sign)
     report = render(Run(findings, settings, missed, inputs.source, inputs.data, inputs.in_memory))
     exported = state.load("exported")
-    extra_files = chat_encodings.extra_files(exported) if is_chat else backend_of(settings.target).files
-    written = write_outputs(folder, exported, findings.metrics, settings, report, extra_files)
+    graph, mirror = inputs.folder.graphs[0] if inputs.folder else MODEL_FILE, None
+    extra_files: Sequence[str] = backend_of(settings.target).files
+    if inputs.chat is not None or inputs.generates:
+        graph, extra_files = (
+            graph if inputs.generates else ExportFolder.at(exported).graphs[0],
+            recorded_files(exported),
+        )
+    elif inputs.folder is not None:
+        mirror = Mirror(graph, inputs.folder.companions())
+    written = write_outputs(folder, exported, findings.metrics, settings, report, extra_files, mirror)
     for warning in findings.warnings:
         if warning not in inputs.logged:
             _log.warning("%s", warning)
     return Result(
-        folder / (ExportFolder.at(exported).graphs[0] if is_chat else MODEL_FILE),
+        folder / graph,
         findings.metrics,
         findings.warnings,
         findings.notes,

@@ -18,7 +18,7 @@ from quantmill.stages.calibration import Statistics
 from quantmill.stages.refine import RefinedSqnr
 
 # What stages hand to each other. A stage's function takes those that it reads as arguments of these names.
-ARTIFACTS = ("model", "plan", "statistics", "exported", "decoder", "text", "weights")
+ARTIFACTS = ("model", "plan", "statistics", "exported", "decoder", "text", "weights", "traced")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Decisions:
     overrides: list[Override] | None = None  # By search.
     train_steps: int | None = None  # By budget.
     kl: float | None = None  # By quantize, for a chat model: simulated on held-out text.
+    shares: bool | None = None  # For one of several graphs: it takes the weights that an earlier one has too.
+    losses: dict[str, float] | None = None  # By judge, for an encoder and a decoder: on held-out samples.
 
     def updated(self, later: "Decisions") -> "Decisions":
         return dataclasses.replace(self, **{name: value for name, value in vars(later).items() if value is not None})
@@ -65,6 +67,7 @@ class StageResult:
     decoder: Path | None = None
     text: Path | None = None
     weights: Path | None = None
+    traced: Path | None = None  # Of an encoder and a decoder: each graph's samples.
 
     def artifacts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ARTIFACTS if getattr(self, name) is not None}
@@ -93,3 +96,9 @@ class Stage:
     @property
     def artifacts(self) -> list[str]:
         return list(inspect.signature(self.function).parameters)[1:]
+
+
+def declared_in(
+    table: dict[str, Stage], placement: str, **declaration: Any
+) -> Callable[[Callable[..., StageResult]], Stage]:
+    return lambda function: table.setdefault(function.__name__, Stage(function, placement, **declaration))

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel, load_model
 from quantmill.memory import release_memory
-from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages import calibration, training
@@ -21,6 +20,7 @@ from quantmill.stages import verify as verification
 from quantmill.stages.calibration import Statistics
 from quantmill.stages.calibration.takeover import takeover_notes
 from quantmill.stages.export import MODEL_FILE
+from quantmill.stages.refine.shared_weights import share_weights
 from quantmill.stages.report import TrainingCurves
 from quantmill.stages.verify.saturation import may_overflow
 
@@ -28,16 +28,10 @@ STAGES: dict[str, Stage] = {}
 
 _PLANNING = ("target", "precision", "early_overrides", "calibration")
 _REPLANNING = (*_PLANNING, "overrides", "search", "refine.method")
-_SCORING = ("eval", "-eval.path")  # Samples count by their content.
+_SCORING = ("eval", "-eval.path", "-eval.labels")  # Samples and labels count by their content.
 
 _log = logging.getLogger("quantmill")
-
-
-def stage(placement: str, **declaration: Any) -> Callable[[Callable[..., StageResult]], Stage]:
-    def declare(function: Callable[..., StageResult]) -> Stage:
-        return STAGES.setdefault(function.__name__, Stage(function, placement, **declaration))
-
-    return declare
+stage = partial(declared_in, STAGES)
 
 
 def stages_between(first: Stage, last: Stage) -> list[Stage]:
@@ -213,6 +207,20 @@ def train(run: Context, plan: Plan) -> StageResult:
     )
     summary = f"{settings.train.method}, {history[-1][0]} steps"
     return StageResult(summary, plan=plan, findings=curves.findings(), history=history)
+
+
+@stage(
+    "refine",
+    settings=_PLANNING,
+    samples=("calibration", "select"),
+    on_device=True,
+    when=lambda settings, decisions: bool(decisions.shares),
+)
+def share(run: Context, plan: Plan, other_plan: Plan, other_loaded: PreparedModel) -> StageResult:
+    """For one of several graphs: the plan with an earlier graph's encodings, for the weights that both hold."""
+    shared, findings = share_weights(plan, other_plan, other_loaded, run.settings, run.inputs.data, run.device)
+    model = None if shared.model is plan.model else shared.model
+    return StageResult(f"{findings.metrics['shared_weights']:.0f} weights", model, shared, findings=findings)
 
 
 @stage("export", settings=("target", "export", "-export.encodings"))

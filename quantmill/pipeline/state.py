@@ -35,6 +35,9 @@ class Runner(Protocol):
     def load(self, name: str, artifacts: Mapping[str, Any]) -> Any:
         """Return the artifact of that name."""
 
+    def open_graph(self, name: str, settings: Settings) -> "RunState":
+        """Start the run of one of a model's several graphs."""
+
     def store(self, plan: Plan) -> Mapping[str, Any]:
         """Return the artifacts for a plan that no stage made."""
 

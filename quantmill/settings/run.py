@@ -10,7 +10,7 @@ from quantmill.settings.data import DataSettings, EvalSettings
 from quantmill.settings.export import ExportSettings
 from quantmill.settings.gate import GateSettings
 from quantmill.settings.methods import CalibrationSettings, RefineSettings
-from quantmill.settings.model_path import is_model_folder
+from quantmill.settings.model_path import may_be_chat
 from quantmill.settings.placement import PlacementSettings
 from quantmill.settings.target import Target
 from quantmill.settings.tracking import RegistrySettings, RunSettings
@@ -115,7 +115,7 @@ class Settings:
             raise InputError("search=auto needs something to meet. State a gate, or a search.floor_db.")
         if self.search.method == "auto" and self.export.encodings is not None:
             raise InputError("export.encodings already holds a plan, so search=auto has none to find. Leave one out.")
-        if is_model_folder(self.model.path) and self.precision not in self.target.known_precisions():
+        if may_be_chat(self.model.path) and self.precision not in self.target.known_precisions():
             raise InputError(f"A chat model has no kernel for the precision {self.precision}. Use w2, w4 or w8.")
         self.target.precision(self.precision)
         self.export.require_fits(self.target, self.precision)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from quantmill.settings.methods import CUSTOM
-from quantmill.settings.model_path import is_model_folder
+from quantmill.settings.model_path import is_model_folder, may_be_chat
 from quantmill.settings.run import Settings
 
 _PLAN = ("precision", "overrides", "calibration", "refine", "search", "train")
@@ -66,10 +66,14 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
     train, precision = settings.train, settings.target.precision(settings.precision)
     searches, verifies = settings.search.method != "none", settings.verify.method != "none"
     is_weight_only = precision.activation_bits is None and not searches and not settings.overrides
-    own_delegates, is_chat = bool(train.has_own_delegate()), is_model_folder(settings.model.path)
+    own_delegates, is_chat = bool(train.has_own_delegate()), may_be_chat(settings.model.path)
     return [
         (_PLAN, settings.export.encodings is not None, "with export.encodings, which holds the plan. Leave one out."),
-        (("refine.reconstruct", "search.objective", "search.margin_db"), is_chat, "for a chat model. Leave it out."),
+        (
+            ("refine.reconstruct", "search.objective", "search.margin_db"),
+            bool(is_chat),
+            "for a chat model. Leave it out.",
+        ),
         (("train", "placement.train"), train.method == "none", "without training. Add train=lsq, pact or adaround."),
         (
             ("calibration.percentile", "train.activations", "train.drop", "train.clip_penalty"),
@@ -118,10 +122,10 @@ def _rules(settings: Settings) -> list[tuple[Sequence[str], bool, str]]:
         (("registry.alias",), settings.registry.promote == "never", "with registry.promote=never. Leave one out."),
         (
             ("model.trust",),
-            not (is_chat or (settings.model.path or "").lower().endswith(".pt2")),
-            "unless model.path is a .pt2 file or a chat model. Leave it out.",
+            not (is_model_folder(settings.model.path) or (settings.model.path or "").lower().endswith(".pt2")),
+            "unless model.path is a .pt2 file or a checkpoint. Leave it out.",
         ),
-        (("data.generated_share",), not is_chat, "unless model.path is a chat model. Leave it out."),
+        (("data.generated_share",), is_chat is False, "unless model.path is a chat model. Leave it out."),
         (
             ("placement.wait_seconds",),
             not settings.placement.pools(),

@@ -67,10 +67,10 @@ def read_result(entry: Entry) -> tuple[Output, list[tuple[int, dict[str, float]]
 def load_artifact(name: str, entries: Mapping[str, Entry]) -> Any:
     folder = entries[name].folder
     match name:
-        case "model":
+        case "model" | "other_model" | "other_loaded":
             return PreparedModel.load(folder)
-        case "plan":
-            return Plan.load(folder, load_artifact("model", entries))
+        case "plan" | "other_plan":
+            return Plan.load(folder, load_artifact(name.replace("plan", "model"), entries))
         case "statistics":
             return Statistics.load(folder)
     return folder

@@ -18,7 +18,7 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, M
 from mlflow.exceptions import MlflowException
 
 from quantmill.chat.encodings import is_chat_output, model_files
-from quantmill.output_ownership import ENCODINGS
+from quantmill.output_ownership import ENCODINGS, holds_several_graphs
 from quantmill.storage import file_digest, json_digest
 from quantmill.tasks.tracking.mlflow_spool import Spool
 from quantmill.tasks.tracking.mlflow_store import local_folder
@@ -39,9 +39,14 @@ def _load_pyfunc(path):
 '''
 
 
-def output_digest(folder: Path) -> str:
-    files = [folder / ENCODINGS] if is_chat_output(folder) else sorted(folder.glob(f"{_FILE}*"))
-    return json_digest(list(map(file_digest, files)))  # A chat model's encodings hold the digests of all its files.
+def output_digest(graph: Path) -> str:
+    """The encodings of several graphs hold the digests of all their files."""
+    files = (
+        [graph.with_name(ENCODINGS)]
+        if holds_several_graphs(graph.parent)
+        else [graph, graph.with_name(f"{_FILE}.data")]
+    )
+    return json_digest([file_digest(file) for file in files if file.is_file() and file.stat().st_size])
 
 
 def redundant_files(client: MlflowClient, spool: Spool) -> list[str]:
@@ -49,7 +54,7 @@ def redundant_files(client: MlflowClient, spool: Spool) -> list[str]:
     run, model = client.get_run(spool.run_id), spool.model or {}
     if model.get("copy", True) or local_folder(run.info.artifact_uri):
         return []
-    if not (earlier := _stored(client, run, output_digest(Path(model["folder"])))):
+    if not (earlier := _stored(client, run, output_digest(Path(model["folder"], _FILE)))):
         return []
     names = [name for name in spool.files if name.startswith(_FILE)]
     backends = [name for name in spool.files if "/" in name]  # As qnn/model.onnx, which only a run holds.
@@ -63,7 +68,7 @@ def redundant_files(client: MlflowClient, spool: Spool) -> list[str]:
 def log_model(client: MlflowClient, run_id: str, model: dict[str, Any]) -> None:
     """`model` is a spool's. The run has its parameters, tags and other files by now."""
     run, export = client.get_run(run_id), Path(model["folder"])
-    earlier = _stored(client, run, digest := output_digest(export))
+    earlier = _stored(client, run, digest := output_digest(export / _FILE))
     folder = local_folder(run.info.artifact_uri)
     if earlier and not (folder or model.get("copy", True)):
         _log_reference(client, run_id, logged := earlier, model["interface"])
@@ -71,8 +76,8 @@ def log_model(client: MlflowClient, run_id: str, model: dict[str, Any]) -> None:
         tags = {name: value for name, value in run.data.tags.items() if name.startswith(("source.", "hash."))}
         tags |= {OUTPUT_TAG: digest, DESCRIPTION_TAG: model.get("description", "")}
         logged = client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, tags, run.data.params)
-        if is_chat_output(export):
-            _upload_chat(client, logged, export)
+        if holds_several_graphs(export):
+            _upload_folder(client, logged, export)
         else:
             _upload(client, logged, export, model["interface"])
         rows = model.get("metrics", [])  # With the times that the run has them under, so that it keeps one of each.
@@ -136,16 +141,17 @@ def _upload(client: MlflowClient, logged: LoggedModel, export: Path, interface: 
         client.log_model_artifacts(logged.model_id, str(folder))
 
 
-def _upload_chat(client: MlflowClient, logged: LoggedModel, export: Path) -> None:
+def _upload_folder(client: MlflowClient, logged: LoggedModel, export: Path) -> None:
     """MLflow's ONNX flavor cannot generate, so this is a folder to download and open in its runtime."""
     from mlflow.models import Model
 
     with tempfile.TemporaryDirectory(prefix="quantmill-") as temporary:
         for file in model_files(export):
-            (copy := Path(temporary, file.relative_to(export))).parent.mkdir(exist_ok=True)
+            (copy := Path(temporary, file.relative_to(export))).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         description = Model(logged.artifact_location, logged.source_run_id, model_id=logged.model_id)
-        description.add_flavor("quantmill_chat", format_version=1).save(Path(temporary, "MLmodel"))
+        flavor = "quantmill_chat" if is_chat_output(export) else "quantmill_seq2seq"
+        description.add_flavor(flavor, format_version=1).save(Path(temporary, "MLmodel"))
         client.log_model_artifacts(logged.model_id, temporary)
 
 

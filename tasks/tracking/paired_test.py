@@ -13,14 +13,18 @@ from quantmill.data import Batch
 from quantmill.data.input_shapes import fixed
 from quantmill.errors import InputError, first_line, is_out_of_memory
 from quantmill.graph import Interface
+from quantmill.graph.io.model_folder import open_folder
 from quantmill.graph.io.protos import interface_of
 from quantmill.graph.io.validation import read_proto
 from quantmill.metrics import Scorer, make_scorer, score_changes
 from quantmill.metrics.bootstrap import resamplings
+from quantmill.metrics.comparison import disagreement
+from quantmill.metrics.selection import make_judge
 from quantmill.ort_session import open_runner, open_session, runner_of, session_options
 from quantmill.pipeline.inputs import Inputs
 from quantmill.settings import EvalSettings
 from quantmill.stages.sqnr import SQNR_LIMIT_DB, SqnrMeter
+from quantmill.usage.generation import Generator
 
 _LOSING_REPLICATES_PERCENT = 2.5  # The lead's 95% interval, as the report gives it, must lie above zero.
 _MIN_UNITS = 8  # A bootstrap of fewer is sure of too much.
@@ -48,15 +52,17 @@ class Comparison:
     score: Measure | None
     sqnr_db: Measure | None
     kl: Measure | None = None
+    agreement: Measure | None = None
 
     @property
     def closeness(self) -> Measure | None:
         """To the float model."""
-        return self.sqnr_db or self.kl
+        return self.sqnr_db or self.kl or self.agreement
 
     def words(self, side: str) -> str:
         """`side` is "ours" or "theirs"."""
-        forms = (self.score, "a score of {:.2f}"), (self.sqnr_db, "{:.1f} dB"), (self.kl, "a KL of {:#.3g}")
+        forms = [(self.score, "a score of {:.2f}"), (self.sqnr_db, "{:.1f} dB"), (self.kl, "a KL of {:#.3g}")]
+        forms.append((self.agreement, "an agreement of {:.1f}"))
         return " and ".join(form.format(getattr(measure, side)) for measure, form in forms if measure) or "no figure"
 
 
@@ -93,6 +99,29 @@ def compare_chat_folders(
     leads = np.concatenate([times @ (held - own) for times in resamplings(len(windows))])
     is_clear = len(windows) >= _MIN_UNITS and bool(np.percentile(leads, _LOSING_REPLICATES_PERCENT) > 0)
     return Comparison(None, None, Measure(own.mean(), held.mean(), -1, is_clear))
+
+
+def compare_generators(ours: Path, theirs: Path, inputs: Inputs, settings: EvalSettings) -> Comparison:
+    samples, interface = inputs.data.verify, inputs.source.interface
+    with _blaming(theirs):
+        if not (theirs.is_dir() and (other := open_folder(str(theirs))).generates and inputs.folder):
+            raise InputError("it is not an encoder and a decoder")
+        scorers = []
+        for generator in map(Generator, (open_folder(str(ours)), other, inputs.folder)):
+            if (scorer := make_judge(settings, samples, interface)) is None:
+                raise InputError("these samples have no score")
+            for batch in samples.batches():
+                scorer.update(generator(batch.inputs), batch)
+            scorers.append(scorer)
+    own, held = (disagreement(scorers[2], scorer) for scorer in scorers[:2])
+    agreement = None
+    if own and held:
+        leads = None if own.replicates is None or held.replicates is None else held.replicates - own.replicates
+        is_clear = (
+            leads is not None and len(samples) >= _MIN_UNITS and np.percentile(leads, _LOSING_REPLICATES_PERCENT) > 0
+        )
+        agreement = Measure(100 - own.points, 100 - held.points, 1, bool(is_clear))
+    return Comparison(_measure(*scorers[:2]) if scorers[0].result() else None, None, agreement=agreement)
 
 
 @contextmanager

@@ -21,7 +21,13 @@ from quantmill.settings.tracking import DEFAULT_ALIAS
 from quantmill.storage import json_digest, require_readable, requiring_unchanged
 from quantmill.tasks.faults import is_transient
 from quantmill.tasks.sources import local_model, resolve, unversioned
-from quantmill.tasks.tracking.paired_test import Comparison, Incomparable, compare_chat_folders, compare_files
+from quantmill.tasks.tracking.paired_test import (
+    Comparison,
+    Incomparable,
+    compare_chat_folders,
+    compare_files,
+    compare_generators,
+)
 
 _TRIED_TAG = "hash.contest"  # On a version: a hash for each promotion that it has tried.
 _TRIES_KEPT = 64
@@ -36,7 +42,7 @@ class Candidate:
     settings: Settings
     inputs: Inputs
     run_id: str
-    file: Path  # Of a chat model, only its folder counts.
+    file: Path  # Of several graphs, only its folder counts.
     workspace: Path
     chat_reference: Callable[[], tuple[ExportFolder, list[np.ndarray]]] | None = None  # The float model, and text.
 
@@ -145,6 +151,8 @@ def _challenge(candidate: Candidate, holder: str, theirs: _Origin, is_current: b
 
 
 def _compare(candidate: Candidate, held: Path) -> Comparison:
+    if candidate.inputs.generates:
+        return compare_generators(candidate.file.parent, held, candidate.inputs, candidate.settings.eval)
     if candidate.inputs.chat is None or candidate.chat_reference is None:
         return compare_files(candidate.file, held, candidate.inputs, candidate.settings.eval)
     return compare_chat_folders(candidate.file.parent, held, *candidate.chat_reference())

@@ -26,7 +26,7 @@ _VERSIONS_TAG = "mlflow.modelVersions"  # By which MLflow's pages link a logged 
 def register(client: MlflowClient, candidate: Candidate) -> Registration:
     """Register the file unless a version already holds it, and settle the alias."""
     name, alias = str(candidate.settings.model.name), candidate.settings.registry.alias
-    content = output_digest(candidate.file.parent)
+    content = output_digest(candidate.file)
     with _registry_lock(name):
         try:
             client.create_registered_model(name)

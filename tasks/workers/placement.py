@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from quantmill.backends import backend_of
-from quantmill.pipeline.chat_stages import stages_for
+from quantmill.graph.io.model_folder import is_chat_model, open_folder
+from quantmill.pipeline.chat_stages import CHAT_STAGES
+from quantmill.pipeline.seq2seq_stages import SEQ2SEQ_STAGES, trace
 from quantmill.pipeline.stage import Decisions, Stage
+from quantmill.pipeline.stages import STAGES
 from quantmill.settings import Settings
 from quantmill.settings.model_path import is_model_folder
 from quantmill.tasks.cache.fingerprint import processor
@@ -20,7 +23,12 @@ class Placement:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return list(stages_for(is_model_folder(self.settings.model.path)).values())
+        """An encoder and a decoder begin with a stage of their own. This may download a model's configs."""
+        path = self.settings.model.path
+        if is_chat_model(path):
+            return list(CHAT_STAGES.values())
+        generates = is_model_folder(path) and open_folder(str(path), self.settings.model.trust).generates
+        return [*[trace] * generates, *STAGES.values()]
 
     def pool_of(self, stage: Stage) -> str | None:
         return self.settings.placement.pools().get(stage.placement)
@@ -50,11 +58,16 @@ class Placement:
         def stays(stage: Stage) -> bool:
             return self.pool_of(stage) == self.pool_of(first) or not stage.when(settings, decisions)
 
-        stages = itertools.takewhile(stays, self.stages[self.stages.index(first) :])
+        if first.name in SEQ2SEQ_STAGES:  # The flow decides what follows each.
+            return [first.name]
+        order = list((CHAT_STAGES if first.name in CHAT_STAGES else STAGES).values())
+        last = order.index(STAGES["verify"]) + 1 if decisions.shares is not None else None  # One graph is not timed.
+        stages = itertools.takewhile(stays, order[order.index(first) : last])
         return [stage.name for stage in stages if self.pool_of(stage) == self.pool_of(first)]
 
     @property
     def _flow_device_setting(self) -> str:
         """Once a stage that could use a GPU is placed on a pool, `device` is for the pools."""
-        is_placed = any(self.pool_of(stage) for stage in self.stages if stage.on_device)
+        pools = self.settings.placement.pools()
+        is_placed = pools and any(self.pool_of(stage) for stage in self.stages if stage.on_device)
         return "cpu" if is_placed else self.settings.device

@@ -13,6 +13,7 @@ import numpy as np
 from quantmill.data.input_shapes import fixed, is_float
 from quantmill.data.io.folders import FileSource
 from quantmill.data.io.image_labels import find_image_labels, without_masks
+from quantmill.data.io.transcripts import find_transcripts
 from quantmill.data.readers import READERS, Request
 from quantmill.data.source import counted
 from quantmill.errors import InputError
@@ -160,7 +161,10 @@ class ImageSource(FileSource):
             "max_side": isinstance(data.resize, int),
         }
         self.settings_used = frozenset(["resize", "crop", "mean", "std", *(name for name in used if used[name])])
-        self.annotate(find_image_labels(self.listing, request, self._size, self.warnings))
+        if "generates" in request.config:
+            self.annotate(find_transcripts(self.listing, request, True, self.warnings))
+        else:
+            self.annotate(find_image_labels(self.listing, request, self._size, self.warnings))
 
     @property
     def input_name(self) -> str:

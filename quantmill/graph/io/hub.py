@@ -8,9 +8,19 @@ from typing import Any
 from quantmill.errors import InputError, first_line
 from quantmill.settings.model_path import HUB_SCHEME
 
+MANIFEST = "export.json"  # By which transformers opens an export.
 COMPANIONS = (
     *("config.json", "generation_config.json", "genai_config.json", "chat_template.*", "LICENSE*"),
     *("tokenizer*.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+    *(
+        "preprocessor_config.json",
+        "processor_config.json",
+        "vocab.txt",
+        "spiece.model",
+        "sentencepiece*.model",
+        "*.spm",
+    ),
+    *("normalizer.json", "modules.json", "*sentence*.json", "*_Pooling/config.json", MANIFEST),
 )
 # In the order of preference.
 OPTIMUM_GRAPHS = ("decoder_model_merged.onnx", "model.onnx", "decoder_model.onnx", "decoder_with_past_model.onnx")
@@ -28,7 +38,7 @@ def download_folder(uri: str, patterns: Sequence[str] = COMPANIONS) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2})
 
-    repository, revision, subfolder = _parts(uri)
+    repository, revision, subfolder = split_uri(uri)
     wanted = ["/".join([*subfolder, pattern]) for pattern in patterns]
     try:
         folder = huggingface_hub.snapshot_download(
@@ -46,6 +56,11 @@ def download_folder(uri: str, patterns: Sequence[str] = COMPANIONS) -> Path:
         ) from error
 
 
+def companions(folder: Path) -> list[Path]:
+    """Return the tokenizer's files, the configs and the licence."""
+    return sorted({file for pattern in COMPANIONS for file in folder.glob(pattern) if file.is_file()})
+
+
 def configs_beside(file: Path) -> Path:
     """Return the folder with a graph's tokenizer and configs. A published export keeps its graphs in onnx/."""
     is_nested = file.parent.name == "onnx" and not (file.parent / "config.json").is_file()
@@ -61,12 +76,12 @@ def read_config(file: Path) -> dict[str, Any]:
 
 
 def folder_at_commit(uri: str) -> str:
-    repository, _, subfolder = _parts(uri)
+    repository, _, subfolder = split_uri(uri)
     commit = download_folder(uri).parts[-1 - len(subfolder)]
     return "/".join([f"hf://{repository}@{commit}", *subfolder])
 
 
-def _parts(uri: str) -> tuple[str, str | None, list[str]]:
+def split_uri(uri: str) -> tuple[str, str | None, list[str]]:
     parts = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
     if len(parts) < 2 or ".." in parts:
         raise InputError(f"{uri} names no model. Write it as hf://owner/repo, or hf://owner/repo/path/file.onnx.")

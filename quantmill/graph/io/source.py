@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import torch
 from quantmill.errors import InputError, first_line, suggest
 from quantmill.graph.interface import Interface
 from quantmill.graph.io import protos, pytorch, validation
-from quantmill.graph.io.hub import folder_at_commit
+from quantmill.graph.io.hub import COMPANIONS, download_folder, folder_at_commit, split_uri
 from quantmill.graph.io.inline_weights import copy_with_external_data
 from quantmill.graph.io.writer import SINGLE_FILE_LIMIT, save_onnx
 from quantmill.settings.model_path import HUB_SCHEME, is_model_folder
@@ -115,13 +116,12 @@ def at_hub_commit(uri: str | None) -> str | None:
     if is_model_folder(uri):
         return folder_at_commit(uri)
     path = _download(uri)
-    owner, repository, *file = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
-    commit = path.parents[len(file) - 1].name
-    return f"hf://{owner}/{repository.partition('@')[0]}@{commit}/{'/'.join(file)}"
+    repository, _, file = split_uri(uri)
+    return f"hf://{repository}@{path.parents[len(file) - 1].name}/{'/'.join(file)}"
 
 
 def _download(uri: str) -> Path:
-    """Fetch the file and its external data into the hub's cache, and return its path there."""
+    """Fetch the file, its external data and the configs beside it into the hub's cache, and return its path there."""
     parts = uri.removeprefix(HUB_SCHEME).strip("/").split("/")
     if len(parts) < 3 or ".." in parts:
         raise InputError(f"{uri} names no file. Write it as hf://owner/repo/path/file.onnx.")
@@ -133,6 +133,9 @@ def _download(uri: str) -> Path:
         commit = path.parents[len(parts) - 3].name  # The weights must be of the same commit as the graph.
         for location in validation.external_locations(validation.read_proto(path), uri):
             _fetch(repository, "/".join([*parts[2:-1], Path(location).as_posix()]), commit)
+        above = parts[2 : -2 if parts[-2] == "onnx" else -1]
+        with suppress(InputError):  # Offline, the cache may hold the graph alone.
+            download_folder("/".join([f"hf://{repository}@{commit}", *above]), [*COMPANIONS, "onnx/config.json"])
     return path
 
 

@@ -31,16 +31,18 @@ def outlier_split(plan: Plan, context: RefineContext) -> Plan | None:
 
 def split_outliers(plan: Plan, peaks: Mapping[str, Peaks]) -> tuple[PreparedModel, dict[str, Divided]] | None:
     """Return a model that computes the same, and its layers' new inputs, or None if no layer would gain."""
-    found, divided = {}, {}
+    found = {}
     for layer in filter(_fits, layers_of(plan)):
         seen = peaks.get(name_of(layer.input))
         if seen is None or seen.values.shape[2] != layer.inputs or not layer.is_on_axis(layer.input, seen.axis):
             continue
         if len(channels := _outliers(seen.values.amax((0, 1)))):
             found[layer] = channels
-    if not found:
-        return None
-    editor = Editor(clone_model(plan.model.ir))
+    return with_outliers_apart(plan, found) if found else None
+
+
+def with_outliers_apart(plan: Plan, found: Mapping[Layer, np.ndarray]) -> tuple[PreparedModel, dict[str, Divided]]:
+    editor, divided = Editor(clone_model(plan.model.ir)), {}
     nodes = {node.name: node for node in editor.model.graph.all_nodes()}
     for layer, channels in found.items():
         node, name = nodes[layer.node.name], name_of(layer.node)

@@ -30,6 +30,8 @@ class Advice:
 def advise(run: Run) -> list[Advice]:
     if not run.is_verified:
         return [Advice("Verify the file", "Its accuracy and speed are unknown until then.", ("verify=auto",))]
+    if "graphs" in run.findings.details:
+        return [*_search(run), *_evidence(run)]
     # Where the runtime adds most of the error, what the simulation blames is beside the point.
     simulated = [] if "departure" in run.findings.details else [*_layers(run), *_methods(run)]
     replanning = [*_saturation(run), *_search(run), *simulated, *_smaller(run)]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from quantmill.data.source import counted
 from quantmill.errors import first_line
+from quantmill.settings.model_path import is_model_folder
 from quantmill.settings.run import POOR_KL, POOR_SQNR_DB
 from quantmill.stages.report import charts
 from quantmill.stages.report.advice import advise
@@ -94,7 +95,7 @@ def _model_name(run: Run) -> str:
     if "model" in run.in_memory:
         return "A model from Python"
     given = run.settings.model
-    if run.is_chat:
+    if run.is_chat or (is_model_folder(given.path) and not given.name):
         return "/".join(PurePath(str(given.path)).parts[-2:]).partition("@")[0]
     return given.name or ("/".join(PurePath(given.path).parts[-2:]) if given.path else "The built-in example")
 
