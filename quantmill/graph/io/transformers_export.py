@@ -20,6 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from quantmill.graph.io.hub import read_config
 from quantmill.graph.io.merged_decoder import merge_decoders
 from quantmill.graph.io.model_folder import CACHED_STEP, ENCODER, FIRST_STEP, MERGED, ModelFolder
+from quantmill.graph.io.timm_resnets import with_own_resnet
 from quantmill.graph.io.writer import save_onnx
 from quantmill.ort_session import open_runner
 
@@ -112,8 +113,13 @@ def _load(source: ModelFolder, trust: bool) -> Any:
     config = read_config(source.path / "config.json")
     own = (name for name, code in config.get("auto_map", {}).items() if str(code).endswith(f".{source.architecture}"))
     name = "AutoModelForImageClassification" if "pretrained_cfg" in config else next(own, source.architecture)
-    kind = getattr(transformers, name, transformers.AutoModel)
-    model, report = kind.from_pretrained(source.path, attn_implementation="eager", output_loading_info=True, **options)
+    kind: Any = getattr(transformers, name, transformers.AutoModel)
+    options["config"] = transformers.AutoConfig.from_pretrained(source.path, trust_remote_code=trust)
+    options |= dict(attn_implementation="eager", output_loading_info=True)
+    if weights := with_own_resnet(options["config"], source.path):
+        model, report = kind.from_pretrained(None, state_dict=weights, **options)
+    else:
+        model, report = kind.from_pretrained(source.path, **options)
     # The others are used only in training.
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith(("_embed", "_token", "_tracked"))):
         raise ValueError(f"the checkpoint lacks weights of {type(model).__name__}, such as {missing[0]}")
