@@ -100,7 +100,7 @@ def _exported(model: str, path: Path) -> ModelFolder:
 
 
 def _peer(case: Case, source: ModelFolder, inputs: Inputs, path: Path) -> ModelFolder:
-    """Each decoder step gets a file, optimized first: in a merged decoder, the tied output layer would stay in float."""
+    """Each decoder step gets an optimized file: in a merged decoder, the tied output layer would stay in float."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):

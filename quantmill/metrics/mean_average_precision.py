@@ -14,7 +14,7 @@ from quantmill.data.readers.images import ImageSource
 from quantmill.data.samples import Batch, Samples
 from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable
-from quantmill.metrics.task import Tally, TaskScorer, require_package
+from quantmill.metrics.task import NO_ANSWER, Tally, TaskScorer, require_package
 from quantmill.settings.data import BOX_FORMATS, METRICS, EvalSettings
 from quantmill.usage.detection import MAX_BOXES, Decoder, find_decoder, overlaps
 
@@ -83,7 +83,7 @@ class MeanAveragePrecision(TaskScorer):
                 f"(eval.boxes). {USUAL_CAUSE}: {_PREPROCESSING}."
             )
         if len(self.answers) > 4 and not any((boxes.scores >= _CONFIDENT).any() for boxes in self.answers.values()):
-            return f"The float model finds no box with a score of {_CONFIDENT}. {USUAL_CAUSE}: {_PREPROCESSING}."
+            return f"{NO_ANSWER}: no box has a score of {_CONFIDENT}. {USUAL_CAUSE}: {_PREPROCESSING}."
         return None
 
     def _numbering(self) -> dict[int, int]:

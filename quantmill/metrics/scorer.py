@@ -62,7 +62,7 @@ class Scorer(ABC):
 class FunctionScorer(Scorer):
     """A function of one batch, whose results are averaged; or a class with `update` and `result`."""
 
-    def __init__(self, found: Any, score: str, higher_is_better: bool, source: Source) -> None:
+    def __init__(self, found: Any, score: str, higher_is_better: bool, source: Source | None = None) -> None:
         self.name, self.higher_is_better = score.rpartition(".")[2], higher_is_better
         self._what, self._source = f"eval.score={score}", source
         with blamed_on(self._what):
@@ -74,7 +74,7 @@ class FunctionScorer(Scorer):
 
     def update(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
         labels = batch.labels
-        if labels is None and self._source.annotations is not None:
+        if labels is None and self._source is not None and self._source.annotations is not None:
             labels = boxed([self._source.annotation(index) for index in batch.indices])
         with blamed_on(self._what):
             value = self._call({name: batch.trim(output) for name, output in outputs.items()}, labels)

@@ -13,6 +13,8 @@ from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import NotApplicable, Scorer
 from quantmill.settings.data import EvalSettings
 
+NO_ANSWER = "The float model gives no answer"  # How such a chance warning begins.
+
 
 class Tally(NamedTuple):
     """A figure, kept by sample for the bootstrap."""

@@ -10,7 +10,7 @@ from quantmill.data.readers.audio import AudioSource
 from quantmill.data.samples import Batch, Samples
 from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable
-from quantmill.metrics.task import Tally, TaskScorer, require_package
+from quantmill.metrics.task import NO_ANSWER, Tally, TaskScorer, require_package
 from quantmill.settings.data import METRICS, EvalSettings
 from quantmill.usage.generation import TEXT_OUTPUT
 
@@ -68,7 +68,7 @@ class _TextScorer(TaskScorer):
 
     def chance_warning(self) -> str | None:
         if len(self.answers) > 4 and not any(self.answers.values()):
-            return f"The float model writes nothing for these samples. {USUAL_CAUSE}."
+            return f"{NO_ANSWER}: every text is empty. {USUAL_CAUSE}."
         return None
 
 

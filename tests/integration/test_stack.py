@@ -24,6 +24,8 @@ from tests.chat.models import write_optimum
 from tests.flows.command import Command, noise, stages
 from tests.flows.tiny import write_tiny
 from tests.integration.stack import PASSWORDS, ROOT, compose_config, wait_until
+from tests.seq2seq.models import sentences, write_export
+from tests.support.tasks import detector, draw_squares, write_coco
 
 QUICK = ["calibration=minmax", "refine=none", "verify=none"]
 
@@ -327,3 +329,30 @@ def test_a_chat_models_layers_are_quantized_on_a_pool(team, tmp_path):
     assert re.findall(r"^(\w+) +computed on gpu", done.stdout, re.MULTILINE) == ["quantize"]
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert 0 < metrics["kl"] < 0.05
+
+
+@pytest.mark.slow
+def test_the_graphs_of_an_encoder_and_a_decoder_share_weights_on_a_pool(team, tmp_path):
+    (tmp_path / "texts.txt").write_text("\n".join(sentences(16)))
+    words = f"model.path={write_export(tmp_path / 'model', 'uncached')}", "data.path=texts.txt", "refine=none"
+    done = team.command.call(
+        *words, "search.floor_db=null", "placement.refine=gpu", "placement.export=gpu", cwd=tmp_path
+    )
+    assert re.findall(r"^(\w+) +computed on gpu", done.stdout, re.MULTILINE) == [
+        "export",
+        "share",
+        "export",
+        "assemble",
+    ]
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["encoder_shared_weights"] == 1
+
+
+@pytest.mark.slow
+def test_a_worker_gets_the_configs_beside_the_model_and_the_labels_beside_the_photos(team, tmp_path):
+    onnx.save(detector(), tmp_path / "model.onnx")
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 64, "do_normalize": false}')
+    write_coco(tmp_path / "boxes.json", draw_squares(tmp_path / "photos", 24))
+    words = "model.path=model.onnx", "data.path=photos", "data.resize=letterbox", "refine=none", "search.floor_db=null"
+    done = team.command.call(*words, "placement.verify=gpu", cwd=tmp_path)
+    assert re.search(r"^verify +computed on gpu", done.stdout, re.MULTILINE)
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["float_score"] == pytest.approx(100)

@@ -11,6 +11,7 @@ from quantmill.data.checks import leakage
 from quantmill.findings import some_of
 from quantmill.graph.io.reader import read_model
 from quantmill.graph.nodes import name_of
+from quantmill.metrics.task import NO_ANSWER
 
 _MAX_REPEATED_SHARE = 0.5
 _MAX_UNKNOWN_SHARE = 0.5
@@ -69,6 +70,8 @@ def _output_flaws(details: Mapping[str, Any], model: Path, explained: bool) -> I
         yield Flaw(
             "the float model gives the same outputs for every sample", "Check the samples and their preprocessing."
         )
+    elif (details.get("chance_warning") or "").startswith(NO_ANSWER):
+        yield Flaw("the float model gives no answer to compare", "Correct the preprocessing, or give other samples.")
     elif "near chance" in (details.get("chance_warning") or ""):
         yield Flaw(
             "the float model's score is near chance",
