@@ -10,10 +10,9 @@ from quantmill.data.readers.audio import AudioSource
 from quantmill.data.samples import Batch, Samples
 from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable
-from quantmill.metrics.task import Tally, TaskScorer, require_package
+from quantmill.metrics.task import NO_ANSWER, Tally, TaskScorer, require_package
 from quantmill.settings.data import METRICS, EvalSettings
-
-TEXT_OUTPUT = "text"  # What generation gives.
+from quantmill.usage.generation import TEXT_OUTPUT
 
 _ADDED_TOKENS = 8  # A model may have a few more outputs than vocab.json has symbols.
 _CHANCE_WER, _CHANCE_CHRF, _MIN_WORDS = 90.0, 15.0, 20
@@ -69,7 +68,7 @@ class _TextScorer(TaskScorer):
 
     def chance_warning(self) -> str | None:
         if len(self.answers) > 4 and not any(self.answers.values()):
-            return f"The float model writes nothing for these samples. {USUAL_CAUSE}."
+            return f"{NO_ANSWER}: every text is empty. {USUAL_CAUSE}."
         return None
 
 
