@@ -14,6 +14,8 @@ rules:
   - {ops: [Gather], ports: [weight, output], per_tensor: true, least_bits: 8}
   - {ops: [Add], ports: [input, output], fuses: [Relu]}
   - {ops: [HardSigmoid, Sigmoid, Softmax], ports: [input, output], fixed_range: [0, 1]}
+  # The 16-bit kernel writes this range, whatever the encoding says.
+  - {ops: [Tanh], ports: [input, output], fixed_range: [-1, 1]}
   - ops: [DepthToSpace, Expand, Flatten, Gather, GatherElements, GatherND, GlobalMaxPool, MaxPool, Pad, ReduceMax, ReduceMin,
       Reshape, Resize, Slice, SpaceToDepth, Split, Squeeze, Tile, Transpose, Unsqueeze]
     ports: [input, output]
@@ -21,5 +23,5 @@ rules:
   - ops: [Abs, AveragePool, Clip, Concat, Cos, Div, Einsum, Elu, Exp, Gelu, Gemm, GlobalAveragePool,
       GridSample, HardSwish, LeakyRelu, Log, LogSoftmax,
       LpNormalization, Max, Min, Mul, Neg, Pad, Pow, PRelu, Reciprocal, ReduceL2, ReduceMean, ReduceSum, Relu, Resize, Sin,
-      Softplus, Sqrt, Sub, Tanh, Where]
+      Softplus, Sqrt, Sub, Where]
     ports: [input, output]

@@ -57,6 +57,10 @@ class Backend:
         """Return the target's rule as the kernel for this node needs it, or why there is no such kernel."""
         return rule
 
+    def fitted_plan(self, plan: Plan) -> Plan:
+        """Return the plan that is exported and verified, if the kernels want its scales rounded. It is idempotent."""
+        return plan
+
     def write_files(self, plan: Plan, folder: Path, opset: int | None) -> None:
         """Write `files` into `folder`, which holds `model.onnx` already. `opset` is `export.opset`."""
 

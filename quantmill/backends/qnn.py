@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
+import torch
 
 from quantmill.backends.base import Backend
 from quantmill.backends.qdq.axes import wrong_axes
@@ -20,7 +21,7 @@ from quantmill.errors import first_line
 from quantmill.findings import Findings, VerificationError, some_of
 from quantmill.graph import save_onnx
 from quantmill.graph.analysis.operands import activation_indices, weight_indices
-from quantmill.graph.editor import is_op
+from quantmill.graph.editor import is_op, operand
 from quantmill.graph.io.fixed_shapes import fed_inputs, fix_shapes
 from quantmill.graph.io.reader import read_model
 from quantmill.ort_session import Runner, runner_of, session_options
@@ -44,6 +45,23 @@ class _Writer(Writer):
         super().write_operation(node, operation)
         if is_op(node, "Gather") and weight_indices(operation.node) and operation.outputs[0].rounds:
             self._keep_encoding(node, operation)
+        elif is_op(node, "Sigmoid") and _gates_a_16_bit_conv(operation):
+            self._read_a_copy(node, operation)
+
+    def _read_a_copy(self, sigmoid: ir.Node, operation: OperationQuantizationConfig) -> None:
+        """At some sizes, such as 11 x 9, the backend fuses a 16-bit Conv and its SiLU into a wrong result."""
+        editor, policy, value = self.editor, operation.inputs[0].policy, operand(sigmoid, 0)
+        if (source := value.producer()) is None or not is_op(source, "DequantizeLinear"):
+            return
+        one = [
+            editor.stored("one", torch.tensor(policy.qmax), container(policy), shared=False),
+            editor.stored("one_scale", torch.tensor(1 / policy.qmax)),
+            editor.stored("zero", torch.tensor(0), container(policy)),
+        ]
+        value = editor.before(sigmoid, "Mul", [value, editor.before(sigmoid, "DequantizeLinear", one)])
+        for op_type in ("QuantizeLinear", "DequantizeLinear"):
+            value = editor.before(sigmoid, op_type, [value, operand(source, 1), operand(source, 2)])
+        sigmoid.replace_input_with(0, value)
 
     def _keep_encoding(self, lookup: ir.Node, operation: OperationQuantizationConfig) -> None:
         """An integer Gather must write the table's own encoding. The Q after it becomes a Convert."""
@@ -74,6 +92,25 @@ class QNN(Backend):
         except importlib.metadata.PackageNotFoundError:
             return None
 
+    def fitted_plan(self, plan: Plan) -> Plan:
+        """Move each weight scale of a 16-bit layer, by under 0.05%, to where the kernel's multiplier is exact.
+
+        The kernel keeps 11 bits of it, and applies it to the output's zero point too. That would shift each channel.
+        """
+        plan = plan.copy()
+        groups = plan.groups()
+        for operation in plan.operations.values():
+            if weight_indices(operation.node) != [1] or not operation.reads_integers:
+                continue
+            source, weight, result = operation.inputs[0], operation.inputs[1].dominated_by, operation.outputs[0]
+            if source.scale is None or weight.scale is None or result.scale is None or result.policy.bits <= 8:
+                continue
+            if sum(port.node.op_type != "Transpose" for port in groups[weight]) == 1:
+                ratio = source.scale.double() / result.scale
+                mantissa, exponent = torch.frexp(weight.scale * ratio)
+                weight.activate((torch.ldexp(mantissa.half().double(), exponent) / ratio).float(), weight.offset)
+        return plan
+
     def write_files(self, plan: Plan, folder: Path, opset: int | None) -> None:
         write_converter_files(plan, folder, opset)
 
@@ -101,6 +138,12 @@ class QNN(Backend):
             sizes = ", ".join(f"{value.name}: {list(feed[str(value.name)].shape)}" for value in free)
             findings.notes.append(f'QNN needs fixed shapes. To fix them in the file, add "model.shapes={{{sizes}}}".')
         return findings
+
+
+def _gates_a_16_bit_conv(sigmoid: OperationQuantizationConfig) -> bool:
+    source = operand(sigmoid.node, 0)
+    is_silu = any(is_op(node, "Mul") and source in node.inputs for node in sigmoid.node.successors())
+    return is_silu and is_op(source.producer(), "Conv") and sigmoid.reads_integers and sigmoid.inputs[0].policy.bits > 8
 
 
 def _shapes_of(feed: Mapping[str, Any]) -> Shapes:

@@ -93,3 +93,22 @@ def test_a_detectors_tail_gets_16_bits(tmp_path):
     assert np.abs(expected - served)[:, 4:].max() < 0.03 and WHOLE in result.notes
     layers = json.loads((tmp_path / "encodings.json").read_text())["quantized"]
     assert {item["inputs"][0]["policy"]["bits"] for item in layers if item["op_type"] == "Conv"} == {8}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "c = Conv(x, w)  y = Relu(c)",
+        "c = Conv(x, w)  g = Sigmoid(c)  y = Mul(c, g)",
+        "c = Conv(x, w)  h = Add(c, three)  t = Tanh(h)  y = Conv(t, v)",
+        "c = Conv(x, spiked)  y = Slice(c, one, end, one)",
+    ],
+    ids=["relu", "silu", "tanh", "a range set by another channel"],
+)
+def test_the_16_bit_kernels_give_what_the_file_says(steps, tmp_path):
+    spiked = weight(4, 4, 1, 1) * np.float32([30, 1, 1, 1])[:, None, None, None]
+    constants = dict(w=weight(4, 4, 1, 1), v=weight(4, 4, 1, 1, seed=1), spiked=spiked, three=np.float32(3))
+    constants |= dict(one=np.int64([1]), end=np.int64([4]))
+    model = model_from(f"g (float[N,4,11,9] x) => (float[N,C,11,9] y) {{ {steps} }}", **constants)
+    result = quantmill.quantize(model, normal(24, 4, 11, 9), precision="w8a16", output_dir=tmp_path, **QUICK)
+    assert result.metrics["simulation_sqnr_db"] > 52 and WHOLE in result.notes

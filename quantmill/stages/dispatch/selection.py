@@ -218,7 +218,7 @@ class Selection:
                 self._leave_float(node, SLOWER_IN_INTEGERS)
 
     def _settle_whole_graph(self, model: ir.Model, layers: list[ir.Node]) -> None:
-        """Masked scores and a detector's decoding have too wide a range for 8 bits, and cannot stay in float."""
+        """Masked scores, a Softmax and a detector's decoding need more than 8 bits, and cannot stay in float."""
         for fused in [choice.fused for choice in self.choices.values() if choice.fused is not None]:
             self.choices.pop(fused, None)
         if not any(text.endswith("a16") for text in self._target.precisions):
@@ -228,7 +228,7 @@ class Selection:
         wide = masked | mask_values(model, found)
         before_a_layer = self._flow.upstream(value for node in layers for value in activations(node))
         for node, choice in self.choices.items():
-            is_wide = node.outputs[0] in wide or not masked.isdisjoint(node.inputs)
+            is_wide = node.outputs[0] in wide or is_op(node, "Softmax")
             if (is_wide or before_a_layer.isdisjoint(node.outputs)) and not (
                 choice.is_anchor or node in self._overridden
             ):

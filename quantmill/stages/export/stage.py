@@ -34,8 +34,9 @@ def export(
     `samples` show what needs float32 in a float16 file.
     """
     require_exportable(plan)
-    model, opset = clone_model(plan.model.ir), settings.opset if settings else None
     backend = backend_of(target)
+    plan = backend.fitted_plan(plan)
+    model, opset = clone_model(plan.model.ir), settings.opset if settings else None
     in_float16, findings = choose_float16(plan, model, settings or ExportSettings(), samples)
     has_float16_scales = backend.writer.quantizes_in_float16 and not in_float16.isdisjoint(plan.operations)
     lowest = FLOAT16_SCALES_OPSET if has_float16_scales else LOWEST_OPSET
