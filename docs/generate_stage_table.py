@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 from quantmill.pipeline.chat_stages import CHAT_STAGES
+from quantmill.pipeline.seq2seq_stages import SEQ2SEQ_STAGES
 from quantmill.pipeline.stage import Stage
 from quantmill.pipeline.stages import STAGES
 
@@ -15,8 +16,14 @@ def page() -> str:
     """Return the page's own text with a fresh table."""
     text = PAGE.read_text(encoding="utf-8")
     header = "| Stage | Gives | Its cache key covers | `placement` | Runs on |\n|---|---|---|---|---|"
-    usual, chat = ("\n".join([header, *map(_row, stages.values())]) for stages in (STAGES, CHAT_STAGES))
+    usual, chat, seq2seq = (
+        "\n".join([header, *map(_row, stages.values())]) for stages in (STAGES, CHAT_STAGES, SEQ2SEQ_STAGES)
+    )
     tables = f"{usual}\n\nA [chat model](reference/chat.md) takes these instead:\n\n{chat}"
+    tables += (
+        "\n\n[An encoder and a decoder](reference/tasks.md#an-encoder-and-a-decoder) take these. After `trace`, each "
+        f"graph goes from `load` to `verify` in a subflow.\n\n{seq2seq}"
+    )
     return f"{text.partition(_START)[0]}{_START}\n\n{tables}\n\n{_END}{text.partition(_END)[2]}"
 
 

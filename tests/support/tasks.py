@@ -69,7 +69,8 @@ def detector(offset=0.0):
     return model_from(
         """g (float[n,3,64,64] x) => (float[n,84,8] y) {
         a = Conv(x, same)  b = Conv(a, same)  c = Conv(b, same)  d = Conv(c, same)
-        means = Conv<strides=[8,8]>(d, first, lift)  raw = Conv(means, second, bias)  flat = Reshape(raw, rows)
+        means = Conv<strides=[8,8]>(d, first, lift)  raw = Conv(means, second, bias)
+        flat = Reshape(raw, rows)
         box, sure = Split<axis=1>(flat, halves)  chance = Sigmoid(sure)  both = Concat<axis=1>(box, chance)
         grids = Pad(both, coarse)  y = Transpose<perm=[0,2,1]>(grids) }""",
         **{name: np.float32(values) for name, values in constants.items()},
