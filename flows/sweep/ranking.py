@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantmill.errors import InputError
-from quantmill.result import Result
+from quantmill.result import TASK_SCORES, Result
 
 _SIGNS = {"max": 1, "min": -1}
 _NEAR = 0.04  # Of an axis of the picture.
@@ -42,7 +42,9 @@ class Objective:
 
 def default_objectives(results: Sequence[Result]) -> list[Objective]:
     """The best measure of accuracy that all trials have, then the size."""
-    accuracy = [name for name in ("kl", "score", "sqnr_db") if all(name in result.metrics for result in results)]
+    has_task = all(result.score_name in TASK_SCORES for result in results)
+    measures = "kl", "score", *["agreement"] * has_task, "sqnr_db"
+    accuracy = [name for name in measures if all(name in result.metrics for result in results)]
     return [Objective(name) for name in (*accuracy[:1], "size_mb")]
 
 

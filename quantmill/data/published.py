@@ -1,6 +1,7 @@
 """What the configs beside a model say of its preprocessing and of its outputs."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ Taken = dict[str, tuple[Any, Path]]  # By setting: its value, and the file that 
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 _KEEPING_THE_ASPECT = ("detr", "yolos", "convnext", "poolformer", "levit")  # Where a lone size is the shorter side.
 _UNCROPPED_FROM = 384  # ConvNeXt's processor stretches from this size up.
+_MAX_SYMBOLS = 1 << 20
 _GEOMETRY, _VALUES = ("resize", "crop", "max_side"), ("pixel_max", "mean", "std")
 
 
@@ -28,6 +30,14 @@ class Published:
 
     def config(self, name: str) -> dict[str, Any]:
         return {} if self.folder is None else read_config(self.folder / name)
+
+    @property
+    def _model_config(self) -> dict[str, Any]:
+        """Any program may keep a config.json beside its model, so only one of transformers or timm counts."""
+        with suppress(InputError):
+            if (config := self.config("config.json")).keys() & {"architectures", "model_type", "pretrained_cfg"}:
+                return config
+        return {}
 
     def settings_for(self, given: DataSettings, interface: Interface) -> tuple[DataSettings, Taken]:
         """Fill in the settings that the user left open."""
@@ -45,7 +55,7 @@ class Published:
 
     def decoding(self, given: DataSettings, interface: Interface) -> dict[str, Any]:
         """Return `Source.config`."""
-        model, takes_text = self.config("config.json"), "ids" in token_roles(interface)
+        model, takes_text = self._model_config, "ids" in token_roles(interface)
         tasks = model.get("task_specific_params") if self.generates else None
         facts = {
             "generates": self.generates,
@@ -56,7 +66,8 @@ class Published:
             "reduces_labels": any(map(self._preprocessor[0].get, ("do_reduce_labels", "reduce_labels"))),
         }
         if not (takes_text or self.generates) and (home := given.tokenizer or self.folder):
-            facts |= _alphabet(str(home))
+            with suppress(InputError):  # The score says so, if it needs an alphabet.
+                facts |= _alphabet(str(home))
         return {name: value for name, value in facts.items() if value}
 
     @property
@@ -81,8 +92,8 @@ class Published:
             values["mel_bands"] = bands if bands > 1 else None
         elif config:
             values = _fitting(_of_transformers(config), interface)
-        elif timm := self.config(name := "config.json").get("pretrained_cfg"):
-            values = _fitting(_of_timm(timm), interface)
+        elif timm := self._model_config.get("pretrained_cfg"):
+            values, name = _fitting(_of_timm(timm), interface), "config.json"
         yield from ((setting, (value, folder / name)) for setting, value in values.items())
 
 
@@ -155,7 +166,7 @@ def _alphabet(home: str) -> dict[str, Any]:
     if (file := fetch_file(home.removesuffix("/vocab.json"), "vocab.json")) is None:
         return {}
     vocabulary = read_config(file)
-    if not all(isinstance(number, int) for number in vocabulary.values()):
+    if not all(isinstance(number, int) and 0 <= number < _MAX_SYMBOLS for number in vocabulary.values()):
         return {}  # One for each language.
     config = read_config(own) if (own := fetch_file(home.removesuffix("/vocab.json"), "tokenizer_config.json")) else {}
     delimiter, symbols = config.get("word_delimiter_token", "|"), [""] * (max(vocabulary.values(), default=-1) + 1)

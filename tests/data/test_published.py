@@ -111,3 +111,11 @@ def test_a_nested_graph_finds_its_configs_and_a_folder_is_mirrored(photo, tmp_pa
         assert [*out.rglob("*.onnx")] == [result.model_path] == [out / written]
         assert (out / "preprocessor_config.json").exists() == (path == source.parent)
         assert len(quantmill.load_plan(out).operations) == 1
+
+
+@pytest.mark.parametrize("content", ["// mine\n{}", "[1, 2]", '{"id2label": 3, "a": 1e99}'])
+def test_another_programs_json_beside_the_model_is_passed_over(content, photo, tmp_path):
+    for name in ("config.json", "vocab.json"):
+        (tmp_path / name).write_text(content)
+    pixels, notes = read(tmp_path, photo.parent)
+    assert (pixels.shape, notes) == ((1, 3, 224, 224), ())

@@ -56,7 +56,7 @@ def _colour_weights():
 
 
 def detector(offset=0.0):
-    """As YOLOX. With `offset`, a huge constant channel lies between its last two layers, and spoils their shared scale."""
+    """As YOLOX. With `offset`, a huge constant channel spoils the scale between its last two layers."""
     first = np.vstack([np.eye(3), np.zeros((1, 3))])[:, :, None, None] * np.ones((8, 8)) / 64
     second = np.zeros((8, 4))
     second[5:, :3] = 6 * _colour_weights()

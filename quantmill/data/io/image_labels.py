@@ -21,6 +21,7 @@ _PHOTO_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 _LABEL_FOLDERS = ("labels", "masks", "annotations", "Annotations", "SegmentationClass")
 _MASK_FOLDERS = ("masks", "labels", "annotations", "segmentationclass")
 _NAMES_TRIED = 20
+_BYTES_SEARCHED = 1 << 29  # All of COCO's largest file. Other JSON nearby may be of any size.
 
 
 def without_masks(listing: Listing, data: DataSettings) -> Listing:
@@ -118,8 +119,9 @@ def _coco_files(listing: Listing) -> Iterator[Path]:
         # The photos of two splits often have the same names.
         own, its = ({word[:3].lower() for word in _split_words(text)} for text in (root.name, file.stem))
         if not (own and its and own != its and file.parent != root) and os.access(file, os.R_OK) and file.is_file():
-            content = file.read_bytes()
-            if b'"bbox"' in content and any(name in content for name in spellings):
+            with file.open("rb") as opened:
+                start = opened.read(_BYTES_SEARCHED)
+            if b'"bbox"' in start and any(name in start for name in spellings):
                 yield file
 
 

@@ -97,7 +97,8 @@ def _formats() -> str:
 def _open_file(path: Path, request: Request) -> Source:
     kind = _format_of(path.name)
     if kind is None or not path.is_file():
-        raise InputError(f"{path} is in no format that quantmill reads. Give {_formats()}, or set data.loader.")
+        boxes = f" COCO's JSON goes in {request.section}.labels." * (path.suffix.lower() == ".json")
+        raise InputError(f"{path} is in no format that quantmill reads. Give {_formats()}, or set data.loader.{boxes}")
     return _read(READERS[kind], str(path), request, str(path))
 
 

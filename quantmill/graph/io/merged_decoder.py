@@ -51,7 +51,7 @@ def _branch(merged: ir.Model, attribute: str) -> ir.Model:
 
 
 def merge_decoders(first: ir.Model, cached: ir.Model, like: Sequence[ir.Value] = ()) -> ir.Model:
-    """Equal weights are stored once. With `like`, those are the inputs, whether a branch reads them or not."""
+    """Equal matrices are stored once. With `like`, those are the inputs, whether a branch reads them or not."""
     first, cached = clone_model(first), clone_model(cached)
     switch = ir.val(SWITCH, ir.DataType.BOOL, [1])
     declared = [*(like or ()), *first.graph.inputs, *cached.graph.inputs, switch]
@@ -107,13 +107,18 @@ def _as_branch(
             value.shape = None if value.shape is None else ir.Shape(_sizes(value.shape))
     for node in graph.all_nodes():
         node.name = prefix + (node.name or "")
+    local = []
     for value in graph.initializers.values():
         tensor = value.const_value
         assert tensor is not None
-        key = tensor.dtype, tuple(tensor.shape.numpy()), hashlib.sha256(tensor.tobytes()).digest()
-        if key not in stored:
-            stored[key] = ir.Value(name=f"{prefix}{value.name}", type=value.type, shape=value.shape, const_value=tensor)
-        outer[value] = stored[key]
+        outer[value] = copy = ir.Value(
+            name=prefix + name_of(value), type=value.type, shape=value.shape, const_value=tensor
+        )
+        if len(tensor.shape) < 2:  # Each tensor that a branch takes from outside costs time at every step.
+            local.append(copy)
+        else:
+            content = tensor.dtype, tuple(tensor.shape.numpy()), hashlib.sha256(tensor.tobytes()).digest()
+            outer[value] = stored.setdefault(content, copy)
     graph.outputs.clear()
     graph.remove(nodes)
     for old, new in outer.items():
@@ -126,7 +131,7 @@ def _as_branch(
             "Constant", [], {"value": empty}, outputs=[ir.val(prefix + name, empty.dtype)], name=prefix + name
         ).outputs[0]
     nodes += [producer for name in outputs if (producer := own[name].producer()) and producer not in nodes]
-    return ir.Graph([], [own[name] for name in outputs], nodes=nodes, name=prefix.rstrip("/"))
+    return ir.Graph([], [own[name] for name in outputs], nodes=nodes, initializers=local, name=prefix.rstrip("/"))
 
 
 def _sizes(shape: ir.Shape) -> list[int | None]:

@@ -33,6 +33,8 @@ def require_file(path: Path) -> None:
     if not os.path.isfile(path):  # noqa: PTH113
         near = sorted(file.name for file in path.parent.glob("*.onnx")) if os.path.isdir(path.parent) else []  # noqa: PTH112
         advice = suggest(path.name, near) if near else "Give the path of an .onnx file, or hf://owner/repo/file.onnx."
+        if path.suffix.lower() not in (".onnx", ".pt2"):
+            advice += f" A model on Hugging Face is written hf://{'/'.join(path.parts[-2:])}."
         raise InputError(f"The model file {path} does not exist. {advice}")
 
 
