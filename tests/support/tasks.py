@@ -56,7 +56,7 @@ def _colour_weights():
 
 
 def detector(offset=0.0):
-    """As YOLOX. With `offset`, a huge constant channel lies between its last two layers, and spoils their shared scale."""
+    """As YOLOX. With `offset`, a huge constant channel spoils the scale between its last two layers."""
     first = np.vstack([np.eye(3), np.zeros((1, 3))])[:, :, None, None] * np.ones((8, 8)) / 64
     second = np.zeros((8, 4))
     second[5:, :3] = 6 * _colour_weights()
@@ -69,7 +69,8 @@ def detector(offset=0.0):
     return model_from(
         """g (float[n,3,64,64] x) => (float[n,84,8] y) {
         a = Conv(x, same)  b = Conv(a, same)  c = Conv(b, same)  d = Conv(c, same)
-        means = Conv<strides=[8,8]>(d, first, lift)  raw = Conv(means, second, bias)  flat = Reshape(raw, rows)
+        means = Conv<strides=[8,8]>(d, first, lift)  raw = Conv(means, second, bias)
+        flat = Reshape(raw, rows)
         box, sure = Split<axis=1>(flat, halves)  chance = Sigmoid(sure)  both = Concat<axis=1>(box, chance)
         grids = Pad(both, coarse)  y = Transpose<perm=[0,2,1]>(grids) }""",
         **{name: np.float32(values) for name, values in constants.items()},
