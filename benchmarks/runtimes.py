@@ -10,8 +10,9 @@ from benchmarks.low_bits import _YOLOX_PIXELS
 from benchmarks.result_files import conditions, save
 from benchmarks.workspace import Workspace, parser_for, required
 
-_FILES: dict[str, tuple[dict[str, str], tuple[str, ...]]] = {
+_FILES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "ncnn": ({"target": "ncnn"}, ("resnet18", "mobilenetv3", "yolox-nano")),
+    "ncnn-24db": ({"target": "ncnn", "search.floor_db": 24}, ("yolox-nano",)),
     "fp16": ({"precision": "fp16"}, ("resnet18", "mobilenetv3", "yolox-nano", "distilbert-sst2", "minilm")),
     "w4-float16": ({"precision": "w4", "export.float_type": "float16"}, ("minilm",)),
 }

@@ -123,16 +123,16 @@ class QNN(Backend):
         if self.version() is None:
             return Findings()
         session, failure = _compile(model, _shapes_of(feed))
-        refused = _refused_ops(plan, session) if failure else {}
+        refused = _refused_ops(plan, session)
         findings = Findings({"refused_ops": len(refused)})
-        if failure is None:
+        if failure is None and not refused:
             findings.notes.append("The whole graph ran on the HTP backend, with no fallback to the CPU.")
         else:
             named = some_of([f"'{name}' ({why})" for name, why in refused.items()], _MAX_NAMED)
             cause = f"they refuse {named}" if refused else failure
             findings.warnings.append(
                 f"The graph does not run whole on the HTP backend's integer kernels: {cause}. It was scored with "
-                "float16 kernels and a fallback to the CPU. Serve it so, or change those ops."
+                "float16 kernels and the CPU at hand. Serve it so, or change those ops."
             )
         if free := [value for value in fed_inputs(plan.model.ir) if value.shape is None or value.shape.is_dynamic()]:
             sizes = ", ".join(f"{value.name}: {list(feed[str(value.name)].shape)}" for value in free)
@@ -189,7 +189,7 @@ def _registered() -> Any:
 
 
 def _refused_ops(plan: Plan, session: ort.InferenceSession) -> dict[str, str]:
-    """The provider takes a float op without a word, and only the compiler then fails on it."""
+    """The provider takes a float op without a word, and the compiler only at times fails on it."""
     parts = session.get_provider_graph_assignment_info()
     placed = [
         (part.ep_name, node) for part in parts for node in part.get_nodes() if "uantizeLinear" not in node.op_type
@@ -205,5 +205,8 @@ def _refused_ops(plan: Plan, session: ort.InferenceSession) -> dict[str, str]:
 def _computes_in_float(plan: Plan, node: ir.Node) -> bool:
     if (operation := plan.operations.get(str(node.name))) is not None:
         return bool(activation_indices(node)) and not (operation.reads_integers or is_op(node, "Add", "Clip", "Pad"))
-    reads_floats = any(value is not None and value.dtype == ir.DataType.FLOAT for value in node.inputs)
-    return reads_floats and (plan.platforms[str(node.name)] is not Platform.SHAPE or not is_op(node, "Shape", "Size"))
+    floats = [value for value in node.inputs if value is not None and value.dtype == ir.DataType.FLOAT]
+    if not floats or is_op(node, "Shape", "Size"):
+        return False
+    reads_integers = all(plan.variable(value).source_op_platform is Platform.QUANTIZED for value in floats)
+    return not reads_integers or any(value.dtype == ir.DataType.FLOAT for value in node.outputs)  # Not so an ArgMax.

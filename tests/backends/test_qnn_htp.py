@@ -2,10 +2,12 @@
 
 import importlib.util
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import yaml
 
 import quantmill
 from quantmill.backends import backend_of
@@ -112,3 +114,10 @@ def test_the_16_bit_kernels_give_what_the_file_says(steps, tmp_path):
     model = model_from(f"g (float[N,4,11,9] x) => (float[N,C,11,9] y) {{ {steps} }}", **constants)
     result = quantmill.quantize(model, normal(24, 4, 11, 9), precision="w8a16", output_dir=tmp_path, **QUICK)
     assert result.metrics["simulation_sqnr_db"] > 52 and WHOLE in result.notes
+
+
+def test_a_target_saved_without_whole_graph_still_runs_and_is_told_what_stays_in_float(tmp_path):
+    saved = yaml.safe_load((Path(__file__).parents[1] / "compatibility/60d6c3d/qnn/config.yaml").read_bytes())["target"]
+    settings = QUICK | dict(target=saved, precision="w8a16", output_dir=tmp_path)
+    result = quantmill.quantize(encoder("product"), padded_tokens(32), **settings)
+    assert result.metrics["refused_ops"] > 5 and result.metrics["sqnr_db"] > 15

@@ -76,6 +76,12 @@ def _worthwhile(plan: Plan, shifts: dict[Layer, _Shift], context: RefineContext)
     return {layer: shift for layer, shift in shifts.items() if layer in kept}
 
 
+def _bias(layer: Layer, centres: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None) -> torch.Tensor:
+    assert weight is not None
+    restored = (layer.blocks(weight).sum(3) @ centres.reshape(layer.groups, -1, 1)).flatten()
+    return restored if bias is None else bias.flatten() + restored
+
+
 def _centered(plan: Plan, shifts: dict[Layer, _Shift], context: RefineContext) -> Plan:
     """It comes after the weights are final, since the bias must undo the shift for the quantized weights."""
     editor, tuned, settings = Editor(clone_model(plan.model.ir)), dict(plan.tuned), context.settings
@@ -90,14 +96,9 @@ def _centered(plan: Plan, shifts: dict[Layer, _Shift], context: RefineContext) -
         addend = editor.constant(f"{node.name}_centering", -centres.numpy().reshape(-1, *[1] * trailing))
         node.replace_input_with(0, centered := editor.before(node, "Add", [source, addend]))
         centered.type = layer.input.type
-        zeros, own = torch.zeros(layer.outputs), bias and plan.variable(bias)
-        stored, refined = (
-            start.flatten() + (layer.blocks(weights).sum(3) @ centres.reshape(layer.groups, -1, 1)).flatten()
-            for start, weights in (
-                (own.stored_value if own else zeros, weight.stored_value),
-                (own.value if own else zeros, layer.config.fake_quantize(weight.value)),
-            )
-        )
+        own = None if bias is None else plan.variable(bias)
+        stored = _bias(layer, centres, weight.stored_value, own.stored_value if own else None)
+        refined = _bias(layer, centres, layer.config.fake_quantize(weight.value), own.value if own else None)
         editor.set_constant(node, 2, stored.numpy(), "bias")
         tuned[name_of(operand(node, 2))] = refined
     model = PreparedModel(editor.model, plan.model.notes)
