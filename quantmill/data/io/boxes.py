@@ -33,19 +33,22 @@ def read_coco(file: Path, listing: Listing, size: Size, warnings: list[str]) -> 
     try:
         content, index = json.loads(file.read_bytes()), FileIndex(listing.names)
         found = [(image, at) for image in content["images"] if (at := index.find(image["file_name"])) is not None]
+        sizes = {at: tuple(round(float(image.get(side) or 0)) for side in ("width", "height")) for image, at in found}
         places = {image["id"]: at for image, at in found}
         rows: dict[int, list[list[float]]] = {at: [] for at in places.values()}
         for item in content["annotations"]:
             if item["image_id"] in places:
-                left, top, width, height = map(float, item["bbox"])
+                left, top, width, height = np.asarray_chkfinite(list(map(float, item["bbox"])))
                 box = [left, top, left + width, top + height]
-                rows[places[item["image_id"]]].append([*box, int(item["category_id"]), not item.get("iscrowd")])
+                rows[places[item["image_id"]]].append(
+                    [*box, int(item["category_id"]), not int(item.get("iscrowd") or 0)]
+                )
         categories = {int(item["id"]): str(item.get("name", item["id"])) for item in content.get("categories", ())}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"{file} is not COCO's JSON for detection ({cause}). Export the boxes again.") from error
-    for image, at in found:
-        stated, own = (image.get("width"), image.get("height")), size(at)
+    for at, stated in sizes.items():
+        own = size(at)
         if all(stated) and stated not in (own, own[::-1]):
             raise InputError(
                 f"{file} gives {listing.names[at]} a size of {stated[0]}x{stated[1]}, but it has {own[0]}x{own[1]}. "

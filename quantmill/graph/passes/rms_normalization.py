@@ -1,4 +1,4 @@
-"""Writes an RMS normalization with a Div, the form that ONNX Runtime fuses into one kernel. Exporters write 1 / sqrt."""
+"""Writes an RMS normalization with a Div in place of 1 / sqrt, since ONNX Runtime fuses only that form."""
 
 import onnx_ir as ir
 
