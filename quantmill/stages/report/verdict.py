@@ -57,7 +57,8 @@ def score_reading(run: Run) -> Reading | None:
         return Reading("plain", "No interval: this score is not given sample by sample.")
     least, most = sorted(-end if score["higher_is_better"] else end for end in score["interval"])  # Of the loss.
     size, allowed = abs(metrics["float_score"]), run.settings.gate.max_drop
-    bearable = allowed if allowed is not None and allowed > 0 else _NEGLIGIBLE * size
+    negligible = 1.0 if "task" in run.findings.details else _NEGLIGIBLE * size  # A good WER is near 0.
+    bearable = allowed if allowed is not None and allowed > 0 else negligible
     # The rule of three: what harms fewer than 3 samples in n may well harm none of those at hand.
     unseen = 3 / score["units"] * size
     if score["units"] < _FEWEST_UNITS:
