@@ -158,7 +158,8 @@ def test_no_checker_fails_on_the_sound_export_of_a_random_graph(seed):
     model, make_feed = random_model(seed)
     file = File(Case(model, make_feed(32), target, precision))
     assert check_rules(read_model(file.path), target_of(target)) > 0
-    findings = compare_steps(file.plan, read_model(file.path), file.case.data.verify)
+    plan = backend_of(target_of(target)).fitted_plan(file.plan)
+    findings = compare_steps(plan, read_model(file.path), file.case.data.verify)
     assert findings.metrics["compared_tensors"] > 0 and findings.metrics["max_departure_steps"] <= 2
 
 
