@@ -195,6 +195,32 @@ TABLES = {
             "Integer share, %": "{integer_share:.1f}",
         },
     ),
+    "qnn": Table(
+        "qnn",
+        {
+            "Model": "{title}, `{precision}`",
+            "Tool": "{tool}",
+            "Samples in HTP": "{samples}",
+            "Score in HTP": _SCORE,
+            "SQNR in HTP, dB": _SQNR,
+            "Score on the CPU": "{cpu_float_score:.1f} → {cpu_score:.1f}",
+            "SQNR on the CPU, dB": "{cpu_sqnr_db:.1f}",
+            "Smaller": _SMALLER,
+        },
+    ),
+    "runtimes": Table(
+        "runtimes",
+        {
+            "File": "`{file}`",
+            "Model": "{title}",
+            "Score": _SCORE,
+            "SQNR, dB": _SQNR,
+            "Smaller": _SMALLER,
+            "Integer share, %": "{integer_share:.1f}",
+            "Ops kept in float32": "{float32_ops:.0f}",
+            "Speed": "{speedup:.2f}",
+        },
+    ),
     "against-nncf": Table(
         "against_nncf",
         {

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from quantmill.backends import backend_of
 from quantmill.graph.io.checkpoint import export_checkpoint, exporter_version
 from quantmill.graph.io.model_folder import is_chat_model, open_folder
 from quantmill.memory import release_memory
@@ -173,7 +174,9 @@ class CachedRunner:
         return entry
 
     def _compute(self, stage: Stage, state: RunState, folder: Path) -> str:
-        on_device = devices.claimed_device(self.placement.device_of(stage)) if stage.on_device else None
+        for_runtime = stage.in_runtime and backend_of(state.settings.target).uses_cuda
+        needs_device = stage.on_device or for_runtime
+        on_device = devices.claimed_device(self.placement.device_of(stage), for_runtime) if needs_device else None
         with (
             # The key holds the hashes from the start of the run, and the stage reads the files again.
             requiring_unchanged(state.inputs.stamps),

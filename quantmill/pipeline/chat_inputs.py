@@ -58,6 +58,8 @@ def _require_supported(settings: Settings) -> None:
         f"eval.score={settings.eval.score}": settings.eval.score not in ("auto", "perplexity"),
         "export.encodings": settings.export.encodings is not None,
         "export.opset": settings.export.opset is not None,
+        "export.float_type=float16": settings.export.float_type == "float16",
+        "model.shapes": bool(settings.model.shapes),
         "data.fill": bool(settings.data.fill),
     }
     if stated := [name for name, is_stated in refused.items() if is_stated]:

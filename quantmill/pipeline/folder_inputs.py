@@ -57,6 +57,7 @@ def _require_supported(settings: Settings) -> None:
         f"train={settings.train.method}": settings.train.method != "none",
         f"eval.score={score}": score not in ("auto", "none", "wer", "chrf") and not settings.eval.has_own_score,
         "export.encodings": settings.export.encodings is not None,
+        "model.shapes": bool(settings.model.shapes),
     }
     if stated := [name for name, is_stated in refused.items() if is_stated]:
         raise InputError(f"{stated[0]} is not available for an encoder and a decoder. Leave it out.")

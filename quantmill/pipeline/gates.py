@@ -45,7 +45,7 @@ def require_measurable(settings: Settings, inputs: Inputs) -> None:
             f"export.opset is {opset}, and the ONNX Runtime here loads none above {newest}, so it could not check the "
             "file. Lower it, leave it out, or upgrade onnxruntime."
         )
-    is_timed = settings.placement.verify is not None or backend_of(settings.target).version() is not None
+    is_timed = settings.placement.verify is not None or backend_of(settings.target).can_time()
     if settings.gate.min_speedup is not None and not is_timed:
         raise InputError(
             f"gate.min_speedup cannot be judged, as the runtime of target={settings.target.name} is not here to be "

@@ -19,6 +19,7 @@ from quantmill.data.masks import find_mask
 from quantmill.data.published import Published
 from quantmill.errors import InputError, first_line
 from quantmill.graph import SourceModel, open_model
+from quantmill.graph.io.fixed_shapes import with_fixed_shapes
 from quantmill.graph.io.hub import configs_beside
 from quantmill.graph.io.model_folder import ModelFolder, is_chat_model
 from quantmill.memory import trim_heap
@@ -121,6 +122,7 @@ def _open(settings: Settings, workspace: Path, stamps: Stamps, model: Any, data:
         warnings, stamps = [*split.warnings, *evidence_warnings(flaws, {})], {**stamps, **source.stamps}
         return Inputs(source, split, {}, [], flaws, {}, warnings, stamps, in_memory, None, True, chat)
     source, folder, published = _open_model(settings, workspace, model, data)
+    source = with_fixed_shapes(source, settings.model.shapes, workspace)
     split = open_data(
         settings.data,
         settings.eval,

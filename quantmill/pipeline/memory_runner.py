@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ class MemoryRunner:
             release_weights(state.load("model"))
         folder = Path(tempfile.mkdtemp(prefix=f"{stage.name}-", dir=self._workspace))
         context = Context(state.settings, state.decisions, state.inputs, self._device, folder)
-        with requiring_unchanged(state.inputs.stamps), watching_memory(stage.name, stage.on_device):
+        current = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()  # For GPU runtimes.
+        with requiring_unchanged(state.inputs.stamps), watching_memory(stage.name, stage.on_device), current:
             result = stage.function(context, *map(state.load, stage.artifacts))
         artifacts = result.artifacts()
         if result.plan is None and (model := result.model) is not None and not (model.is_mapped or model.is_large):

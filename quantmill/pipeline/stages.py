@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from quantmill.backends import backend_of
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel, load_model
 from quantmill.memory import release_memory
@@ -86,6 +87,7 @@ def dispatch(run: Context, model: PreparedModel) -> StageResult:
     """A plan that says what is quantized, and how."""
     settings = run.settings
     plan = dispatcher.dispatch(model, settings.target, settings.precision, settings.early_overrides)
+    backend_of(settings.target).require_runnable(model, run.inputs.probe)
     decisions = Decisions(sorted(calibration.observed_tensors(plan)), any(map(may_overflow, plan.operations.values())))
     return StageResult(f"{settings.precision} on {settings.target.name}", plan=plan, decisions=decisions)
 
@@ -223,12 +225,13 @@ def share(run: Context, plan: Plan, other_plan: Plan, other_loaded: PreparedMode
     return StageResult(f"{findings.metrics['shared_weights']:.0f} weights", model, shared, findings=findings)
 
 
-@stage("export", settings=("target", "export", "-export.encodings"))
+@stage("export", settings=("target", "export", "-export.encodings"), samples=("calibration",))
 def export(run: Context, plan: Plan) -> StageResult:
     """`model.onnx`, `encodings.json` and what else the runtime takes."""
-    exporter.export(plan, run.settings.target, run.folder, run.settings.export)
+    findings = exporter.export(plan, run.settings.target, run.folder, run.settings.export, run.inputs.data.calibration)
     release_memory()  # The exported graph would otherwise stay in memory beside the sessions.
-    return StageResult(", ".join(sorted(file.name for file in run.folder.iterdir())), exported=run.folder)
+    summary = ", ".join(sorted(file.name for file in run.folder.iterdir()))
+    return StageResult(summary, exported=run.folder, findings=findings)
 
 
 @stage("verify", samples=("calibration",), inputs=("source.digest",))

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from quantmill.credentials import refuse_credentials
 from quantmill.errors import InputError, require_choice, require_positive
@@ -28,6 +29,7 @@ class ModelSettings:
     trust: bool = False  # Allows formats whose loading can run code.
     name: str | None = None  # To register the result under, in MLflow.
     pin: dict[str, str] | None = None  # The alias or branch that was `given`, and the path that it `resolved` to.
+    shapes: dict[str, Any] | None = None  # A size by the name of a free dimension, or a shape by that of an input.
 
     def __post_init__(self) -> None:
         if self.pin is not None and self.pin.keys() != {"given", "resolved"}:
@@ -117,7 +119,13 @@ class Settings:
             raise InputError("export.encodings already holds a plan, so search=auto has none to find. Leave one out.")
         if may_be_chat(self.model.path) and self.precision not in self.target.known_precisions():
             raise InputError(f"A chat model has no kernel for the precision {self.precision}. Use w2, w4 or w8.")
-        self.target.precision(self.precision)
+        if (
+            self.target.precision(self.precision).is_float16
+            and (self.search.method, self.train.method) != ("none",) * 2
+        ):
+            raise InputError(
+                "precision=fp16 quantizes nothing, so there is nothing to search or train. Leave those out."
+            )
         self.export.require_fits(self.target, self.precision)
         for index, override in enumerate(self.overrides):
             if override.precision != "float":

@@ -67,7 +67,8 @@ def test_the_defaults_are_those_of_the_python_api(tmp_path):
 
 @pytest.mark.parametrize(("group", "name"), [(g, n) for g in GROUPS if g != "experiment" for n in choice_names(g)])
 def test_every_choice_composes(group, name):
-    section = dataclasses.asdict(getattr(settings_of(f"{group}={name}"), group))
+    words = [f"precision={choice(group, name)['precisions'][0]}"] if name == "onnxruntime-cuda" else []
+    section = dataclasses.asdict(getattr(settings_of(f"{group}={name}", *words), group))
     expected = REGISTRIES[group].canonical(name) if group in REGISTRIES else name
     assert section["name" if group == "target" else "method"] == expected
 

@@ -36,7 +36,7 @@ class FileEvaluator:
 
         `by_default` says that the gate is not the user's.
         """
-        self._space, self._settings, self._source = space, settings, source
+        self._space, self._settings, self._source, self._calibration = space, settings, source, data.calibration
         gate, model = settings.gate, space.plans[START].model
         self.minds_speed = (
             settings.search.objective == "speed" or gate.min_speedup is not None or not gate.is_on_accuracy
@@ -65,10 +65,10 @@ class FileEvaluator:
         plan = self._space.replanner.with_overrides(self._space.overrides(choice))
         with tempfile.TemporaryDirectory(prefix="quantmill-", ignore_cleanup_errors=True) as folder:
             file = Path(folder, MODEL_FILE)
-            export(plan, settings.target, file.parent, settings.export)
+            export(plan, settings.target, file.parent, settings.export, self._calibration)
             if file.stat().st_size > _WORTH_COLLECTING:
                 gc.collect()  # Graphs are cyclic, so each candidate's would otherwise stay in memory.
-            accuracy = self._evaluate(*exported_runners(plan.model, settings.target, file))
+            accuracy = self._evaluate(*exported_runners(plan.model, settings.target, file, self.samples))
             figures = measure_size(plan, self._source, file).metrics
             if self.minds_speed:
                 threads = settings.verify.threads

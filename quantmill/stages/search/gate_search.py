@@ -37,7 +37,7 @@ def meet_gates(
 ) -> Outcome:
     as_served, by_default = settings.gate.min_sqnr_db is not None, not settings.gate.stated()
     settings = _gated(settings, data)
-    if settings.gate.min_speedup is not None and backend_of(settings.target).version() is None:
+    if settings.gate.min_speedup is not None and not backend_of(settings.target).can_time():
         raise InputError(
             f"The search cannot judge gate.min_speedup, as the runtime of target={settings.target.name} is not where "
             "it runs. Set placement.search to a pool that has it, or leave the gate out."

@@ -59,7 +59,7 @@ def verify(
 
     `load_float` gives the cleaned float model, where the plan's own has lost its float weights.
     """
-    plan = replace(plan, model=plan.model.for_few_passes())
+    plan = replace(backend_of(target).fitted_plan(plan), model=plan.model.for_few_passes())
     structure, affordable = _check_structure(plan, target, exported, samples, device)
     release_weights(plan.model)
     findings, cases = _compare(plan, target, source, load_float, exported, samples, evaluation, affordable)
@@ -126,6 +126,8 @@ def _check_nodes(
 def _what_ran(backend: Backend) -> str:
     if (version := backend.version()) is None:
         return f"Scores come from ONNX Runtime {ort.__version__}. {backend.unavailable}. No latency is reported."
+    if backend.is_emulated:
+        return f"Scores come from {version}. No latency is reported, as its time here says nothing about a chip."
     elsewhere = f" on this processor, and not from the hardware of {backend.target.name}"
     return f"Scores and latency come from {version}{'' if backend.is_served_here() else elsewhere}."
 
@@ -142,7 +144,7 @@ def _compare(
 ) -> tuple[Findings, list[_Case]]:
     """Score the file on all samples. Also return the results of a few, to simulate once the sessions are closed."""
     names, selections = compared_names(plan.model.ir), SelectionCheck(plan.model.ir)
-    run_held, run_served = exported_runners(plan.model, target, exported)
+    run_held, run_served = exported_runners(plan.model, target, exported, samples)
     trim_heap()
     run_float = float_runner(plan.model, source, load_float)
     meter = SqnrMeter(names, between_selections(plan.model.ir))

@@ -14,6 +14,7 @@ from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph import SourceModel
 from quantmill.graph.io.reader import read_model
+from quantmill.graph.passes.downcast import emulate_float16
 from quantmill.memory import trim_heap
 from quantmill.settings import Target
 from quantmill.stages.dispatch.selection import UNFUSED_ADVICE, fused_weight_count
@@ -25,9 +26,9 @@ _NAMED = 4
 
 
 def measure_latency(source: SourceModel, exported: Path, samples: Samples, threads: int, target: Target) -> Findings:
-    """Return nothing where the target's runtime is not available."""
+    """Return nothing where the target's runtime is not available, or only emulates its hardware."""
     backend = backend_of(target)
-    if backend.version() is None:
+    if not backend.can_time():
         return Findings()
     feed = next(samples.take([0]).batches()).inputs
     run_exported = backend.open(exported, threads)  # First, since opening a single file takes several times its size.
@@ -66,7 +67,10 @@ def timing_findings(timing: Timing, backend: Backend, advice: Callable[[], str])
 
 def speed_advice(backend: Backend, exported: Path, feed: Mapping[str, Any], threads: int) -> str:
     """Say why the file is not faster, and what to do."""
-    if any(map(fused_weight_count, read_model(exported).graph.all_nodes())):
+    model = read_model(exported)
+    if backend.timed_on_cpu and emulate_float16(model, rounds=False):
+        return "Most CPUs have no float16 kernels. It pays on a GPU, so time the file there."
+    if any(map(fused_weight_count, model.graph.all_nodes())):
         return f"Its fused com.microsoft ops run in float. {UNFUSED_ADVICE}"
     if not backend.target.integer_kernels:
         return f"target={backend.target.name} is only simulated here, so time the file on its own hardware."

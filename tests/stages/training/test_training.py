@@ -261,7 +261,12 @@ def test_the_delegate_in_the_docs_trains(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("target", "precision"),
-    [(target, precision) for target in choice_names("target") for precision in choice("target", target)["precisions"]],
+    [
+        (name, item)
+        for name in choice_names("target")
+        for item in choice("target", name)["precisions"]
+        if item != "fp16"
+    ],
 )
 def test_every_target_trains_within_its_constraints(target, precision):
     case, method, scope = (cnn, "pact", "model") if "a" in precision else (encoder, "adaround", "both")

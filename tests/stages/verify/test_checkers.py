@@ -91,14 +91,11 @@ def test_a_changed_scale_of_one_block():
     file.fails("first at the tensor 'k'")
 
 
-@pytest.mark.parametrize(
-    ("target", "message"),
-    [("qnn", "first at the tensor 'c2'"), ("tensorrt", "'C2' has its weight's scales along axis 1, and not 0")],
-)
-def test_a_wrong_axis(target, message):
+@pytest.mark.parametrize("target", ["qnn", "tensorrt"])
+def test_a_wrong_axis(target):
     file = cnn(target)
     file.maker(file.node("C2").input[1]).attribute[0].i = 1
-    file.fails(message)
+    file.fails("'C2' has its weight's scales along axis 1, and not 0")
 
 
 def test_an_unsigned_type_for_tensorrt():
@@ -161,7 +158,8 @@ def test_no_checker_fails_on_the_sound_export_of_a_random_graph(seed):
     model, make_feed = random_model(seed)
     file = File(Case(model, make_feed(32), target, precision))
     assert check_rules(read_model(file.path), target_of(target)) > 0
-    findings = compare_steps(file.plan, read_model(file.path), file.case.data.verify)
+    plan = backend_of(target_of(target)).fitted_plan(file.plan)
+    findings = compare_steps(plan, read_model(file.path), file.case.data.verify)
     assert findings.metrics["compared_tensors"] > 0 and findings.metrics["max_departure_steps"] <= 2
 
 
