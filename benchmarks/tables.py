@@ -345,6 +345,18 @@ TABLES = {
         },
         lambda stored: [row | {"share": row["verifying"] / row["seconds"]} for row in stored],
     ),
+    "tasks": Table(
+        "tasks",
+        {
+            "Model": "{task}",
+            "File": "{file}",
+            "Score": "{measure} {score:.1f}",
+            "Agreement": "{agreement:.1f}",
+            "MB": "{mb:.3g}",
+            "Speed": _SPEED,
+            "Seconds": "{seconds:.0f}",
+        },
+    ),
     "busy-machine": Table(
         "busy_machine",
         {

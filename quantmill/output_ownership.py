@@ -116,3 +116,17 @@ def holds_several_graphs(folder: Path) -> bool:
 def recorded_files(folder: Path) -> list[str]:
     """Name the files of such an output, other than model.onnx and its data."""
     return list(_json(folder / ENCODINGS)[EXTRA_DIGESTS])
+
+
+def graph_name(encodings: dict[str, Any]) -> str:
+    """Return the path of the graph that these encodings belong to, within their folder."""
+    name = encodings.get(MODEL_NAME)
+    return (
+        name if isinstance(name, str) and is_in_subfolder(f"output/{name}") and not Path(name).anchor else "model.onnx"
+    )
+
+
+def files_of_plan(encodings: Path) -> list[Path]:
+    """Return all that exporting again may read."""
+    graph = encodings.parent / graph_name(_json(encodings))
+    return [encodings, graph, graph.with_name("model.onnx.data"), encodings.with_name(ARRAYS)]

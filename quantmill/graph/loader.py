@@ -33,9 +33,12 @@ from quantmill.graph.passes.mask_floor import floor_masks_for_integers
 from quantmill.graph.passes.normal_form import normalize
 from quantmill.graph.passes.opset_upgrade import convert_opset
 from quantmill.graph.passes.qdq_removal import SourceEncoding, remove_qdq
+from quantmill.graph.passes.rms_normalization import divide_by_roots
 from quantmill.graph.passes.shape_inference import annotate, forget_annotations
 from quantmill.graph.passes.shared_constants import separate_vectors, tie_embeddings
+from quantmill.graph.passes.space_to_depth import fold_space_to_depth
 from quantmill.graph.passes.transposes import cancel_transposes
+from quantmill.graph.passes.unit_transposes import fold_unit_transposes
 from quantmill.graph.passes.upcast import compute_in_float32, types_to_replace
 from quantmill.graph.prepared import PreparedModel
 from quantmill.settings.export import LOWEST_OPSET
@@ -52,6 +55,7 @@ _PASSES: dict[str, GraphPass] = {
     "splitting fused ops": split_fused_ops,
     "splitting Attention": split_attention,
     "removing no-ops": prune,
+    "folding Transposes of one token": fold_unit_transposes,
     "folding constants": fold_constants,
     "tying embeddings": tie_embeddings,
     "cancelling Transposes": cancel_transposes,
@@ -59,7 +63,9 @@ _PASSES: dict[str, GraphPass] = {
     "writing products as MatMul": use_matmuls,
     "simplifying pools": simplify_pools,
     "fusing hard sigmoids": use_hard_sigmoids,
+    "dividing in RMS normalizations": divide_by_roots,
     "folding Pad into Conv": fold_pads,
+    "folding space-to-depth into Conv": fold_space_to_depth,
     "folding BatchNorm, scales and biases into layers": fold_into_layers,
     "separating shared biases": separate_vectors,
 }

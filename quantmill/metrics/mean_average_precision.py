@@ -30,7 +30,7 @@ _PREPROCESSING = (
 
 @METRICS.register("map", auto=-4)
 class MeanAveragePrecision(TaskScorer):
-    name, kind, tolerance = "mAP", "boxes", 20.0
+    name, kind, tolerance = "mAP", "boxes", 15.0
 
     def __init__(self, samples: Samples, photos: ImageSource, decoder: Decoder) -> None:
         super().__init__(samples)

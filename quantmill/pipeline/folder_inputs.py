@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from quantmill.backends import backend_of
 from quantmill.data.readers.selection import existing
 from quantmill.errors import InputError
 from quantmill.graph import Interface, SourceModel, open_model
@@ -57,6 +58,7 @@ def _require_supported(settings: Settings) -> None:
         f"train={settings.train.method}": settings.train.method != "none",
         f"eval.score={score}": score not in ("auto", "none", "wer", "chrf") and not settings.eval.has_own_score,
         "export.encodings": settings.export.encodings is not None,
+        f"target={settings.target.name}": bool(backend_of(settings.target).files),  # Of one graph of fixed shapes.
         "model.shapes": bool(settings.model.shapes),
     }
     if stated := [name for name, is_stated in refused.items() if is_stated]:

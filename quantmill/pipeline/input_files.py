@@ -8,9 +8,8 @@ from pathlib import Path
 
 from quantmill.data import Split
 from quantmill.data.io.folders import list_files
-from quantmill.output_ownership import ARRAYS
+from quantmill.output_ownership import files_of_plan
 from quantmill.settings import Settings
-from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import Stamps, stamps_of
 
 _LOG_SUFFIXES = (".log", ".out", ".err")
@@ -26,8 +25,7 @@ def stamp_inputs(settings: Settings, written_to: Sequence[Path] = ()) -> Stamps:
         with suppress(OSError, ValueError):  # The reader says what is wrong with the path.
             files += islice(_files(Path(os.path.expanduser(given)).absolute(), skipped), limit)  # noqa: PTH111
     if settings.export.encodings is not None:
-        encodings = Path(settings.export.encodings).absolute()
-        files += [encodings, *map(encodings.with_name, (MODEL_FILE, f"{MODEL_FILE}.data", ARRAYS))]
+        files += files_of_plan(Path(settings.export.encodings).absolute())
     return stamps_of(files)
 
 

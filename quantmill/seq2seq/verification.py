@@ -60,7 +60,7 @@ def measure_speed(
     source: ModelFolder, exported: ModelFolder, backend: Backend, samples: Samples, threads: int
 ) -> Findings:
     """Time a whole text of middling length. Both models follow the float one's tokens, so that their work is equal."""
-    if backend.version() is None:
+    if not backend.can_time():
         return Findings()
     generators = [generator_of(folder, backend, threads) for folder in (source, exported)]
     feeds = [batch.inputs for batch in samples.some(_TIMED_AMONG, 0).batches()]

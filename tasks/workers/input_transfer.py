@@ -10,10 +10,9 @@ from quantmill.graph import open_model
 from quantmill.graph.io.hub import companions, configs_beside
 from quantmill.graph.io.model_folder import is_chat_model, open_folder
 from quantmill.graph.io.validation import external_files, read_proto
-from quantmill.output_ownership import ARRAYS
+from quantmill.output_ownership import files_of_plan
 from quantmill.settings import Settings
 from quantmill.settings.model_path import is_model_folder
-from quantmill.stages.export import MODEL_FILE
 from quantmill.storage import file_digest, json_digest
 from quantmill.tasks.cache.shared_store import SharedStore
 from quantmill.tasks.cache.store import Store, new_manifest
@@ -42,7 +41,7 @@ def send_inputs(local: Settings, shared: SharedStore, workspace: Path, data: Spl
         inputs["data.tokenizer"] = path, [path, *beside]
     if local.export.encodings:
         path = Path(local.export.encodings)
-        inputs["export.encodings"] = path, [path, path.with_name(ARRAYS), *path.parent.glob(f"{MODEL_FILE}*")]
+        inputs["export.encodings"] = path, files_of_plan(path)
     return {key: _send(path, files, shared) for key, (path, files) in inputs.items()}
 
 

@@ -28,7 +28,7 @@ from quantmill.graph.io.reader import read_model
 from quantmill.graph.io.writer import is_large, to_proto
 from quantmill.graph.nodes import name_of
 from quantmill.numerics import Policy, along, extremes, valid_scale
-from quantmill.output_ownership import ARRAYS
+from quantmill.output_ownership import ARRAYS, graph_name
 from quantmill.quantization import Plan, TensorQuantizationConfig
 from quantmill.quantization.encodings_file import ENCODINGS_FORMAT, resolve_arrays, write_encodings_file
 from quantmill.settings import Target
@@ -50,7 +50,7 @@ def write_encodings(
 
 
 def _model_digests(model: Path) -> dict[str, str | None]:
-    data = model.with_name(f"{model.name}.data")
+    data = model.with_name(f"{MODEL_FILE}.data")
     return {"model_sha256": file_digest(model), "data_sha256": file_digest(data) if data.is_file() else None}
 
 
@@ -109,7 +109,8 @@ def encodings_digest(path: Path) -> str:
 
 def read_encodings(path: Path, interface: Interface | None, target: Target) -> Plan:
     """Return the plan that was exported, with any change that has been made to the file's scales since."""
-    content, beside = _read_json(path), path.with_name(MODEL_FILE)
+    content = _read_json(path)
+    beside = path.parent / graph_name(content)
     if content.get("target") != target.name:
         raise InputError(f"{path} was made for target={content.get('target')}, not {target.name}. Set that target.")
     _require_its_model(content, path, beside)
@@ -158,6 +159,8 @@ def _read_json(path: Path) -> dict[str, Any]:
             f"export.encodings {path} has no number as its format_version. Give the encodings.json that quantmill "
             "wrote beside a model.onnx."
         )
+    if "graphs" in content:
+        raise InputError(f"{path} is of several graphs, and holds no plan to export again. Quantize the model again.")
     if "layers" in content:
         raise InputError(f"{path} is a chat model's, and holds no plan to export again. Quantize the model again.")
     require_readable(str(path), content["format_version"], ENCODINGS_FORMAT)

@@ -12,11 +12,12 @@ from quantmill.backends import backend_of
 from quantmill.data import Batch
 from quantmill.errors import InputError
 from quantmill.metrics.accuracy import Accuracy
+from quantmill.metrics.comparison import score_drop
 from quantmill.ort_session import open_session, runner_of
 from quantmill.settings import CalibrationSettings, GateSettings, Override, RefineSettings, Settings
 from quantmill.stages.search import costs, latency_costs
 from quantmill.stages.search.gate_search import meet_gates
-from quantmill.stages.search.held_out import HeldOut, _drop_and_bound, unseen
+from quantmill.stages.search.held_out import HeldOut, _bound, unseen
 from quantmill.stages.search.replanner import Replanner
 from quantmill.stages.search.saturation_error import saturation_factors
 from quantmill.stages.search.solver import Limit, solve
@@ -191,7 +192,7 @@ def test_a_drop_needs_a_margin_unless_it_is_chance_in_a_faithful_model(sqnr_db, 
     logits, scorers = np.eye(2, dtype=np.float32)[np.zeros(200, int)], (Accuracy("y", True), Accuracy("y", True))
     for scorer, wrong in zip(scorers, (0, changed), strict=True):
         scorer.update({"y": np.concatenate([1 - logits[:wrong], logits[wrong:]])}, Batch({}, np.zeros(200, int), 200))
-    drop, bound = _drop_and_bound(*scorers, sqnr_db)
+    drop, bound = score_drop(*scorers).points, _bound(score_drop(*scorers), sqnr_db)
     assert drop == pytest.approx(changed / 2) and (bound > drop) == has_margin
 
 
