@@ -1,5 +1,6 @@
 """`quantmill inspect`: what a model holds, and what a target would do with it."""
 
+import json
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -63,6 +64,10 @@ def _describe_seq2seq(path: str, folder: ModelFolder, settings: Settings) -> str
         Published(folder.path).config("preprocessor_config.json"),
     )
     data = "recordings/" if "sampling_rate" in config else "images/" if config else "texts.txt"
+    prefixes = Published(folder.path, generates=True).decoding(settings.data, Interface((), ())).get("prefixes", ())
+    data += "".join(
+        f"\n  for one of its tasks, add {shlex.quote(f'data.prefix={json.dumps(text)}')}" for text in prefixes
+    )
     trust = " model.trust=true" if settings.model.trust else ""
     return (
         f"{path}: an encoder and a decoder, as {', '.join(folder.graphs) or 'a checkpoint'} of {size / 1e6:,.1f} MB\n\n"

@@ -105,7 +105,7 @@ def show_result(result: Result) -> None:
     score = (f"score ({result.score_name})" if result.score_name else "score", "float_score", "score", "{:.2f}")
     # A task's agreement is its score without labels. That of the highest output is left to metrics.json.
     has_task = result.score_name in TASK_SCORES
-    agreement = [(f"agreement ({result.score_name})", None, "agreement", "{:.1f}")] * has_task
+    agreement = [("agreement", None, "agreement", "{:.1f}")] * has_task
     rows = [
         [label, cell(metrics, before, form), cell(metrics, after, form), changes.get(after, "")]
         for label, before, after, form in [score, *agreement, *_ROWS]

@@ -24,6 +24,7 @@ class NormalizedDcg(TaskScorer):
     """A reranker scores a query with a candidate. For an embedding model, that score is their cosine."""
 
     name, kind, tolerance, samples_to_judge = "nDCG@10", "rankings", 10.0, 256
+    agreement_by = "the top results"
 
     def __init__(self, samples: Samples, texts: TextSource, output: str, mask: str | None) -> None:
         super().__init__(samples)

@@ -32,6 +32,10 @@ class TaskScorer(Scorer):
     tolerance: float  # The points of agreement whose loss costs about one point of the score.
     samples_to_judge = 32  # By the default fallback.
 
+    @property
+    def agreement_by(self) -> str:
+        return self.name
+
     def __init__(self, samples: Samples) -> None:
         self.source = samples.source
         self.is_labelled = any(self.truth(int(index)) is not None for index in samples.indices)

@@ -143,7 +143,7 @@ def _with_graphs(state: RunState, graphs: Mapping[str, RunState], floors: Mappin
         findings.notes += [
             f"{name}: {text}" for text in own.notes if text.startswith(("Fell back", "The search tried"))
         ]
-        wanted = ("sqnr_db", "integer_share", "changed_layers", "shared_weights")
+        wanted = ("sqnr_db", "integer_share", "changed_layers", "shared_weights", "float32_ops")
         findings.metrics |= {f"{EXPORTS[name]}_{key}": own.metrics[key] for key in wanted if key in own.metrics}
     if floors:
         findings.notes.append(

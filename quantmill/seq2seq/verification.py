@@ -12,20 +12,15 @@ from quantmill.data import Samples
 from quantmill.findings import Findings
 from quantmill.graph.io.model_folder import ModelFolder
 from quantmill.metrics import Scorer
-from quantmill.ort_session import open_runner
 from quantmill.stages.batches import tracked_batches
 from quantmill.stages.sqnr import ErrorSums
 from quantmill.stages.verify.latency import timing_findings
+from quantmill.stages.verify.runners import scoring_runner
 from quantmill.stages.verify.stopwatch import time_pair
 from quantmill.usage.generation import TEXT_OUTPUT, Generator
 
 _FOLLOWED = 16  # Samples on which the logits are compared.
 _TIMED_AMONG = 5
-
-
-def generator_of(folder: ModelFolder, backend: Backend, threads: int = 0) -> Generator:
-    is_here = backend.version() is not None
-    return Generator(folder, lambda path: backend.open(path, threads) if is_here else open_runner(path, threads))
 
 
 def compare(
@@ -37,7 +32,7 @@ def compare(
     followed: int = _FOLLOWED,
 ) -> Findings:
     """Update the float and the quantized model's scorers, if any. Return the logits' SQNR along the float text."""
-    in_float, quantized, sums = Generator(source), generator_of(exported, backend), ErrorSums()
+    in_float, quantized, sums = Generator(source), Generator(exported, partial(scoring_runner, backend)), ErrorSums()
     same = total = 0
     for number, batch in enumerate(tracked_batches(samples, "Generating")):
         encoded = [side.encode(batch.inputs) for side in (in_float, quantized)]
@@ -62,7 +57,7 @@ def measure_speed(
     """Time a whole text of middling length. Both models follow the float one's tokens, so that their work is equal."""
     if not backend.can_time():
         return Findings()
-    generators = [generator_of(folder, backend, threads) for folder in (source, exported)]
+    generators = [Generator(folder, lambda path: backend.open(path, threads)) for folder in (source, exported)]
     feeds = [batch.inputs for batch in samples.some(_TIMED_AMONG, 0).batches()]
     texts = sorted(
         ((generators[0].tokens(generators[0].encode(feed)), at) for at, feed in enumerate(feeds)),
@@ -72,7 +67,7 @@ def measure_speed(
     timing = time_pair(
         [whole_run(each, feeds[at], tokens) for each in generators], threads, on_cpu=backend.timed_on_cpu
     )
-    return timing_findings(timing, backend, lambda: "The report says which of its layers compute in integers.")
+    return timing_findings(timing, backend, lambda: "Keep the float model if speed is what you need.")
 
 
 def whole_run(generator: Generator, inputs: Mapping[str, np.ndarray], tokens: list[int]) -> Callable[[], object]:

@@ -49,13 +49,16 @@ def _of_grids(outputs: Outputs, size: Size, count: int, wanted: str) -> Decoder 
         scores = rows[..., 4 : rows.shape[2] - extra]
         if not scores.size or not (abs(scores - 0.5) <= 0.5 + _SLACK).all():
             continue
+        # YOLOX's own export leaves the offsets in each cell as they are, and some are negative.
+        is_undecoded = rows[..., :4].min() < -_SLACK and np.median(rows[..., 0]) < _MOST_IN_SHARES
         if wanted != "auto":
+            if is_undecoded and wanted != "yolox":
+                continue
             form = wanted
         elif is_transposed:
             form = "yolov8"
         elif rows.shape[1] in cells:
-            # YOLOX's own export leaves the offsets in each cell as they are, and some are negative.
-            form = "yolox" if rows[..., :4].min() < 0 and np.median(rows[..., 0]) < _MOST_IN_SHARES else "yolov5"
+            form = "yolox" if is_undecoded else "yolov5"
         elif rows.shape[1] / _ANCHORS_A_CELL in cells:
             form = "yolov5"
         else:

@@ -112,3 +112,9 @@ def test_references_must_match_the_texts_line_for_line(tmp_path):
     data = DataSettings(path=str(tmp_path / "in.txt"), labels=str(tmp_path / "out.txt"), tokenizer=word_list(tmp_path))
     with pytest.raises(InputError, match=r"has 1 line of text, and .* has 2"):
         open_data(data, EvalSettings(), text_model(), 0, published=Published(generates=True))
+
+
+@pytest.mark.parametrize(("photos", "is_found"), [("shelves", True), ("calib", False)])
+def test_labels_beside_a_folder_of_any_name_are_found_unless_it_is_a_split(photos, is_found, tmp_path):
+    write_yolo(tmp_path / "labels", draw_squares(tmp_path / photos, 2))
+    assert (opened(PHOTOS, tmp_path / photos).fit.source.annotations is not None) == is_found

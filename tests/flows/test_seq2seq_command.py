@@ -19,7 +19,7 @@ def test_the_graphs_are_cached_subflows_of_one_run_and_one_registered_model(comm
         "run.name=words",
     )
     first = command.call(*words, "precision=w2", cwd=tmp_path).stdout
-    assert "agreement (chrF)" in first and "decoder_with_past_model.onnx:" in first and "It is the champion" in first
+    assert "text, by chrF, is" in first and "decoder_with_past_model.onnx:" in first and "It is the champion" in first
     [run] = [run for run in command.runs() if run.info.run_name == "words"]
     assert run.data.tags["score_name"] == "chrF" and run.data.tags["stage.encoder_model.share"] == "computed"
 

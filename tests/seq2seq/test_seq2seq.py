@@ -148,3 +148,13 @@ def test_neither_the_source_nor_a_users_file_is_replaced(split, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"mine": True}))
     with pytest.raises(InputError, match=r"holds config\.json"):
         quantmill.quantize(split[1], sentences(8), output_dir=tmp_path)
+
+
+def test_float16_texts_are_scored_with_every_result_rounded(tmp_path):
+    source = write_export(tmp_path / "model", "merged")
+    result = quantmill.quantize(
+        source, sentences(16), eval=sentences(4, 1), output_dir=tmp_path / "out", precision="fp16"
+    )
+    assert (
+        result.metrics["size_ratio"] > 1.5 and 40 < result.metrics["sqnr_db"] < result.metrics["first_step_sqnr_db"] + 6
+    )

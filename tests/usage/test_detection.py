@@ -94,3 +94,8 @@ def test_other_outputs_are_no_boxes(shapes):
 def test_the_setting_decides_where_the_grids_are_unknown():
     outputs = {"output": grid_rows(100)[None]}
     assert find_decoder(outputs, SIZE, 1, "auto") is None and find_decoder(outputs, SIZE, 1, "yolov5").classes == 3
+
+
+@pytest.mark.parametrize("wanted", ["yolov5", "yolov8", "detr", "xyxy"])
+def test_a_format_that_the_values_rule_out_is_not_taken(wanted):
+    assert find_decoder({"output": yolox()}, SIZE, 1, wanted) is None

@@ -17,7 +17,7 @@ from quantmill.storage import file_digest, json_digest
 if TYPE_CHECKING:
     from quantmill.data.readers import Request
 
-_PHOTO_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
+_PHOTO_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "photos", "pictures", "frames")
 _LABEL_FOLDERS = ("labels", "masks", "annotations", "Annotations", "SegmentationClass")
 _MASK_FOLDERS = ("masks", "labels", "annotations", "segmentationclass")
 _NAMES_TRIED = 20
@@ -60,17 +60,19 @@ def _beside(listing: Listing, size: Size, warnings: list[str]) -> Annotations | 
             return found
     photos = [listing.root.absolute() / name for name in listing.names]
     for kind in (*_LABEL_FOLDERS, None):
-        stems = {at: stem for at, photo in enumerate(photos) if (stem := _twin(photo, kind))}
+        stems = {at: stem for at, photo in enumerate(photos) if (stem := _twin(photo, kind, listing.root.absolute()))}
         folder = Path(os.path.commonpath([stem.parent for stem in stems.values()])) if stems else None
         if folder and folder.is_dir() and (found := _in_folder(folder, stems, listing, size, warnings, kind is None)):
             return found
     return None
 
 
-def _twin(photo: Path, kind: str | None) -> Path | None:
+def _twin(photo: Path, kind: str | None, root: Path) -> Path | None:
     """Return the label's path without its suffix: with `kind` in place of images/, or else beside the photo."""
     folders = list(photo.parent.parts)
     places = [at for at, name in enumerate(folders) if name.lower() in _PHOTO_FOLDERS]
+    if not (places or SPLIT_WORD.search(root.name)):  # Beside val/, labels/ may be another split's.
+        places = [len(root.parts) - 1]
     if kind is not None:
         if not places:
             return None

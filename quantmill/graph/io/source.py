@@ -78,7 +78,7 @@ def _locate(name: str) -> Path:
     if name.startswith(HUB_SCHEME):
         return _download(name)
     if name.startswith(("http://", "https://", "s3://", "gs://")):
-        raise InputError(f"{name} is a URL. Download the file and give its path, or use hf://owner/repo/file.onnx.")
+        raise InputError(f"{name} is a URL. Download the file and give its path, or use hf://owner/repo[/file.onnx].")
     # Not resolved: external data lies beside the link, not beside its target.
     path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
     validation.require_file(path)

@@ -78,7 +78,7 @@ class TaskFloor(SqnrFloor):
         self._held_out = self._hold_out(plan, self._names + self._outputs, scorer)
         self.floor, self.measure, self.remedy = (
             f"{100 - task.tolerance:g}",
-            f"agreement by {task.name}",
+            f"agreement by {task.agreement_by}",
             "gate.max_drop=1",
         )
 

@@ -57,14 +57,20 @@ def exported_runners(
     return run_held, lambda feed: run({name: value for name, value in feed.items() if name not in own})
 
 
-def _open(model: PreparedModel, backend: Backend, exported: Path, inner: list[str], fed: list[str]) -> Runner:
+def scoring_runner(backend: Backend, exported: Path) -> Runner:
+    """Return the file as it is, for its accuracy and not for its time."""
+    return _open(None, backend, exported, [], [])
+
+
+def _open(model: PreparedModel | None, backend: Backend, exported: Path, inner: list[str], fed: list[str]) -> Runner:
     """A file for other hardware must not be blamed for the shortcuts that ONNX Runtime takes on this one."""
     exact, variant = not backend.is_served_here(), read_model(exported)
     is_emulated = not backend.has_own_runtime() and emulate_float16(variant)
     if not (inner or fed or exact or is_emulated):
         del variant
         return backend.open(exported, 0)
-    _make_inputs(variant, model.ir, fed)
+    if model is not None:
+        _make_inputs(variant, model.ir, fed)
     if backend.has_own_runtime():
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         save_onnx(_exposing(variant, inner), Path(folder.name, exported.name))

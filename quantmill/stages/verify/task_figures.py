@@ -50,23 +50,32 @@ def _add_task(findings: Findings, before: TaskScorer, after: TaskScorer) -> None
     metrics["agreement"] = 100 - lost.points
     findings.details["task"] = {
         "kind": after.kind,
+        "by": after.agreement_by,
         "floor": 100 - after.tolerance,
         "interval": interval,
         "changed": len(changes),
         "samples": heapq.nlargest(_SHOWN.get(after.kind, _SHOWN_OTHERWISE), changes, key=lambda item: item["change"]),
     }
     agreement = f"{metrics['agreement']:.1f} of 100{_in_words(interval, '.1f')}"
-    note = f"The agreement with the float model's {after.kind}, by {after.name}, is {agreement}."
+    note = f"The agreement with the float model's {after.kind}, by {after.agreement_by}, is {agreement}."
     if "score" in metrics and "float_score" in metrics:
         change = f"{metrics['score'] - metrics['float_score']:+.2f}"
         note = f"{after.name} changed by {change}{_in_words(findings.details['score']['interval'], '+.2f')}. {note}"
+    else:
+        note += " No labels were found for these samples: eval.labels or data.labels can name them." * (
+            after.kind != "rankings"
+        )
     findings.notes.append(note)
     if is_far_from_float(findings):
         findings.warnings.append(
-            f"By {after.name}, the agreement with the float model is {metrics['agreement']:.1f}, under the "
-            f"{100 - after.tolerance:g} at which about a point is lost. State gate.max_drop, with search=auto."
+            f"By {after.agreement_by}, the agreement with the float model is {metrics['agreement']:.1f}, under the "
+            f"{100 - after.tolerance:g} at which about a point is lost. search=auto looks for a plan that keeps it."
         )
 
 
 def _in_words(interval: list[float] | None, form: str) -> str:
-    return "" if interval is None else f" (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
+    return (
+        " (too few samples for an interval)"
+        if interval is None
+        else f" (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
+    )
