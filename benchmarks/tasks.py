@@ -78,7 +78,7 @@ def measured(name: str, workspace: Workspace) -> list[Record]:
         f"ONNX Runtime {case.peer}": _peer(case, source, inputs, theirs),
     }
     samples, scorers, rows = inputs.data.verify, [], []
-    for tool, folder in folders.items():
+    for (tool, folder), speed in zip(folders.items(), speeds(list(folders.values()), inputs), strict=True):
         scorers.append(scorer := make_judge(parsed.eval, samples, samples.interface))
         runner = Generator(folder) if folder.generates else open_runner(folder.path / folder.graphs[0])
         for batch in samples.batches():
@@ -86,7 +86,7 @@ def measured(name: str, workspace: Workspace) -> list[Record]:
         row = {"task": case.title, "file": tool, "measure": scorer.name, "score": scorer.result().get("score")}
         row |= {"mb": served_bytes(folder) / 1e6, "seconds": run["seconds"] if tool == "quantmill" else None}
         if tool != "float":
-            row |= {"agreement": 100 - disagreement(scorers[0], scorer).points, "speed": _speed(source, folder, inputs)}
+            row |= {"agreement": 100 - disagreement(scorers[0], scorer).points, "speed": speed}
         rows.append(row)
     return rows
 
@@ -134,22 +134,21 @@ def _peer(case: Case, source: ModelFolder, inputs: Inputs, path: Path) -> ModelF
     return open_folder(str(path))
 
 
-def _speed(source: ModelFolder, folder: ModelFolder, inputs: Inputs) -> float:
-    """Float time over quantized time, summed over a few samples. Both write the float model's text."""
-    on_one_thread, times = partial(open_runner, threads=1), []
+def speeds(folders: list[ModelFolder], inputs: Inputs) -> list[float]:
+    """The first's time over each one's, in turns and summed over a few samples. All write the float model's text."""
+    on_one_thread, generates, times = partial(open_runner, threads=1), folders[0].generates, []
     runners = [
-        Generator(each, on_one_thread) if each.generates else on_one_thread(each.path / each.graphs[0])
-        for each in (source, folder)
+        Generator(each, on_one_thread) if generates else on_one_thread(each.path / each.graphs[0]) for each in folders
     ]
     for batch in first(inputs.data.verify, _TIMED).with_batch_size(1).batches():
-        if source.generates:
+        if generates:
             tokens = runners[0].tokens(runners[0].encode(batch.inputs))
             calls = [whole_run(runner, batch.inputs, tokens) for runner in runners]
         else:
             calls = [partial(runner, batch.inputs) for runner in runners]
         times.append(time_pair(calls, 1).medians_ms)
-    before, after = np.sum(times, axis=0)
-    return float(before / after)
+    total = np.sum(times, axis=0)
+    return (total[0] / total).tolist()
 
 
 def main() -> None:
