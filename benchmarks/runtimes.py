@@ -6,13 +6,12 @@ A finished step is kept in the work folder and is not run again.
 from importlib.metadata import version
 from typing import Any
 
-from benchmarks.low_bits import _YOLOX_PIXELS
 from benchmarks.result_files import conditions, save
+from benchmarks.tasks import CASES
 from benchmarks.workspace import Workspace, parser_for, required
 
 _FILES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "ncnn": ({"target": "ncnn"}, ("resnet18", "mobilenetv3", "yolox-nano")),
-    "ncnn-24db": ({"target": "ncnn", "search.floor_db": 24}, ("yolox-nano",)),
     "fp16": ({"precision": "fp16"}, ("resnet18", "mobilenetv3", "yolox-nano", "distilbert-sst2", "minilm")),
     "w4-float16": ({"precision": "w4", "export.float_type": "float16"}, ("minilm",)),
 }
@@ -23,7 +22,7 @@ def _settings(workspace: Workspace, name: str) -> dict[str, Any]:
     if name != "yolox-nano":
         return workspace.settings(name)
     paths = {"model.path": "models/yolox_nano.onnx", "data.path": "coco/calib", "eval.path": "coco/val"}
-    return {key: workspace.options.data / path for key, path in paths.items()} | _YOLOX_PIXELS
+    return {key: workspace.options.data / path for key, path in paths.items()} | CASES["yolox"].settings
 
 
 def main() -> None:

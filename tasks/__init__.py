@@ -24,6 +24,7 @@ _STAGES = [
     "replan",
     "budget",
     "train",
+    "share",
     "export",
     "size",
     "verify",

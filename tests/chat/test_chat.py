@@ -236,7 +236,7 @@ def test_the_plan_simulates_the_file(result):
     assert plan.operations["/model/layers.0/attn/o_proj/MatMul"].inputs[1].policy.bits == 4
     simulated = quantmill.TorchExecutor(plan).run(Feeds.of(folder, folder.prompt_graph).prompt(IDS))["logits"]
     assert kl(simulated, Decoder(folder).start(4, 48)(IDS)) < result.metrics["kl"] / 10
-    with pytest.raises(InputError, match="chat model's plan"):
+    with pytest.raises(InputError, match="plan of a chat model"):
         quantmill.export(plan, [TEXT])
 
 
@@ -277,7 +277,7 @@ def test_a_model_that_cannot_be_used_is_refused(hub, checkpoint, genai, result, 
     refused(genai, "does not recognize as its own", checkpoint)
     hub["owner/other"] = other = shutil.copytree(checkpoint, tmp_path / "other")
     write_config(other, architectures=["BertModel"])
-    refused("hf://owner/other", "not a decoder of text")
+    refused("hf://owner/other", "a model but no data")
     assert not list((tmp_path / "owner").rglob("*.safetensors"))
     write_config(other, quantization_config={"bits": 4})
     refused(other, "already quantized")

@@ -57,8 +57,9 @@ def unused(tmp_path):
     ],
 )
 def test_the_settings_of_other_formats_are_named(unused, interface, name, used):
-    settings = IMAGES | TABLES | TEXT | AUDIO
-    general = {"path", "samples", "batch_size", "fill", "loader", "generated_share"}
+    settings = IMAGES | TABLES | TEXT | AUDIO | {"prefix": "a ", "mel_bands": 128}
+    used = {*used, *["prefix"] * ("tokenizer" in used)}
+    general = {"labels", "discover", "max_side", "path", "samples", "batch_size", "fill", "loader", "generated_share"}
     assert settings.keys() | general == {field.name for field in dataclasses.fields(DataSettings)}
     assert unused(interface, name, **settings) == {f"data.{key}" for key in settings if key not in used}
 

@@ -96,14 +96,15 @@ def test_compressed_formats_give_their_middle(tmp_path, name, subtype, error):
     assert samples.source.warnings == []
 
 
-def test_formats_are_read_together_and_a_transcript_is_named_as_skipped(tmp_path):
+def test_formats_are_read_together_and_transcripts_that_cannot_be_scored_are_named(tmp_path):
     (chapter := tmp_path / "19" / "198").mkdir(parents=True)
     for name in ("a.flac", "b.wav"):
         soundfile.write(chapter / name, tone(16000), 16000)
     (chapter / "19-198.trans.txt").write_text("a NORTH\nb SOUTH\n")
     samples = in_order(WAVEFORM, tmp_path)
     np.testing.assert_allclose(gathered(samples), [tone(16000)] * 2, atol=1e-4)
-    assert samples.source.warnings == [f"Read 2 audio files in {tmp_path}, and skipped 1: 19/198/19-198.trans.txt."]
+    named = f"The labels in {chapter / '19-198.trans.txt'} are not scored"
+    assert [text for text in opened(WAVEFORM, tmp_path).warnings if text.startswith(named)]
 
 
 def test_a_format_that_is_not_read_is_named_when_its_transcript_is_refused(tmp_path):
