@@ -16,10 +16,11 @@ from quantmill.graph.interface import Interface
 from quantmill.metrics.scorer import USUAL_CAUSE, NotApplicable
 from quantmill.metrics.task import NO_ANSWER, Tally, TaskScorer, require_package
 from quantmill.settings.data import BOX_FORMATS, METRICS, EvalSettings
-from quantmill.usage.detection import MAX_BOXES, Decoder, find_decoder, overlaps
+from quantmill.usage.detection import Decoder, find_decoder, overlaps
 
 _CONFIDENT = 0.25  # From this score up, a box of the float model stands in for a label.
 _COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+_MAX_OF_A_CLASS = 100  # COCO's limit in a photo.
 _RECALLS = np.linspace(0, 1, 101)
 _CHANCE, _MIN_LABELS = 3.0, 20
 _PREPROCESSING = (
@@ -178,7 +179,7 @@ def _matches(found: Sequence[Boxes], truths: Sequence[Boxes]) -> list[dict[str, 
     classes = [{"id": kind} for kind in sorted({kind for boxes in truths for kind in boxes.classes.tolist()})]
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(dataset(truths, True), dataset(found, False), "bbox")
-        evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [MAX_BOXES]
+        evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [_MAX_OF_A_CLASS]
         evaluation.evaluate()
     return list(filter(None, evaluation.evalImgs))
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -108,9 +107,6 @@ def write_outputs(
             (staging / name).replace(output_dir / name)
         for name in stale:
             (output_dir / name).unlink(missing_ok=True)
-            for emptied in Path(name).parents[:-1]:
-                with suppress(OSError):  # It holds other files.
-                    (output_dir / emptied).rmdir()
         for name in (name for name in staged if name in _RECORDS):
             (staging / name).replace(output_dir / name)
         shutil.rmtree(staging)

@@ -13,7 +13,7 @@ from quantmill.data.io.boxes import Boxes
 Outputs = Mapping[str, np.ndarray]
 Size = tuple[int, int]  # Width and height.
 
-MAX_BOXES = 100  # COCO's limit for a photo.
+_MAX_BOXES = 300  # For a photo, as in YOLO's own validation.
 _MIN_SCORE, _MAX_OVERLAP, _MAX_CANDIDATES = 0.01, 0.65, 3000
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _ANCHORS_A_CELL = 3
@@ -49,8 +49,8 @@ def _of_grids(outputs: Outputs, size: Size, count: int, wanted: str) -> Decoder 
         scores = rows[..., 4 : rows.shape[2] - extra]
         if not scores.size or not (abs(scores - 0.5) <= 0.5 + _SLACK).all():
             continue
-        # YOLOX's own export leaves the offsets in each cell as they are, and some are negative.
-        is_undecoded = rows[..., :4].min() < -_SLACK and np.median(rows[..., 0]) < _MOST_IN_SHARES
+        # YOLOX's own export gives offsets in each cell, and the logarithms of sizes, some of which are negative.
+        is_undecoded = rows[..., 2:4].min() < 0 and np.median(rows[..., 0]) < _MOST_IN_SHARES
         if wanted != "auto":
             if is_undecoded and wanted != "yolox":
                 continue
@@ -180,7 +180,7 @@ def _corners(centres: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return np.concatenate([centres - sides / 2, centres + sides / 2], axis=1, dtype=np.float64)
 
 
-def _best(boxes: Boxes, most: int = MAX_BOXES) -> Boxes:
+def _best(boxes: Boxes, most: int = _MAX_BOXES) -> Boxes:
     boxes = boxes.where((boxes.scores > _MIN_SCORE) & np.isfinite(boxes.corners).all(1))
     return boxes.where(np.argsort(-boxes.scores, kind="stable")[:most])
 
@@ -189,7 +189,7 @@ def _suppressed(boxes: Boxes) -> Boxes:
     """Non-maximum suppression, class by class."""
     boxes, kept = _best(boxes, _MAX_CANDIDATES), list[int]()
     waiting = np.arange(len(boxes.scores))
-    while len(waiting) and len(kept) < MAX_BOXES:
+    while len(waiting) and len(kept) < _MAX_BOXES:
         kept.append(best := waiting[0])
         waiting = waiting[1:]
         overlap = overlaps(boxes.corners[[best]], boxes.corners[waiting])[0]

@@ -110,7 +110,6 @@ def test_a_nested_graph_finds_its_configs_and_a_folder_is_mirrored(photo, tmp_pa
         assert any("data.resize=[32,32]" in note for note in result.notes)
         assert [*out.rglob("*.onnx")] == [result.model_path] == [out / written]
         assert (out / "preprocessor_config.json").exists() == (path == source.parent)
-        assert (out / "onnx").exists() == (path == source.parent)
         assert len(quantmill.load_plan(out).operations) == 1
 
 

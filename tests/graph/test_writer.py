@@ -1,7 +1,8 @@
 import errno
 import json
 import mmap
-import resource
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -100,15 +101,22 @@ def test_a_weight_after_one_of_odd_size_is_aligned(tmp_path):
     assert PreparedModel.load(tmp_path).ir.graph.initializers["w"].const_value.numpy().ctypes.data % 64 == 0
 
 
+_LIMITED_WRITE = """
+import pathlib, resource, sys
+from quantmill.graph import PreparedModel, save_onnx
+model = PreparedModel.load(pathlib.Path(sys.argv[1], "a")).ir
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+try:
+    save_onnx(model, pathlib.Path(sys.argv[1], "out", "m.onnx"), single_file_limit=0)
+except OSError as error:
+    print(error.errno)
+"""
+
+
 def test_a_short_write_is_reported_as_a_lack_of_room_and_leaves_nothing(tmp_path):
     prepared_in(tmp_path).save(tmp_path / "a")
-    model, limits = PreparedModel.load(tmp_path / "a").ir, resource.getrlimit(resource.RLIMIT_FSIZE)
     (tmp_path / "out").mkdir()
-    with pytest.raises(OSError) as caught:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
-        try:
-            save_onnx(model, tmp_path / "out" / "m.onnx", single_file_limit=0)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert caught.value.errno in (errno.ENOSPC, errno.EFBIG)
+    # In a process of its own, as the limit would also hit every other thread's files.
+    done = subprocess.run([sys.executable, "-c", _LIMITED_WRITE, tmp_path], capture_output=True, text=True, check=True)
+    assert int(done.stdout) in (errno.ENOSPC, errno.EFBIG)
     assert not contents(tmp_path / "out")
