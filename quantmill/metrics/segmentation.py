@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 
 from quantmill.data.readers.images import ImageSource, Placement, open_image
 from quantmill.data.samples import Batch, Samples
@@ -48,13 +47,15 @@ class MeanIou(TaskScorer):
 
     def answer(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> Iterator[bytes]:
         """Compressed, as all the masks are kept."""
+        from PIL import Image
+
         for index, scores in zip(batch.indices, batch.trim(outputs[self._output]), strict=True):
             place = self._photos.placement(index)
             planes = scores[None] if scores.ndim == 2 else scores.transpose(2, 0, 1) if self._is_last else scores
             method = Image.Resampling.BILINEAR if planes.dtype.kind == "f" else Image.Resampling.NEAREST
             full = np.array([Image.fromarray(plane.astype(np.float32)).resize(place.input, method) for plane in planes])
             classes = full.argmax(0) if len(full) > 1 else full[0] > self._threshold if self._is_binary else full[0]
-            inside = _placed(Image.new("I", (1, 1)), place) != _OUTSIDE
+            inside = _placed(np.zeros((1, 1)), place) != _OUTSIDE
             yield zlib.compress(classes[inside].astype(np.int16).tobytes(), 1)
 
     def against_labels(self, pairs: Mapping[int, tuple[bytes, Path]]) -> Tally:
@@ -91,12 +92,14 @@ class MeanIou(TaskScorer):
             classes = np.where(values == _IGNORED, -2, values)
             if "reduces_labels" in self.source.config:  # 0 is unlabelled, and the classes count from 1.
                 classes = np.where(classes > 0, classes - 1, -2)
-        placed = _placed(Image.fromarray(classes.astype(np.int32)), self._photos.placement(index))
+        placed = _placed(classes, self._photos.placement(index))
         return np.asarray(placed[placed != _OUTSIDE])
 
 
-def _placed(mask: Image.Image, place: Placement) -> np.ndarray:
-    canvas = Image.new("I", place.input, _OUTSIDE)
+def _placed(classes: np.ndarray, place: Placement) -> np.ndarray:
+    from PIL import Image
+
+    mask, canvas = Image.fromarray(classes.astype(np.int32)), Image.new("I", place.input, _OUTSIDE)
     canvas.paste(mask.resize(place.resized, Image.Resampling.NEAREST), place.corner)
     return np.asarray(canvas)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from quantmill.data.io.boxes import Boxes
 
@@ -109,6 +108,8 @@ def _of_queries(outputs: Outputs, size: Size, count: int, wanted: str, architect
 
 
 def _decode_queries(boxes: str, logits: str, form: str, outputs: Outputs, size: Size, count: int) -> Iterator[Boxes]:
+    from scipy.special import expit, softmax
+
     for shares, rows in zip(outputs[boxes][:count], outputs[logits].astype(np.float32), strict=False):
         corners = _corners(shares[:, :2], shares[:, 2:]) * np.tile(size, 2)
         if form == "detr":

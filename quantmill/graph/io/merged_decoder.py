@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantmill.errors import InputError
-from quantmill.graph.editor import is_op
+from quantmill.graph.editor import is_op, operand
 from quantmill.graph.io.writer import clone_model
 from quantmill.graph.nodes import all_values, name_of
 
@@ -114,7 +114,8 @@ def _as_branch(
         outer[value] = copy = ir.Value(
             name=prefix + name_of(value), type=value.type, shape=value.shape, const_value=tensor
         )
-        if len(tensor.shape) < 2:  # Each tensor that a branch takes from outside costs time at every step.
+        # Each tensor that a branch takes from outside costs time at every step.
+        if len(tensor.shape) < 2 or _is_for_float_inputs(value):
             local.append(copy)
         else:
             content = tensor.dtype, tuple(tensor.shape.numpy()), hashlib.sha256(tensor.tobytes()).digest()
@@ -132,6 +133,13 @@ def _as_branch(
         ).outputs[0]
     nodes += [producer for name in outputs if (producer := own[name].producer()) and producer not in nodes]
     return ir.Graph([], [own[name] for name in outputs], nodes=nodes, initializers=local, name=prefix.rstrip("/"))
+
+
+def _is_for_float_inputs(weight: ir.Value) -> bool:
+    """ONNX Runtime fuses such a layer into MatMulNBits, and fails to load it if its weight lies outside the branch."""
+    dequantized = (node.outputs[0] for node in weight.consumers() if is_op(node, "DequantizeLinear"))
+    layers = (node for value in dequantized for node in value.consumers() if is_op(node, "Gemm", "MatMul"))
+    return any(not is_op(operand(layer, 0).producer(), "DequantizeLinear") for layer in layers)
 
 
 def _sizes(shape: ir.Shape) -> list[int | None]:
