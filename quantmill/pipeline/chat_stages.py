@@ -27,7 +27,7 @@ from quantmill.chat.writer import write_folder
 from quantmill.data import Samples
 from quantmill.data.source import counted
 from quantmill.findings import Findings, some_of
-from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in, verifies
 from quantmill.pipeline.state import RunState, run_stages
 from quantmill.settings import Settings
 from quantmill.settings.run import POOR_KL
@@ -61,10 +61,6 @@ def _mixes(settings: Settings, decisions: Decisions) -> bool:
     may_fall_back = settings.search.floor_db is not None and settings.refine.method != "none"
     has_4_bits = settings.target.precision(settings.precision).weight_bits >= 4
     return settings.search.method == "auto" or (may_fall_back and has_4_bits and (decisions.kl or 0) > POOR_KL)
-
-
-def _verifies(settings: Settings, decisions: Decisions) -> bool:
-    return settings.verify.method != "none"
 
 
 @_stage("load", settings=("model.trust",), inputs=("source.digest",))
@@ -175,7 +171,7 @@ def write(run: Context, decoder: Path, weights: Path) -> StageResult:
     return StageResult(f"{metrics['size_mb']:,.3f} MB", exported=run.folder, findings=findings)
 
 
-@_stage("verify", samples=("verify",), in_runtime=True, when=_verifies)
+@_stage("verify", samples=("verify",), in_runtime=True, when=verifies)
 def evaluate(run: Context, decoder: Path, text: Path, exported: Path) -> StageResult:
     """The KL and the perplexity over prompts and decoding steps, and both models' answers."""
     folders = ExportFolder.at(decoder), ExportFolder.at(exported)
@@ -184,7 +180,7 @@ def evaluate(run: Context, decoder: Path, text: Path, exported: Path) -> StageRe
     return StageResult(f"KL {compared.metrics['kl']:.3g}", findings=Findings.merged(compared, answers))
 
 
-@_stage("verify", settings=("verify.threads",), samples=("verify",), in_runtime=True, is_timed=True, when=_verifies)
+@_stage("verify", settings=("verify.threads",), samples=("verify",), in_runtime=True, is_timed=True, when=verifies)
 def speed(run: Context, decoder: Path, text: Path, exported: Path) -> StageResult:
     """Tokens a second in prefill and in decoding, beside the float model's."""
     folders, threads = (ExportFolder.at(decoder), ExportFolder.at(exported)), run.settings.verify.threads

@@ -10,7 +10,7 @@ from quantmill.graph.io.model_folder import CACHED_STEP, ENCODER, FIRST_STEP, Mo
 from quantmill.metrics import Scorer
 from quantmill.metrics.comparison import disagreement, score_drop
 from quantmill.metrics.selection import find_task, make_judge
-from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in, verifies
 from quantmill.seq2seq import trace as tracing
 from quantmill.seq2seq import verification
 from quantmill.seq2seq.writer import served_bytes, write_folder
@@ -26,10 +26,6 @@ _SAMPLES_TO_JUDGE, _SAMPLES_TO_SEARCH = 32, 128
 _SCORING = ("target", "eval", "-eval.path", "-eval.labels")
 
 _stage = partial(declared_in, SEQ2SEQ_STAGES)
-
-
-def _verifies(settings: Settings, decisions: Decisions) -> bool:
-    return settings.verify.method != "none"
 
 
 def _may_raise(settings: Settings, decisions: Decisions) -> bool:
@@ -78,7 +74,7 @@ def judge(run: Context, exported: Path) -> StageResult:
     return StageResult(summary, decisions=Decisions(losses=losses))
 
 
-@_stage("verify", settings=_SCORING, samples=("verify",), inputs=("source.digest",), in_runtime=True, when=_verifies)
+@_stage("verify", settings=_SCORING, samples=("verify",), inputs=("source.digest",), in_runtime=True, when=verifies)
 def generate(run: Context, exported: Path) -> StageResult:
     """Both models' texts, their scores and their agreement; and the SQNR of the logits."""
     samples = run.inputs.data.verify
@@ -95,7 +91,7 @@ def generate(run: Context, exported: Path) -> StageResult:
     inputs=("source.digest",),
     in_runtime=True,
     is_timed=True,
-    when=_verifies,
+    when=verifies,
 )
 def timing(run: Context, exported: Path) -> StageResult:
     """The time of a whole text, beside the float model's."""

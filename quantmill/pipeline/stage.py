@@ -102,3 +102,8 @@ def declared_in(
     table: dict[str, Stage], placement: str, **declaration: Any
 ) -> Callable[[Callable[..., StageResult]], Stage]:
     return lambda function: table.setdefault(function.__name__, Stage(function, placement, **declaration))
+
+
+def verifies(settings: Settings, decisions: Decisions) -> bool:
+    """The `when` of the verify stages of every kind of model."""
+    return settings.verify.method != "none"

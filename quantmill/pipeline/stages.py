@@ -9,7 +9,7 @@ from quantmill.backends import backend_of
 from quantmill.findings import Findings
 from quantmill.graph import PreparedModel, load_model
 from quantmill.memory import release_memory
-from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in
+from quantmill.pipeline.stage import Context, Decisions, Stage, StageResult, declared_in, verifies
 from quantmill.quantization import Plan
 from quantmill.settings import Settings
 from quantmill.stages import calibration, training
@@ -54,10 +54,6 @@ def _replans(settings: Settings, decisions: Decisions) -> bool:
 
 def _has_time_limit(settings: Settings, decisions: Decisions) -> bool:
     return _uses("train")(settings, decisions) and settings.train.max_minutes is not None
-
-
-def _verifies(settings: Settings, decisions: Decisions) -> bool:
-    return settings.verify.method != "none"
 
 
 @stage("load", settings=("target",), inputs=("source.digest", "encodings_digest"), when=lambda *run: not _plans(*run))
@@ -251,7 +247,7 @@ def size(run: Context, plan: Plan, exported: Path) -> StageResult:
     inputs=("source.digest",),
     on_device=True,
     in_runtime=True,
-    when=_verifies,
+    when=verifies,
 )
 def verify(run: Context, plan: Plan, exported: Path) -> StageResult:
     """The file's SQNR and scores, and the analysis for the report."""
@@ -272,7 +268,7 @@ def verify(run: Context, plan: Plan, exported: Path) -> StageResult:
     inputs=("source.digest",),
     in_runtime=True,
     is_timed=True,
-    when=_verifies,
+    when=verifies,
 )
 def latency(run: Context, exported: Path) -> StageResult:
     """The file's latency beside the float model's."""

@@ -29,7 +29,6 @@ def compare(
     backend: Backend,
     samples: Samples,
     scorers: list[Scorer],
-    followed: int = _FOLLOWED,
 ) -> Findings:
     """Update the float and the quantized model's scorers, if any. Return the logits' SQNR along the float text."""
     in_float, quantized, sums = Generator(source), Generator(exported, partial(scoring_runner, backend)), ErrorSums()
@@ -41,7 +40,7 @@ def compare(
             logits.append(step.logits.copy())
         for scorer, tokens in zip(scorers, (step.tokens, quantized.tokens(encoded[1])), strict=False):
             scorer.update({TEXT_OUTPUT: np.array([in_float.text(tokens)], object)}, batch)
-        if number < followed:
+        if number < _FOLLOWED:
             following = quantized.steps(encoded[1], prompt, step.tokens[len(prompt) :])
             for expected, actual in zip(logits, following, strict=True):
                 sums.add(torch.from_numpy(expected), torch.from_numpy(actual.logits))
